@@ -1,0 +1,10 @@
+"""The stated limits. Each is far above real use; past one, Broadloom refuses before it allocates."""
+
+MAX_COLUMNS = 20_000
+MAX_CELL_BYTES = 1 << 20
+MAX_ROW_BYTES = 64 << 20
+MAX_VALUES_PER_CELL = 10_000
+MAX_CLASSES = 10_000
+MAX_WORKBOOK_BYTES = 2 << 30  # unpacked
+MAX_EMBEDDING_BYTES = 16 << 30
+MAX_MODEL_BYTES = 32 << 30  # unpacked

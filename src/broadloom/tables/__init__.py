@@ -1,0 +1,31 @@
+"""Turn any source into batches of typed columns, and infer what each column means."""
+
+from broadloom.tables.deciding import load, survey
+from broadloom.tables.describing import describe
+from broadloom.tables.reading import read, read_rows
+from broadloom.tables.schema import LABEL, WEIGHT, Field, Hint, Kind, Layout, Request, Schema, Target, Task
+from broadloom.tables.table import Source, Table, open_table
+from broadloom.tables.writing import refuse_overwrite, write_table
+
+__all__ = [
+    "LABEL",
+    "WEIGHT",
+    "Field",
+    "Hint",
+    "Kind",
+    "Layout",
+    "Request",
+    "Schema",
+    "Source",
+    "Table",
+    "Target",
+    "Task",
+    "describe",
+    "load",
+    "open_table",
+    "read",
+    "read_rows",
+    "refuse_overwrite",
+    "survey",
+    "write_table",
+]

@@ -1,0 +1,146 @@
+"""Whole columns of raw cells into typed values.
+
+Polars takes the cells that are evidently clean. Each distinct other cell goes once through the functions that
+define a cell's meaning, so that a column and a single row cannot disagree.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import polars as pl
+
+from broadloom.tables import cells, dates
+from broadloom.tables.schema import Field
+
+STRINGS = pl.List(pl.String)
+_MARK = "|".join(re.escape(mark) for mark in sorted(cells.MARKS) if mark.isascii())
+_UNCLEAN = rf"[^ -~]|^ | $|\.0+$|^(?i-u:{_MARK})$"
+_ISO_FORMATS = {10: "%Y-%m-%d", 19: "%Y-%m-%d{}%H:%M:%S", 20: "%Y-%m-%d{}%H:%M:%SZ"}
+
+
+def each_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any) -> pl.Series:
+    """Apply a Python function once to each distinct value. Nulls stay null."""
+    distinct = column.drop_nulls().unique()
+    if distinct.is_empty():
+        return pl.Series(dtype=dtype).extend_constant(None, len(column))
+    results = pl.Series([function(value) for value in distinct.to_list()], dtype=dtype)
+    positions = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
+    return results.gather(column.replace_strict(distinct, positions, default=None))
+
+
+def _mend(values: pl.Series, column: pl.Series, odd: pl.Series, function: Callable[[str], Any]) -> pl.Series:
+    """Replace `values` where `odd` holds by what `function` makes of the cells there."""
+    if not odd.any():
+        return values
+    rows = odd.arg_true()
+    return values.clone().scatter(rows, each_distinct(column.gather(rows), function, values.dtype))
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Any column as `cells.spell` writes it."""
+    if column.dtype == pl.String:
+        return column
+    if column.dtype.is_integer() or column.dtype in (pl.Boolean, pl.Null):
+        return column.cast(pl.String)
+    if column.dtype.is_float():
+        whole = column.cast(pl.Int64, strict=False)
+        if whole.null_count() == column.null_count() and (whole == column).all():
+            return whole.cast(pl.String)
+        if column.dtype == pl.Float32:  # keep 0.1 from becoming 0.10000000149
+            column = column.cast(pl.String).cast(pl.Float64)
+    if column.dtype.is_nested():
+        return pl.Series([cells.spell(value) for value in column.to_list()], dtype=pl.String)
+    return each_distinct(column, cells.spell, pl.String)
+
+
+def numbers(column: pl.Series, decimal: str = ".", unit: str = "") -> pl.Series:
+    """Float64, with null both for a null and for an unreadable cell, and NaN or infinity for other blanks."""
+    if column.dtype == pl.Float64:
+        return column
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return column.cast(pl.Float64)
+    column = as_text(column)
+    plain = column
+    if decimal == ",":  # a point may group thousands, so such cells must miss the shortcut
+        plain = column.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
+    values = plain.cast(pl.Float64, strict=False)
+    if values.null_count() == column.null_count():
+        return values
+    odd = values.is_null() & column.is_not_null()
+    return _mend(values, column, odd, lambda text: cells.number(text, decimal, unit))
+
+
+def seconds(column: pl.Series, order: str = "", format: str | None = None) -> pl.Series:
+    """Seconds since 1970, with blanks and unreadable cells as in `numbers`."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return _seconds_of(column)
+    column = as_text(column)
+    first = column.drop_nulls().first()
+    if format is None and isinstance(first, str) and (iso := _ISO_FORMATS.get(len(first))) and first[4] == "-":
+        shape = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-5][0-9]Z?)?$"
+        layout = iso.format("T" if first[10:11] == "T" else " ")
+        values = _seconds_of(column.str.to_datetime(layout, time_unit="us", strict=False))
+        odd = (values.is_null() | ~column.str.contains(shape)) & column.is_not_null()
+        return _mend(values, column, odd, lambda text: dates.seconds(text, order))
+    return each_distinct(column, lambda text: dates.seconds(text, order, format), pl.Float64)
+
+
+def _seconds_of(moments: pl.Series) -> pl.Series:
+    micro = moments.dt.epoch("us")
+    return (micro // 1_000_000).cast(pl.Float64) + (micro % 1_000_000).cast(pl.Float64) / 1e6
+
+
+def finite(values: pl.Series) -> pl.Series:
+    """Write every kind of blank as NaN."""
+    if values.has_nulls():
+        values = values.fill_null(math.nan)
+    infinite = values.is_infinite()
+    return values.set(infinite, math.nan) if infinite.any() else values
+
+
+def categories(column: pl.Series, field: Field) -> pl.Series:
+    """Each cell in its canonical spelling."""
+    if column.dtype != pl.String and field.decimal != ".":
+        return each_distinct(column, field.canonical, pl.String)
+    column = as_text(column)
+    if field.spellings:
+        odd = ~column.is_in(pl.Series(field.spellings).implode())
+    elif field.numeric or field.width:
+        odd = ~column.str.contains(f"^[0-9]{{{field.width or 1},}}$")
+    else:
+        odd = column.str.contains(_UNCLEAN)
+    return _mend(column, column, odd, field.canonical)
+
+
+def tokens(column: pl.Series) -> pl.Series:
+    """The words of each cell."""
+    column = as_text(column).fill_null("")
+    odd = column.str.contains(rf"[^ -~]|^ *(?i-u:{_MARK}) *$")
+    column = _mend(column, column, odd, lambda text: " ".join(cells.tokens(text)))
+    return column.str.to_lowercase().str.extract_all(cells.TOKEN)
+
+
+def split(column: pl.Series, separator: str) -> pl.Series:
+    """The items of each cell, as they are written."""
+    if column.dtype != pl.List:
+        column = as_text(column)
+        if column.str.contains(r"[\[{]").any():
+            return each_distinct(column, lambda text: cells.items(text, separator), STRINGS)
+        blank = column.str.contains(rf"^\s*(?i-u:{_MARK})\s*$") if separator in "/.-" else None
+        return (column if blank is None else column.set(blank.fill_null(False), None)).str.split(separator)
+    return column
+
+
+def flatten(lists: pl.Series) -> pl.Series:
+    return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
+def lists(column: pl.Series, field: Field) -> pl.Series:
+    """The items of each cell in their canonical spellings, without blanks."""
+    nested = split(column, field.separator)
+    rows = pl.DataFrame({"row": pl.int_range(len(nested), eager=True), "item": nested})
+    flat = rows.explode("item", empty_as_null=True, keep_nulls=True)
+    flat = flat.with_columns(item=categories(flat["item"], field))
+    return flat.group_by(pl.col("row").set_sorted(), maintain_order=True).agg(pl.col("item").drop_nulls())["item"]

@@ -1,0 +1,342 @@
+"""Deciding what each column means, and how it is spelt."""
+
+import dataclasses
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from broadloom.tables import cells, convert, dates
+from broadloom.tables.categories import category_field
+from broadloom.tables.names import suggests
+from broadloom.tables.schema import Field, Hint, Kind
+from broadloom.tables.typist import proven_order, unsettled_order
+
+IDENTIFIER, CONSTANT, ALL_BLANK, IGNORED = "identifier", "constant", "all blank", "ignored"
+
+_PROBE = 120
+_MIN_IDENTIFIER_ROWS = 20
+_USUAL_MARKS = sorted({spelt for mark in cells.MARKS for spelt in (mark, mark.upper(), mark.title())} | {"NaN"})
+_LETTER_DIGIT_CODE = re.compile(r"[A-Za-z]{1,3}-?\d[\w.]*|\d+[A-Za-z]\w*")
+_WITH_UNIT = re.compile(
+    r"[^A-Za-z]*\d(?: ([^\d\s][^\s]{0,11})|([kmc]?[gm]|km/h|mph|lbs?|ft|ml|m[²³23]|°[CF]?|m?s|h|kWh?|[kMG]B))"
+)
+
+
+class Column:
+    """A column's raw cells, with what inference wants to know about them worked out once."""
+
+    def __init__(self, name: str, raw: pl.Series, hint: Hint, origin: str) -> None:
+        self.name, self.raw, self.hint, self.origin = name, raw, hint, origin
+        self.decimal = hint.decimal or "."
+
+    @cached_property
+    def text(self) -> pl.Series:
+        return convert.as_text(self.raw)
+
+    @cached_property
+    def probe(self) -> Counter[str]:
+        """Some filled cells, evenly spread."""
+        filled = self.raw.drop_nulls()
+        if filled.dtype == pl.String and len(filled) > _PROBE:
+            some = filled.gather_every(len(filled) // _PROBE)
+            filled = filled.filter(~filled.str.strip_chars().is_in(_USUAL_MARKS)) if _mostly_marks(some) else some
+        found: Counter[str] = Counter()
+        for value, count in Counter(
+            map(cells.spell, filled.gather_every(len(filled) // _PROBE or 1).to_list())
+        ).items():
+            if not cells.is_mark(value):
+                found[cells.clean(value)] += count
+        return found
+
+    def share(self, matching: Sequence[str]) -> float:
+        return sum(self.probe[value] for value in matching) / max(1, self.probe.total())
+
+    @cached_property
+    def unit(self) -> str:
+        """What follows nearly every number, if anything does."""
+        if self.raw.dtype != pl.String:
+            return ""
+        units: dict[str, list[str]] = {}
+        for value in self.probe:
+            if (match := _WITH_UNIT.fullmatch(value)) and cells.number(value) is None:
+                unit = match[1] or match[2]
+                if cells.number(value, unit=unit) is not None:
+                    units.setdefault(unit, []).append(value)
+        return next(iter(units)) if len(units) == 1 and self.share(*units.values()) > 0.5 else ""
+
+    @cached_property
+    def mostly_numbers(self) -> bool:
+        if self.raw.dtype != pl.String:
+            return self.raw.dtype.is_numeric() or self.raw.dtype == pl.Duration
+        numeric = [v for v in self.probe if any(map(str.isdigit, v)) and cells.number(v, unit=self.unit) is not None]
+        return self.share(numeric) >= 0.4
+
+    @cached_property
+    def values(self) -> pl.Series:
+        return convert.numbers(self.raw, self.decimal, self.unit)
+
+    @cached_property
+    def finite(self) -> np.ndarray:
+        values = self.values.to_numpy()
+        known = np.isfinite(values)
+        return values if known.all() else values[known]
+
+    @cached_property
+    def words(self) -> dict[str, int]:
+        """The cells that are neither numbers nor blank, commonest first."""
+        return self.unread(self.values)
+
+    def unread(self, values: pl.Series) -> dict[str, int]:
+        if values.null_count() == self.raw.null_count():
+            return {}
+        words = self.text.filter(values.is_null() & self.raw.is_not_null()).alias("word")
+        found: Counter[str] = Counter()
+        for word, count in words.value_counts().sort("count", "word", descending=[True, False]).iter_rows():
+            found[cells.clean(word)] += count
+        return found
+
+    @cached_property
+    def is_numbers(self) -> bool:
+        """Whether it holds numbers, and any words among them are strays rather than categories."""
+        if not self.mostly_numbers:
+            return False
+        if not self.words:
+            return True
+        n_words, n_numbers = sum(self.words.values()), len(self.finite)
+        codes = sum(count for word, count in self.words.items() if _LETTER_DIGIT_CODE.fullmatch(word))
+        if codes > max(1, n_numbers // 2000):
+            return False
+        if n_words <= max(min(3, n_numbers // 4), n_numbers // 50) or (n_words == 1 and n_numbers > 1):
+            return True
+        many_values = len(np.unique(self.finite)) > 20 or (self.finite % 1 != 0).any()
+        return bool(many_values and (len(self.words) <= 5 or n_words <= n_numbers // 10))
+
+
+def _mostly_marks(some: pl.Series) -> bool:
+    return 2 * sum(value.strip().lower() in cells.MARKS for value in some.to_list()) > len(some)
+
+
+def infer(column: Column) -> list[Field] | str:
+    """The readings of a column, or the reason to leave it out."""
+    hint, dtype = column.hint, column.raw.dtype
+    kind = hint.kind or ("date" if hint.format else "list" if hint.separator else "number" if hint.decimal else None)
+    if kind == "ignore":
+        return IGNORED
+    if kind:
+        return [reading(column, kind, "declared")]
+    if column.raw.null_count() == len(column.raw):
+        return ALL_BLANK
+    if dtype == pl.Struct:
+        return "nested values"
+    if dtype == pl.List:
+        return _of_lists(column)
+    if dtype in (pl.Date, pl.Datetime):
+        return CONSTANT if column.raw.drop_nulls().n_unique() == 1 else [reading(column, "date", "stored as dates")]
+    if column.is_numbers:
+        return _of_numbers(column)
+    if column.share([value for value in column.probe if value[-1:] and _is_date(value)]) >= 0.6:
+        return CONSTANT if column.raw.drop_nulls().n_unique() == 1 else [reading(column, "date", "written as dates")]
+    return _of_words(column)
+
+
+def _is_date(value: str) -> bool:
+    return 6 <= len(value) <= 60 and not value.isalpha() and dates.seconds(value) is not None
+
+
+def reading(column: Column, kind: Kind, reason: str) -> Field:
+    """Read a column as a given kind."""
+    hint = column.hint
+    if kind == "number":
+        blanks = len(column.finite) < len(column.raw)
+        field = Field(column.name, kind, reason, had_blanks=blanks, decimal=column.decimal, unit=column.unit)
+        strays = tuple(column.words)[:50] if column.is_numbers else ()
+        return dataclasses.replace(field, strays=strays, declared=bool(hint.decimal))
+    if kind == "date":
+        return _date_field(column, reason)
+    if kind == "text":
+        return Field(column.name, kind, reason)
+    if kind == "list":
+        separator = hint.separator or _list_separator(column, surely=True) or "|"
+        items = convert.as_text(convert.flatten(convert.split(column.raw, separator)))
+        field = category_field(column.name, items, hint.case_sensitive)
+        return dataclasses.replace(field, kind=kind, reason=reason, separator=separator)
+    numeric = column.mostly_numbers and not column.words and not column.unit
+    field = category_field(column.name, column.text, hint.case_sensitive, numeric, column.decimal)
+    return dataclasses.replace(field, reason=reason)
+
+
+def _date_field(column: Column, reason: str) -> Field:
+    format, order = column.hint.format, ""
+    if format in (dates.DAY_FIRST, dates.MONTH_FIRST):
+        format, order = None, format
+    elif format is None and column.is_numbers and len(column.finite) and np.median(column.finite) > 1e8:
+        typical = np.median(column.finite)
+        format = next((unit for unit, scale in dates.EPOCH_UNITS.items() if typical / scale < 1e11), None)
+    elif format is None:
+        order, doubtful = proven_order(column.name, [column.raw], column.origin)
+        if doubtful and not order:
+            if not re.match(r"\d\d?\.\d\d?\.", doubtful):
+                raise unsettled_order(column.name, doubtful, column.origin)
+            order = dates.DAY_FIRST  # no convention writes the month first with points
+    values = convert.seconds(column.raw, order, format)
+    words = column.unread(values)
+    strays = tuple(words)[:50] if 2 * sum(words.values()) < len(values) - column.raw.null_count() else ()
+    blanks = bool(values.has_nulls() or values.is_nan().any())
+    field = Field(column.name, "date", reason, had_blanks=blanks, format=format, order=order, strays=strays)
+    return dataclasses.replace(field, declared=bool(column.hint.format))
+
+
+def _of_lists(column: Column) -> list[Field] | str:
+    items = convert.flatten(column.raw).drop_nulls()
+    if items.is_empty():
+        return ALL_BLANK
+    values = convert.numbers(items.head(1000))
+    if not values.has_nulls() and (values % 1 != 0).mean() > 0.5:  # type: ignore[operator]
+        return "lists of decimal numbers; give each its own column"
+    return [reading(column, "list", "stored as lists")]
+
+
+def _of_numbers(column: Column) -> list[Field] | str:
+    values, says = column.finite, suggests(column.name)
+    if not len(values):
+        return ALL_BLANK
+    low, high = values.min(), values.max()
+    if low == high and abs(high) < 2**53:
+        if len(values) == len(column.raw):
+            return CONSTANT
+        if not _has_leading_zeros(column):
+            return [reading(column, "category", "one value or blank")]
+    if (values[:200] % 1).any() or (values != np.floor(values)).any() or column.unit:
+        return [reading(column, "number", "numbers")]
+    if low >= 19000101 and high <= 21001231 and says != "code" and all(map(_is_date, column.probe)):
+        return [reading(column, "date", "dates written as 20241231")]
+    if says == "time" and any(low / scale > 6e8 and high / scale < 4e9 for scale in dates.EPOCH_UNITS.values()):
+        return [reading(column, "number", "whole numbers")]
+    if says == "code":
+        return _of_codes(column, "whole numbers under a name for a code")
+    if high >= 2**53 and not column.raw.dtype.is_float() and all(map(str.isdigit, column.probe)) and high > 1.2 * low:
+        return _of_codes(column, "whole numbers too long to be amounts")
+    if says not in ("time", "amount") and _has_leading_zeros(column):
+        if high < 100:  # hours and months are often padded too
+            return _both(column, "numbers with leading zeros")
+        return _of_codes(column, "digits with leading zeros")
+    if high - low + 1 == len(values) and (says == "counter" or (len(values) >= 1000 and not says)):
+        if (len(values) > 2 and (np.diff(values) == 1).all()) or (says and len(np.unique(values)) == len(values)):
+            return IDENTIFIER
+    if says in ("time", "amount") or (not says and (low < -1 or high < 1000)):
+        return [reading(column, "number", "whole numbers")]
+    if high >= 2**53 and not column.raw.dtype.is_float() and len(np.unique(values)) < column.raw.n_unique() - 1:
+        if column.raw.n_unique() <= len(values) / 2:
+            return _of_codes(column, "whole numbers too long to be amounts")
+    distinct, counts = np.unique(values, return_counts=True)
+    if says == "group" and len(distinct) > 2 and len(values) >= 3 * len(distinct):
+        return _both(column, "whole numbers that recur, under a name for a group")
+    if _look_like_codes(distinct, counts):
+        return _both(column, "whole numbers that recur like codes")
+    return [reading(column, "number", "whole numbers")]
+
+
+def _has_leading_zeros(column: Column) -> bool:
+    return column.raw.dtype == pl.String and bool(column.raw.str.contains(r"^\s*0[0-9]+\s*$").any())
+
+
+def _look_like_codes(distinct: np.ndarray, counts: np.ndarray) -> bool:
+    """Amounts are round, or about as frequent as their neighbours. Codes are neither."""
+    if len(distinct) < 2 or counts.sum() < 3 * len(distinct) or distinct[counts.argmax()] == 0 or distinct[-1] < 1000:
+        return False
+    if (distinct % 5 == 0).mean() > 0.5 or (distinct[0] >= 1000 and 1800 <= distinct[-1] <= 2100):
+        return False
+    same_length = distinct[0] >= 1000 and len(str(int(distinct[0]))) == len(str(int(distinct[-1])))
+    if same_length and counts.sum() >= 5 * len(distinct) and distinct[0] >= 10_000:
+        return True
+    roughness = np.abs(np.diff(counts)).sum() / (2 * counts.sum())
+    commonest = np.sort(counts)[-10:].sum() / counts.sum()
+    return bool(len(distinct) > 4 and roughness > 0.5 and commonest > 0.08 and counts.max() >= 30)
+
+
+def _both(column: Column, reason: str) -> list[Field]:
+    """Where the evidence for codes is not conclusive, the order of the values is kept as well."""
+    return [reading(column, "category", f"{reason}; also read as a number"), reading(column, "number", reason)]
+
+
+def _of_codes(column: Column, reason: str) -> list[Field] | str:
+    filled = column.raw.drop_nulls()
+    distinct = filled.n_unique()
+    if distinct == 1 and len(filled) == len(column.raw):
+        return CONSTANT
+    if distinct == len(filled) or _hardly_recur(distinct, len(filled)):
+        return IDENTIFIER
+    return [reading(column, "category", reason)]
+
+
+def _hardly_recur(distinct: int, rows: int) -> bool:
+    return rows >= _MIN_IDENTIFIER_ROWS and distinct > 0.95 * rows
+
+
+def _of_words(column: Column) -> list[Field] | str:
+    if separator := _list_separator(column, surely=False):
+        return [reading(column, "list", f"several values in a cell, joined by {separator!r}")]
+    field = reading(column, "category", "text with recurring values")
+    typed = convert.categories(column.text, field)
+    filled = len(typed) - typed.null_count()
+    distinct = typed.n_unique() - typed.has_nulls()
+    if not filled:
+        return ALL_BLANK
+    if distinct == 1 and filled == len(typed):
+        return CONSTANT
+    rare = distinct > filled / 2 and filled >= _MIN_IDENTIFIER_ROWS
+    is_code = suggests(column.name) == "code"
+    if (rare or distinct > 30) and not is_code:
+        n_words = _words_per_cell(column)
+        if rare and n_words >= 1.5:
+            return [reading(column, "text", "free text")]
+        if n_words >= (1.8 if distinct > 100 else 4):
+            return [
+                dataclasses.replace(field, reason="phrases that recur; also read as text"),
+                reading(column, "text", "phrases"),
+            ]
+    if _hardly_recur(distinct, filled) or (is_code and distinct == filled):
+        return IDENTIFIER
+    return [field]
+
+
+def _words_per_cell(column: Column) -> float:
+    """Pieces of an id such as 7590-VHVEG are not words, so only spaces and ideographs part them here."""
+    counts = [
+        len(cells.tokens(value)) if " " in value or not value.isascii() else 1 for value in column.probe.elements()
+    ]
+    return sum(counts) / len(counts) if counts else math.nan
+
+
+def _list_separator(column: Column, surely: bool) -> str | None:
+    """The separator that cuts cells into items that recur far more than the cells do."""
+    if column.raw.dtype != pl.String:
+        return None
+    if (
+        column.share([value for value in column.probe if re.fullmatch(r"""\[(['"].*['"]|)\]|\[[\d, ]+\]""", value)])
+        > 0.9
+    ):
+        return ","
+    for separator in "|;,":
+        share = column.share([value for value in column.probe if separator in value])
+        if share and surely:
+            return separator
+        if share < 0.1:
+            continue
+        whole = column.raw.drop_nulls().unique()
+        pieces = whole.str.split(separator)
+        items = convert.flatten(pieces).str.strip_chars().unique()
+        varies = pieces.list.len().n_unique() > 1
+        if separator == "|" and len(items) <= len(whole) * (4 if varies else 1):
+            return separator
+        first, later = pieces.list.first(), convert.flatten(pieces.list.slice(1)).str.strip_chars()
+        interchangeable = first.is_in(later.implode()).mean() > 0.5  # type: ignore[operator]
+        wordy = items.str.count_matches(" ").mean() > 2  # type: ignore[operator]
+        if interchangeable and not wordy and len(items) <= len(whole):
+            return separator
+    return None

@@ -1,0 +1,197 @@
+"""Reading rows as a schema says: whole tables in batches, or a few rows in plain Python."""
+
+import dataclasses
+import datetime
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import polars as pl
+
+from broadloom import limits
+from broadloom.errors import BroadloomError, notice, suggest
+from broadloom.tables import cells, dates, targets
+from broadloom.tables.delimited import DelimitedPart
+from broadloom.tables.parts import BATCH_BYTES, Batch
+from broadloom.tables.schema import LABEL, WEIGHT, Field, Schema
+from broadloom.tables.table import Table
+from broadloom.tables.typist import Typist, proven_decimal
+
+T = TypeVar("T")
+
+
+def has_semicolons(table: Table) -> bool:
+    """Spreadsheets separate with semicolons where the comma is the decimal mark."""
+    return any(isinstance(part, DelimitedPart) and part.separator == ";" for part in table.parts)
+
+
+class Reader:
+    """Turns raw batches into typed frames, and reports at the end."""
+
+    def __init__(self, schema: Schema, table: Table, labels: bool, weighted: bool) -> None:
+        self._target = schema.target if labels else None
+        self._weight = schema.weight if weighted else None
+        self._features = schema.fields
+        self._labeller = None
+        self._typists: list[Typist] = []
+        self.fields = schema.fields
+        if self._target and self._target.task == "regression":
+            self.fields += (dataclasses.replace(self._target.reading, had_blanks=True),)
+        elif self._target:
+            self._labeller = targets.Labeller(self._target)
+        others = [name for name in (self._target and self._target.name, self._weight) if name]
+        self.names = list(dict.fromkeys([*(field.name for field in schema.fields), *others]))
+
+    def typist(self, table: Table, whole: Callable[[str], Iterable[pl.Series]]) -> Typist:
+        self._typists.append(Typist(self.fields, table.origin, whole, has_semicolons(table)))
+        return self._typists[-1]
+
+    def __call__(self, batch: Batch, typist: Typist) -> pl.DataFrame:
+        columns = typist(batch)
+        if self._target:
+            columns[LABEL] = self._labeller(batch) if self._labeller else columns.pop(self._target.reading.key)
+        if self._weight:
+            decimal = proven_decimal(batch.columns[self._weight]) or "."
+            columns[WEIGHT] = targets.weights(self._weight, batch, decimal)
+        return pl.DataFrame(columns) if columns else pl.DataFrame(height=batch.height)
+
+    def report(self, new_blanks: bool = False) -> None:
+        for typist in self._typists:
+            typist.report()
+        if self._labeller:
+            self._labeller.report()
+        blanks = {f.name: sum(typist.new_blanks[f.key] for typist in self._typists) for f in self._features}
+        if new_blanks and any(blanks.values()):
+            counts = ", ".join(f"{name!r} ({count:,})" for name, count in blanks.items() if count)
+            notice(f"Blanks in columns that had none in training: {counts}.")
+
+
+def read(
+    table: Table,
+    schema: Schema,
+    *,
+    labels: bool = False,
+    keep: Sequence[str] = (),
+    batch_bytes: int = BATCH_BYTES,
+    new_blanks: bool = True,
+) -> Iterator[pl.DataFrame]:
+    """Yield typed batches in row order, one row for each row of the table.
+
+    `labels` adds `LABEL`, and `WEIGHT` if the table has that column. `keep` columns come unchanged, as `keep:NAME`.
+    `new_blanks=False` drops the notice about blanks that training did not have, for reading the training rows.
+    """
+    weighted = labels and schema.weight is not None and table.has(schema.weight)
+    reader = Reader(schema, table, labels, weighted)
+    if table.names:
+        _check_columns(table, reader.names, schema)
+    kept = {name: table.find(name) for name in keep}
+    plain = {field.name for field in reader.fields if field.kind == "number" and field.decimal == "."}
+    numbers = plain - {field.name for field in reader.fields if field.kind != "number"} - set(kept.values())
+    names = list(dict.fromkeys([*reader.names, *kept.values()]))
+    for part in table.parts if table.names else ():
+        one = dataclasses.replace(table, parts=(part,), paths=table.paths if len(table.paths) < 2 else ())
+        typist = reader.typist(one, _whole_column(one, batch_bytes))
+        batches = one.batches(names, numbers, batch_bytes)
+        for batch in _ahead(batches) if part.size > batch_bytes else batches:
+            frame = reader(batch, typist)
+            yield frame.hstack([batch.columns[own].alias(f"keep:{name}") for name, own in kept.items()])
+    reader.report(new_blanks)
+
+
+def _whole_column(table: Table, batch_bytes: int) -> Callable[[str], Iterable[pl.Series]]:
+    return lambda name: (batch.columns[name] for batch in table.quiet.batches([name], (), batch_bytes))
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Fetch the next item while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next, items, None)
+            yield item
+
+
+def _check_columns(table: Table, names: Sequence[str], schema: Schema) -> None:
+    absent = [name for name in names if not table.has(name)]
+    if not absent:
+        return
+    spare = [name for name in table.names if name not in schema.layout.names]
+    listed = ", ".join(map(repr, absent[:10])) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
+    advice = suggest(absent[0], spare)
+    if not advice.startswith("Did"):
+        advice = "Add it; its cells may be blank." if len(absent) == 1 else "Add them, or check the header."
+    role = "the target" if schema.target and absent == [schema.target.name] else "which the model needs"
+    raise BroadloomError(f"There is no column {listed} in {table.origin}, {role}. {advice}")
+
+
+def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> dict[str, list[Any]] | None:
+    """Type a few rows as `read` would, without Polars. None means that some value needs `read`."""
+    typed: dict[str, list[Any]] = {}
+    try:
+        for field in schema.fields:
+            name, one = field.name, _READERS[field.kind]
+            typed[field.key] = [one(row[name], field) for row in rows]
+    except (KeyError, TypeError, OverflowError, _NotPlainError):
+        return None
+    return typed
+
+
+class _NotPlainError(Exception):
+    """A value whose reading depends on other rows, or that deserves a message."""
+
+
+def _number(value: Any, field: Field) -> float:
+    if type(value) in (float, int, bool):
+        return float(value) if math.isfinite(value) else math.nan
+    text = _text(value)
+    number = None if "," in text or field.decimal != "." else cells.number(text, ".", field.unit)
+    if number is None:
+        raise _NotPlainError
+    return number
+
+
+def _date(value: Any, field: Field) -> float:
+    text = cells.spell(value) if type(value) in (datetime.date, datetime.datetime) else _text(value)
+    moment = None if dates.orders([text]) else dates.seconds(text, field.order, field.format)
+    if moment is None:
+        raise _NotPlainError
+    return moment
+
+
+def _category(value: Any, field: Field) -> str | None:
+    if type(value) is not str and field.decimal != ".":
+        raise _NotPlainError
+    return field.canonical(_text(value))
+
+
+def _tokens(value: Any, field: Field) -> list[str]:
+    return cells.tokens(_text(value))[: limits.MAX_VALUES_PER_CELL]
+
+
+def _list(value: Any, field: Field) -> list[str]:
+    if type(value) is not list:
+        text = _text(value)
+        value = [] if cells.is_mark(text) and field.separator in "/.-" else cells.items(text, field.separator)
+    if len(value) > limits.MAX_VALUES_PER_CELL:
+        raise _NotPlainError
+    return [item for item in (_category(item, field) for item in value) if item is not None]
+
+
+def _text(value: Any) -> str:
+    if type(value) is str:
+        if len(value) > limits.MAX_CELL_BYTES // 4 or not (value.isascii() or value.isprintable()):
+            raise _NotPlainError
+        return value
+    if value is None or type(value) in (float, int, bool):
+        return cells.spell(value)
+    raise _NotPlainError
+
+
+_READERS: dict[str, Callable[[Any, Field], Any]] = {
+    "number": _number,
+    "date": _date,
+    "category": _category,
+    "text": _tokens,
+    "list": _list,
+}

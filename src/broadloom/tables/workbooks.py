@@ -1,0 +1,55 @@
+"""Excel workbooks. A sheet is rewritten as CSV in memory, line for row, and then read like any other."""
+
+import csv
+import io
+import zipfile
+from typing import Any
+
+from broadloom import limits
+from broadloom.errors import BroadloomError, notice
+from broadloom.tables import cells
+from broadloom.tables.parts import Stored
+
+
+def first_sheet(stored: Stored) -> Stored:
+    """The first visible sheet that holds anything."""
+    import python_calamine as calamine
+
+    content = stored.read(limits.MAX_WORKBOOK_BYTES + 1 if stored.packed else -1)
+    try:
+        _check_size(len(content), stored)
+        if content.startswith(b"PK"):
+            _check_size(sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist()), stored)
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
+        sheet = next((sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start), None)
+    except (calamine.CalamineError, zipfile.BadZipFile, NotImplementedError, OSError) as error:
+        raise BroadloomError(
+            f"Cannot read {stored.path} as a workbook ({error}). If it is a zip archive, unpack it; "
+            "otherwise save it again without a password, or as CSV."
+        ) from error
+    if sheet is None or sheet.start is None:
+        raise BroadloomError(f"{stored.path} is empty. Check that it was saved in full.")
+    if len(names) > 1:
+        notice(f"{stored.path} has {len(names)} sheets; reading {sheet.name!r}.")
+    out = io.StringIO()
+    out.write("\n" * sheet.start[0])
+    writer = csv.writer(out, lineterminator="\n")
+    for row in sheet.to_python():
+        spelt = [_spell(value) for value in row]
+        writer.writerow(spelt if any(spelt) else ())
+    return Stored(stored.path, out.getvalue().encode())
+
+
+def _spell(value: Any) -> str:
+    if isinstance(value, str):
+        return value.replace("\r", " ").replace("\n", " ")
+    text = cells.spell(value)
+    return text + "0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text  # not thousands
+
+
+def _check_size(size: int, stored: Stored) -> None:
+    if size > limits.MAX_WORKBOOK_BYTES:
+        raise BroadloomError(
+            f"{stored.path} unpacks to more than the limit of {limits.MAX_WORKBOOK_BYTES >> 30} GiB. Save it as CSV."
+        )

@@ -2,7 +2,8 @@
 
 from broadloom.tables.deciding import load, survey
 from broadloom.tables.describing import describe
-from broadloom.tables.reading import read, read_rows
+from broadloom.tables.reading import read
+from broadloom.tables.rows import read_rows
 from broadloom.tables.schema import LABEL, WEIGHT, Field, Hint, Kind, Layout, Request, Schema, Target, Task
 from broadloom.tables.table import Source, Table, open_table
 from broadloom.tables.writing import refuse_overwrite, write_table

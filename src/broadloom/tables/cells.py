@@ -47,7 +47,7 @@ def spell(value: Any) -> str:
     if isinstance(value, float | np.floating):
         if value != value:
             return ""
-        return str(int(value)) if float(value).is_integer() and abs(value) < 1e21 else str(value)
+        return str(int(value)) if float(value).is_integer() and abs(float(value)) < 1e21 else str(value)
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return ""
     if isinstance(value, np.datetime64):
@@ -137,9 +137,8 @@ def _without_groups(text: str, decimal: str) -> str:
 
 def code(text: str, numeric: bool, decimal: str = ".") -> str:
     """One spelling for `1` and `1.0`, and in a column of numbers for `1e+00` too. Bare digits stay as they are."""
-    if whole := _WHOLE_WITH_POINT.fullmatch(text):
-        if decimal == "." or not numeric:
-            return whole[1]
+    if (whole := _WHOLE_WITH_POINT.fullmatch(text)) and (decimal == "." or not numeric):
+        return whole[1]
     if numeric and not (text.isascii() and text.removeprefix("-").isdigit()):
         value = number(text, decimal)
         if value is not None and abs(value) < 2**53:

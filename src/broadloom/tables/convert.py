@@ -12,12 +12,17 @@ from typing import Any
 import polars as pl
 
 from broadloom.tables import cells, dates
+from broadloom.tables.parts import Batch
 from broadloom.tables.schema import Field
 
 STRINGS = pl.List(pl.String)
 _MARK = "|".join(re.escape(mark) for mark in sorted(cells.MARKS) if mark.isascii())
 _UNCLEAN = rf"[^ -~]|^ | $|\.0+$|^(?i-u:{_MARK})$"
-_ISO_FORMATS = {10: "%Y-%m-%d", 19: "%Y-%m-%d{}%H:%M:%S", 20: "%Y-%m-%d{}%H:%M:%SZ"}
+_LONGEST_MARK = max(map(len, cells.MARKS))
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?:(?P<gap>[T ])\d\d:\d\d:\d\d(?P<part>\.\d{1,6})?(?:(?P<zone>[+-]\d\d:\d\d)|(?P<z>Z?)))?"
+)
+_YEAR_1000 = -30_610_224_000
 
 
 def each_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any) -> pl.Series:
@@ -26,6 +31,8 @@ def each_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any)
     if distinct.is_empty():
         return pl.Series(dtype=dtype).extend_constant(None, len(column))
     results = pl.Series([function(value) for value in distinct.to_list()], dtype=dtype)
+    if dtype != STRINGS:
+        return column.replace_strict(distinct, results, default=None, return_dtype=dtype)
     positions = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
     return results.gather(column.replace_strict(distinct, positions, default=None))
 
@@ -68,26 +75,38 @@ def numbers(column: pl.Series, decimal: str = ".", unit: str = "") -> pl.Series:
     values = plain.cast(pl.Float64, strict=False)
     if values.null_count() == column.null_count():
         return values
+    if plain.head(100).str.starts_with(" ").any():
+        values = plain.str.strip_chars(" ").cast(pl.Float64, strict=False)
     odd = values.is_null() & column.is_not_null()
     return _mend(values, column, odd, lambda text: cells.number(text, decimal, unit))
 
 
-def seconds(column: pl.Series, order: str = "", format: str | None = None) -> pl.Series:
-    """Seconds since 1970, with blanks and unreadable cells as in `numbers`."""
+def seconds(column: pl.Series, settle: Callable[[pl.Series], str], format: str | None = None) -> pl.Series:
+    """Seconds since 1970, with blanks and unreadable cells as in `numbers`.
+
+    `settle` is shown the cells that are not ISO dates, and gives their order of day and month.
+    """
     if column.dtype in (pl.Date, pl.Datetime):
         return _seconds_of(column)
     column = as_text(column)
-    first = column.drop_nulls().first()
-    if format is None and isinstance(first, str) and (iso := _ISO_FORMATS.get(len(first))) and first[4] == "-":
-        shape = r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}(?:[T ][0-9]{2}:[0-9]{2}:[0-5][0-9]Z?)?$"
-        layout = iso.format("T" if first[10:11] == "T" else " ")
-        values = _seconds_of(column.str.to_datetime(layout, time_unit="us", strict=False))
-        odd = (values.is_null() | ~column.str.contains(shape)) & column.is_not_null()
+    first = column.first(ignore_nulls=True)
+    if format is None and isinstance(first, str) and (iso := _ISO.fullmatch(first)):
+        if iso["gap"]:
+            layout = f"%Y-%m-%d{iso['gap']}%H:%M:%S{'%.f' if iso['part'] else ''}{'%:z' if iso['zone'] else iso['z']}"
+            values = _seconds_of(column.str.to_datetime(layout, time_unit="us", strict=False, cache=False))
+        else:
+            values = _seconds_of(column.str.to_date("%Y-%m-%d", strict=False, cache=False))
+        doubtful = (column.str.len_bytes() != len(first)) | (values < _YEAR_1000)
+        odd = doubtful.fill_null(True) & column.is_not_null()
+        order = settle(column.filter(odd)) if odd.any() else ""
         return _mend(values, column, odd, lambda text: dates.seconds(text, order))
+    order = settle(column)
     return each_distinct(column, lambda text: dates.seconds(text, order, format), pl.Float64)
 
 
 def _seconds_of(moments: pl.Series) -> pl.Series:
+    if moments.dtype == pl.Date:
+        return moments.to_physical().cast(pl.Float64) * 86400
     micro = moments.dt.epoch("us")
     return (micro // 1_000_000).cast(pl.Float64) + (micro % 1_000_000).cast(pl.Float64) / 1e6
 
@@ -96,22 +115,41 @@ def finite(values: pl.Series) -> pl.Series:
     """Write every kind of blank as NaN."""
     if values.has_nulls():
         values = values.fill_null(math.nan)
+    if math.isfinite(values.sum()):
+        return values
     infinite = values.is_infinite()
     return values.set(infinite, math.nan) if infinite.any() else values
 
 
-def categories(column: pl.Series, field: Field) -> pl.Series:
+def count_blanks(typed: pl.Series) -> int:
+    if typed.dtype != pl.Float64:
+        return typed.null_count()
+    return 0 if math.isfinite(typed.sum()) else int(typed.is_nan().sum())
+
+
+def categories(column: pl.Series, field: Field, batch: Batch | None = None) -> pl.Series:
     """Each cell in its canonical spelling."""
     if column.dtype != pl.String and field.decimal != ".":
         return each_distinct(column, field.canonical, pl.String)
     column = as_text(column)
+    if batch and field.key in batch.canonical:
+        return column
+    return _mend(column, column, suspects(column, field, batch), field.canonical)
+
+
+def suspects(column: pl.Series, field: Field, batch: Batch | None) -> pl.Series:
+    """Mark at least those cells that are not in their canonical spelling."""
     if field.spellings:
-        odd = ~column.is_in(pl.Series(field.spellings).implode())
-    elif field.numeric or field.width:
-        odd = ~column.str.contains(f"^[0-9]{{{field.width or 1},}}$")
-    else:
-        odd = column.str.contains(_UNCLEAN)
-    return _mend(column, column, odd, field.canonical)
+        return ~column.is_in(pl.Series(field.spellings).implode())
+    if field.numeric or field.width:
+        return ~column.str.contains(f"^[0-9]{{{field.width or 1},}}$")
+    if batch is None or not batch.tidy:
+        return column.str.contains(_UNCLEAN)
+    # The pattern costs as much as parsing did, so it sees only the cells that could match.
+    maybe = column.str.len_bytes() <= _LONGEST_MARK
+    if batch.points:
+        maybe |= column.str.ends_with("0")
+    return column.str.contains(_UNCLEAN) if column.filter(maybe).str.contains(_UNCLEAN).any() else pl.Series([False])
 
 
 def tokens(column: pl.Series) -> pl.Series:

@@ -9,18 +9,16 @@ import polars as pl
 from broadloom import limits
 from broadloom.errors import BroadloomError
 from broadloom.tables import convert, infer, targets
-from broadloom.tables.delimited import DelimitedPart
-from broadloom.tables.infer import Column
+from broadloom.tables.column import Column
 from broadloom.tables.names import suggests
 from broadloom.tables.parts import BATCH_BYTES, Batch
 from broadloom.tables.reading import Reader, has_semicolons
+from broadloom.tables.sampling import Tally, no_rows, spread_sample
 from broadloom.tables.schema import SERVES_AS, Field, Hint, Kind, Request, Schema, Target
-from broadloom.tables.table import Table, concat, join, take
+from broadloom.tables.table import Table, concat, join
 from broadloom.tables.typist import doubtful_comma, has_commas, in_parallel, proven_decimals, unsettled_decimal
 
-_SAMPLE_ROWS = 100_000
-_SAMPLE_CELLS = 2_000_000
-_TALLY = 20_000
+_FIRST_LOOK = 50_000
 
 
 def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
@@ -28,33 +26,64 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     request = _resolved(table, request)
     names = _wanted(table, request)
     numbers = {name for name in names if _may_be_floats(name, request)}
-    batches = list(table.batches(names, numbers, 4 * BATCH_BYTES))
+    batches = list(table.batches(names, numbers))
     if not batches:
-        raise _no_rows(table)
-    mixed = [name for name in numbers if len({batch.columns[name].dtype for batch in batches}) > 1]
+        raise no_rows(table)
+    mixed = [name for name in names if len({batch.columns[name].dtype for batch in batches}) > 1]
     rows = _with_text(table, join(batches), mixed if table.textual else [])
     del batches
-    schema = _decide(table, request, rows.columns)
+    if rows.height > 4 * _FIRST_LOOK:
+        schema, rows = _decide_large(table, request, rows)
+    else:
+        schema = _decide(table, request, rows.columns)
     # Floats forget how they were written, which matters if they turn out to be codes.
     coded = [f.name for f in schema.fields if f.kind != "number" and rows.columns[f.name].dtype.is_float()]
-    if table.textual and (coded := list(dict.fromkeys(coded))):
-        rows = _with_text(table, rows, coded)
+    if table.textual and coded:
+        rows = _with_text(table, rows, list(dict.fromkeys(coded)))
         schema = _revised(schema, table, request, {name: rows.columns[name] for name in coded})
     reader = Reader(schema, table, labels=True, weighted=schema.weight is not None)
     frame = reader(rows, reader.typist(table, lambda name: [rows.columns[name]]))
     reader.report()
-    return schema, frame
+    fields = (dataclasses.replace(f, had_blanks=convert.count_blanks(frame[f.key]) > 0) for f in schema.fields)
+    return dataclasses.replace(schema, fields=tuple(fields)), frame
+
+
+def _decide_large(table: Table, request: Request, rows: Batch) -> tuple[Schema, Batch]:
+    """Decide on a sample, and again on all rows for each column where the others could change the decision."""
+    chosen = np.sort(np.random.default_rng(0).choice(rows.height, _FIRST_LOOK, replace=False))
+    sample = {name: column.gather(chosen) for name, column in rows.columns.items()}
+    if request.target is not None:
+        labels = rows.columns[request.target]
+        is_measure = labels.dtype.is_float() and sample[request.target].n_unique() > limits.MAX_CLASSES
+        if not is_measure and not labels.dtype.is_nested():
+            sample[request.target] = concat([sample[request.target], labels.unique().sort()])
+    schema = _decide(table, request, sample)
+
+    def stands(field: Field) -> bool:
+        raw = rows.columns[field.name]
+        if field.kind == "category" and raw.dtype == pl.String:
+            return not convert.suspects(raw, field, rows).any()
+        if field.kind == "category" and sample[field.name].n_unique() <= 2:
+            return False
+        return field.kind in ("date", "text") or (field.kind != "list" and raw.dtype != pl.String)
+
+    verdicts = dict(zip(schema.fields, in_parallel(stands, schema.fields, rows.height), strict=True))
+    doubted = [field.name for field, verdict in verdicts.items() if not verdict]
+    doubted += [name for name, reason in schema.left_out.items() if reason != infer.IGNORED]
+    clean = frozenset(f.key for f in schema.fields if f.name not in doubted and rows.columns[f.name].dtype == pl.String)
+    schema = _revised(schema, table, request, {name: rows.columns[name] for name in doubted})
+    return schema, dataclasses.replace(rows, canonical=clean)
 
 
 def survey(table: Table, request: Request, *, batch_bytes: int = BATCH_BYTES) -> Schema:
     """Decide as `load` does, on a sample spread over the table; classes and left-out columns come from all of it."""
     request = _resolved(table, request)
     names = _wanted(table, request)
-    sample = _spread_sample(table, names, batch_bytes).columns
+    sample = spread_sample(table, names, batch_bytes).columns
     schema = _decide(table, dataclasses.replace(request, target=None), _without(sample, request.target))
     doubted = [name for name, reason in schema.left_out.items() if reason != infer.IGNORED]
     target = [] if request.target is None else [request.target]
-    tallies = {name: _Tally() for name in doubted + target}
+    tallies = {name: Tally() for name in doubted + target}
     for batch in table.batches(list(tallies), (), batch_bytes) if tallies else ():
         for name, tally in tallies.items():
             tally.add(batch.columns[name])
@@ -76,14 +105,10 @@ def _without(columns: Mapping[str, pl.Series], name: str | None) -> dict[str, pl
     return {other: column for other, column in columns.items() if other != name}
 
 
-def _no_rows(table: Table) -> BroadloomError:
-    return BroadloomError(f"There are no rows in {table.origin}. Check that it was written in full.")
-
-
 def _resolved(table: Table, request: Request) -> Request:
     """The request with the table's own spelling of each name."""
     if not table.names:
-        raise _no_rows(table)
+        raise no_rows(table)
     target, weight = (None if name is None else table.find(str(name)) for name in (request.target, request.weight))
     hints = {table.find(name): hint for name, hint in request.hints.items()}
     needs = tuple(dict.fromkeys((table.find(name), kind) for name, kind in request.needs))
@@ -106,7 +131,7 @@ def _wanted(table: Table, request: Request) -> list[str]:
 
 def _may_be_floats(name: str, request: Request) -> bool:
     if name == request.target:
-        return request.task == "regression"
+        return suggests(name) != "code" and request.hints.get(name, Hint()).decimal is None
     needed_otherwise = any(needed == name and kind != "number" for needed, kind in request.needs)
     hinted_otherwise = request.hints.get(name, Hint()) not in (Hint(), Hint("number"))
     return not needed_otherwise and not hinted_otherwise and suggests(name) not in ("code", "group")
@@ -182,73 +207,3 @@ def _readings(column: Column, needs: Sequence[Kind]) -> tuple[list[Field], str |
             kind = "list" if is_list and "list" in accepted else kind
             fields.append(dataclasses.replace(infer.reading(column, kind, "asked for"), inferred=False))
     return fields, decided if isinstance(decided, str) else None
-
-
-def _spread_sample(table: Table, names: Sequence[str], batch_bytes: int) -> Batch:
-    """Evenly spaced rows. Large plain files are sampled in stretches, so that most of their bytes are not parsed."""
-    wanted = max(1000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(names)))
-    total = max(1, sum(part.size for part in table.parts))
-    stretches = [
-        part.stretches(max(1, 64 * part.size // total), 1 << 17) if isinstance(part, DelimitedPart) else [part]
-        for part in table.quiet.parts
-    ]
-    try:
-        thinned = dataclasses.replace(table, parts=tuple(part for parts in stretches for part in parts))
-        return _every_nth(thinned, names, wanted, batch_bytes)
-    except BroadloomError:  # a stretch may start inside a quoted cell, and does not know its line numbers
-        return _every_nth(table.quiet, names, wanted, batch_bytes)
-
-
-def _every_nth(table: Table, names: Sequence[str], wanted: int, batch_bytes: int) -> Batch:
-    generator = np.random.default_rng(0)
-    kept: list[Batch] = []
-    share = 1.0
-    for batch in table.batches(names, (), batch_bytes):
-        kept.append(take(batch, np.flatnonzero(generator.random(batch.height) < share)))
-        while sum(batch.height for batch in kept) > wanted:
-            rows = join(kept)
-            kept, share = [take(rows, np.flatnonzero(generator.random(rows.height) < 0.5))], share / 2
-    if not kept:
-        raise _no_rows(table)
-    return join(kept)
-
-
-class _Tally:
-    """Exact counts of some of a column's values, in bounded memory: those with the smallest hashes."""
-
-    def __init__(self) -> None:
-        self._counts: pl.DataFrame | None = None
-        self._ceiling = 2**64 - 1
-        self._dtype: pl.DataType | None = None
-
-    def add(self, column: pl.Series) -> None:
-        if column.null_count() < len(column):
-            self._dtype = column.dtype if self._dtype in (None, column.dtype) else pl.String()
-        text = convert.as_text(column).alias("value")
-        counts = text.filter(text.hash(0) <= self._ceiling).value_counts().cast({"count": pl.Int64})
-        if self._counts is not None:
-            counts = pl.concat([self._counts, counts]).group_by("value").sum()
-        counts = counts.with_columns(pl.col("value") + "")  # a copy, which lets go of the batch
-        if len(counts) > max(_TALLY, 2 * limits.MAX_CLASSES):
-            counts = counts.bottom_k(max(_TALLY, limits.MAX_CLASSES + 2), by=pl.col("value").hash(0))
-            self._ceiling = counts["value"].hash(0).max()  # type: ignore[assignment]
-        self._counts = counts
-
-    @property
-    def varies(self) -> bool:
-        return self._counts is not None and len(self._counts) > 1
-
-    @property
-    def recurs(self) -> bool:
-        filled = None if self._counts is None else self._counts.drop_nulls()
-        return filled is not None and len(filled) <= 0.95 * filled["count"].sum()
-
-    def cells(self) -> pl.Series:
-        """A column in which the values recur as they do in the table, up to a point."""
-        assert self._counts is not None
-        counts = self._counts.sort("value")
-        repeats = np.minimum(counts["count"].to_numpy(), max(10, _SAMPLE_ROWS // len(counts)))
-        text = counts["value"].gather(np.repeat(np.arange(len(counts)), repeats)).alias("")
-        if self._dtype == pl.Boolean:
-            return text == "true"
-        return text.cast(self._dtype, strict=False) if self._dtype is not None and self._dtype.is_numeric() else text

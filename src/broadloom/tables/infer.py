@@ -3,122 +3,20 @@
 import dataclasses
 import math
 import re
-from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from broadloom.tables import cells, convert, dates
 from broadloom.tables.categories import category_field
+from broadloom.tables.column import Column
 from broadloom.tables.names import suggests
-from broadloom.tables.schema import Field, Hint, Kind
+from broadloom.tables.schema import Field, Kind
 from broadloom.tables.typist import proven_order, unsettled_order
 
 IDENTIFIER, CONSTANT, ALL_BLANK, IGNORED = "identifier", "constant", "all blank", "ignored"
 
-_PROBE = 120
 _MIN_IDENTIFIER_ROWS = 20
-_USUAL_MARKS = sorted({spelt for mark in cells.MARKS for spelt in (mark, mark.upper(), mark.title())} | {"NaN"})
-_LETTER_DIGIT_CODE = re.compile(r"[A-Za-z]{1,3}-?\d[\w.]*|\d+[A-Za-z]\w*")
-_WITH_UNIT = re.compile(
-    r"[^A-Za-z]*\d(?: ([^\d\s][^\s]{0,11})|([kmc]?[gm]|km/h|mph|lbs?|ft|ml|m[²³23]|°[CF]?|m?s|h|kWh?|[kMG]B))"
-)
-
-
-class Column:
-    """A column's raw cells, with what inference wants to know about them worked out once."""
-
-    def __init__(self, name: str, raw: pl.Series, hint: Hint, origin: str) -> None:
-        self.name, self.raw, self.hint, self.origin = name, raw, hint, origin
-        self.decimal = hint.decimal or "."
-
-    @cached_property
-    def text(self) -> pl.Series:
-        return convert.as_text(self.raw)
-
-    @cached_property
-    def probe(self) -> Counter[str]:
-        """Some filled cells, evenly spread."""
-        filled = self.raw.drop_nulls()
-        if filled.dtype == pl.String and len(filled) > _PROBE:
-            some = filled.gather_every(len(filled) // _PROBE)
-            filled = filled.filter(~filled.str.strip_chars().is_in(_USUAL_MARKS)) if _mostly_marks(some) else some
-        found: Counter[str] = Counter()
-        for value, count in Counter(
-            map(cells.spell, filled.gather_every(len(filled) // _PROBE or 1).to_list())
-        ).items():
-            if not cells.is_mark(value):
-                found[cells.clean(value)] += count
-        return found
-
-    def share(self, matching: Sequence[str]) -> float:
-        return sum(self.probe[value] for value in matching) / max(1, self.probe.total())
-
-    @cached_property
-    def unit(self) -> str:
-        """What follows nearly every number, if anything does."""
-        if self.raw.dtype != pl.String:
-            return ""
-        units: dict[str, list[str]] = {}
-        for value in self.probe:
-            if (match := _WITH_UNIT.fullmatch(value)) and cells.number(value) is None:
-                unit = match[1] or match[2]
-                if cells.number(value, unit=unit) is not None:
-                    units.setdefault(unit, []).append(value)
-        return next(iter(units)) if len(units) == 1 and self.share(*units.values()) > 0.5 else ""
-
-    @cached_property
-    def mostly_numbers(self) -> bool:
-        if self.raw.dtype != pl.String:
-            return self.raw.dtype.is_numeric() or self.raw.dtype == pl.Duration
-        numeric = [v for v in self.probe if any(map(str.isdigit, v)) and cells.number(v, unit=self.unit) is not None]
-        return self.share(numeric) >= 0.4
-
-    @cached_property
-    def values(self) -> pl.Series:
-        return convert.numbers(self.raw, self.decimal, self.unit)
-
-    @cached_property
-    def finite(self) -> np.ndarray:
-        values = self.values.to_numpy()
-        known = np.isfinite(values)
-        return values if known.all() else values[known]
-
-    @cached_property
-    def words(self) -> dict[str, int]:
-        """The cells that are neither numbers nor blank, commonest first."""
-        return self.unread(self.values)
-
-    def unread(self, values: pl.Series) -> dict[str, int]:
-        if values.null_count() == self.raw.null_count():
-            return {}
-        words = self.text.filter(values.is_null() & self.raw.is_not_null()).alias("word")
-        found: Counter[str] = Counter()
-        for word, count in words.value_counts().sort("count", "word", descending=[True, False]).iter_rows():
-            found[cells.clean(word)] += count
-        return found
-
-    @cached_property
-    def is_numbers(self) -> bool:
-        """Whether it holds numbers, and any words among them are strays rather than categories."""
-        if not self.mostly_numbers:
-            return False
-        if not self.words:
-            return True
-        n_words, n_numbers = sum(self.words.values()), len(self.finite)
-        codes = sum(count for word, count in self.words.items() if _LETTER_DIGIT_CODE.fullmatch(word))
-        if codes > max(1, n_numbers // 2000):
-            return False
-        if n_words <= max(min(3, n_numbers // 4), n_numbers // 50) or (n_words == 1 and n_numbers > 1):
-            return True
-        many_values = len(np.unique(self.finite)) > 20 or (self.finite % 1 != 0).any()
-        return bool(many_values and (len(self.words) <= 5 or n_words <= n_numbers // 10))
-
-
-def _mostly_marks(some: pl.Series) -> bool:
-    return 2 * sum(value.strip().lower() in cells.MARKS for value in some.to_list()) > len(some)
 
 
 def infer(column: Column) -> list[Field] | str:
@@ -139,7 +37,7 @@ def infer(column: Column) -> list[Field] | str:
         return CONSTANT if column.raw.drop_nulls().n_unique() == 1 else [reading(column, "date", "stored as dates")]
     if column.is_numbers:
         return _of_numbers(column)
-    if column.share([value for value in column.probe if value[-1:] and _is_date(value)]) >= 0.6:
+    if column.share(_is_date) >= 0.6:
         return CONSTANT if column.raw.drop_nulls().n_unique() == 1 else [reading(column, "date", "written as dates")]
     return _of_words(column)
 
@@ -172,8 +70,8 @@ def reading(column: Column, kind: Kind, reason: str) -> Field:
 
 def _date_field(column: Column, reason: str) -> Field:
     format, order = column.hint.format, ""
-    if format in (dates.DAY_FIRST, dates.MONTH_FIRST):
-        format, order = None, format
+    if format is not None and format in (dates.DAY_FIRST, dates.MONTH_FIRST):
+        order, format = format, None
     elif format is None and column.is_numbers and len(column.finite) and np.median(column.finite) > 1e8:
         typical = np.median(column.finite)
         format = next((unit for unit, scale in dates.EPOCH_UNITS.items() if typical / scale < 1e11), None)
@@ -183,7 +81,7 @@ def _date_field(column: Column, reason: str) -> Field:
             if not re.match(r"\d\d?\.\d\d?\.", doubtful):
                 raise unsettled_order(column.name, doubtful, column.origin)
             order = dates.DAY_FIRST  # no convention writes the month first with points
-    values = convert.seconds(column.raw, order, format)
+    values = convert.seconds(column.raw, lambda _: order, format)
     words = column.unread(values)
     strays = tuple(words)[:50] if 2 * sum(words.values()) < len(values) - column.raw.null_count() else ()
     blanks = bool(values.has_nulls() or values.is_nan().any())
@@ -225,20 +123,25 @@ def _of_numbers(column: Column) -> list[Field] | str:
         if high < 100:  # hours and months are often padded too
             return _both(column, "numbers with leading zeros")
         return _of_codes(column, "digits with leading zeros")
-    if high - low + 1 == len(values) and (says == "counter" or (len(values) >= 1000 and not says)):
-        if (len(values) > 2 and (np.diff(values) == 1).all()) or (says and len(np.unique(values)) == len(values)):
-            return IDENTIFIER
+    if high - low + 1 == len(values) > 2 and _is_counter(values, says):
+        return IDENTIFIER
     if says in ("time", "amount") or (not says and (low < -1 or high < 1000)):
         return [reading(column, "number", "whole numbers")]
-    if high >= 2**53 and not column.raw.dtype.is_float() and len(np.unique(values)) < column.raw.n_unique() - 1:
-        if column.raw.n_unique() <= len(values) / 2:
-            return _of_codes(column, "whole numbers too long to be amounts")
+    if high >= 2**53 and not column.raw.dtype.is_float() and 2 * column.raw.n_unique() <= len(values):
+        return _of_codes(column, "whole numbers too long to be amounts")
     distinct, counts = np.unique(values, return_counts=True)
     if says == "group" and len(distinct) > 2 and len(values) >= 3 * len(distinct):
         return _both(column, "whole numbers that recur, under a name for a group")
     if _look_like_codes(distinct, counts):
         return _both(column, "whole numbers that recur like codes")
     return [reading(column, "number", "whole numbers")]
+
+
+def _is_counter(values: np.ndarray, says: str) -> bool:
+    """A run of numbers may be a real feature in a small table, so there the name must say that it counts rows."""
+    if says == "counter":
+        return len(np.unique(values)) == len(values)
+    return not says and len(values) >= 1000 and bool((np.diff(values) == 1).all())
 
 
 def _has_leading_zeros(column: Column) -> bool:
@@ -317,13 +220,10 @@ def _list_separator(column: Column, surely: bool) -> str | None:
     """The separator that cuts cells into items that recur far more than the cells do."""
     if column.raw.dtype != pl.String:
         return None
-    if (
-        column.share([value for value in column.probe if re.fullmatch(r"""\[(['"].*['"]|)\]|\[[\d, ]+\]""", value)])
-        > 0.9
-    ):
+    if column.share(re.compile(r"""\[(['"].*['"]|)\]|\[[\d, ]+\]""").fullmatch) > 0.9:
         return ","
     for separator in "|;,":
-        share = column.share([value for value in column.probe if separator in value])
+        share = sum(count for value, count in column.probe.items() if separator in value) / max(1, column.probe.total())
         if share and surely:
             return separator
         if share < 0.1:

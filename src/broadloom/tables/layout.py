@@ -161,7 +161,7 @@ class _Shape:
 
     def header(self, origin: str, rows: list[Row]) -> int:
         """Choose the header among the rows above the first row of data."""
-        scores = []
+        scores: list[tuple[int, bool]] = []
         for _, row in rows[:_MAX_PREAMBLE]:
             words, values = self._count(row)
             filled = [cell for cell in row if cell]

@@ -5,11 +5,12 @@ import gzip
 import io
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,8 @@ from broadloom import limits
 from broadloom.errors import BroadloomError
 
 BATCH_BYTES = 16 << 20
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,21 @@ class Batch:
     """Says where a row came from, for messages."""
     measured: bool = False
     """The reader has already held every cell to the limit on length."""
+    tidy: bool = False
+    """Text cells are known to be ASCII without padding."""
+    points: bool = True
+    """Some cell may contain a point."""
+    canonical: frozenset[str] = frozenset()
+    """The keys of category fields whose cells are known to be spelt as they should be."""
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """Fetch the next item while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next, items, None)
+            yield item
 
 
 def numbered(origin: str, unit: str, numbers: Sequence[int] | np.ndarray) -> Callable[[int], str]:

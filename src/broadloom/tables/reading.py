@@ -1,24 +1,17 @@
-"""Reading rows as a schema says: whole tables in batches, or a few rows in plain Python."""
+"""Reading a table as a schema says, in batches."""
 
 import dataclasses
-import datetime
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import polars as pl
 
-from broadloom import limits
 from broadloom.errors import BroadloomError, notice, suggest
-from broadloom.tables import cells, dates, targets
+from broadloom.tables import targets
 from broadloom.tables.delimited import DelimitedPart
-from broadloom.tables.parts import BATCH_BYTES, Batch
-from broadloom.tables.schema import LABEL, WEIGHT, Field, Schema
+from broadloom.tables.parts import BATCH_BYTES, Batch, ahead
+from broadloom.tables.schema import LABEL, WEIGHT, Schema
 from broadloom.tables.table import Table
 from broadloom.tables.typist import Typist, proven_decimal
-
-T = TypeVar("T")
 
 
 def has_semicolons(table: Table) -> bool:
@@ -87,13 +80,15 @@ def read(
         _check_columns(table, reader.names, schema)
     kept = {name: table.find(name) for name in keep}
     plain = {field.name for field in reader.fields if field.kind == "number" and field.decimal == "."}
+    if labels and schema.target and schema.target.reading.numeric and not schema.target.reading.width:
+        plain.add(schema.target.name)
     numbers = plain - {field.name for field in reader.fields if field.kind != "number"} - set(kept.values())
     names = list(dict.fromkeys([*reader.names, *kept.values()]))
     for part in table.parts if table.names else ():
         one = dataclasses.replace(table, parts=(part,), paths=table.paths if len(table.paths) < 2 else ())
         typist = reader.typist(one, _whole_column(one, batch_bytes))
         batches = one.batches(names, numbers, batch_bytes)
-        for batch in _ahead(batches) if part.size > batch_bytes else batches:
+        for batch in ahead(batches) if part.size > batch_bytes else batches:
             frame = reader(batch, typist)
             yield frame.hstack([batch.columns[own].alias(f"keep:{name}") for name, own in kept.items()])
     reader.report(new_blanks)
@@ -101,15 +96,6 @@ def read(
 
 def _whole_column(table: Table, batch_bytes: int) -> Callable[[str], Iterable[pl.Series]]:
     return lambda name: (batch.columns[name] for batch in table.quiet.batches([name], (), batch_bytes))
-
-
-def _ahead(items: Iterator[T]) -> Iterator[T]:
-    """Fetch the next item while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(next, items, None)
-        while (item := pending.result()) is not None:
-            pending = pool.submit(next, items, None)
-            yield item
 
 
 def _check_columns(table: Table, names: Sequence[str], schema: Schema) -> None:
@@ -123,75 +109,3 @@ def _check_columns(table: Table, names: Sequence[str], schema: Schema) -> None:
         advice = "Add it; its cells may be blank." if len(absent) == 1 else "Add them, or check the header."
     role = "the target" if schema.target and absent == [schema.target.name] else "which the model needs"
     raise BroadloomError(f"There is no column {listed} in {table.origin}, {role}. {advice}")
-
-
-def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> dict[str, list[Any]] | None:
-    """Type a few rows as `read` would, without Polars. None means that some value needs `read`."""
-    typed: dict[str, list[Any]] = {}
-    try:
-        for field in schema.fields:
-            name, one = field.name, _READERS[field.kind]
-            typed[field.key] = [one(row[name], field) for row in rows]
-    except (KeyError, TypeError, OverflowError, _NotPlainError):
-        return None
-    return typed
-
-
-class _NotPlainError(Exception):
-    """A value whose reading depends on other rows, or that deserves a message."""
-
-
-def _number(value: Any, field: Field) -> float:
-    if type(value) in (float, int, bool):
-        return float(value) if math.isfinite(value) else math.nan
-    text = _text(value)
-    number = None if "," in text or field.decimal != "." else cells.number(text, ".", field.unit)
-    if number is None:
-        raise _NotPlainError
-    return number
-
-
-def _date(value: Any, field: Field) -> float:
-    text = cells.spell(value) if type(value) in (datetime.date, datetime.datetime) else _text(value)
-    moment = None if dates.orders([text]) else dates.seconds(text, field.order, field.format)
-    if moment is None:
-        raise _NotPlainError
-    return moment
-
-
-def _category(value: Any, field: Field) -> str | None:
-    if type(value) is not str and field.decimal != ".":
-        raise _NotPlainError
-    return field.canonical(_text(value))
-
-
-def _tokens(value: Any, field: Field) -> list[str]:
-    return cells.tokens(_text(value))[: limits.MAX_VALUES_PER_CELL]
-
-
-def _list(value: Any, field: Field) -> list[str]:
-    if type(value) is not list:
-        text = _text(value)
-        value = [] if cells.is_mark(text) and field.separator in "/.-" else cells.items(text, field.separator)
-    if len(value) > limits.MAX_VALUES_PER_CELL:
-        raise _NotPlainError
-    return [item for item in (_category(item, field) for item in value) if item is not None]
-
-
-def _text(value: Any) -> str:
-    if type(value) is str:
-        if len(value) > limits.MAX_CELL_BYTES // 4 or not (value.isascii() or value.isprintable()):
-            raise _NotPlainError
-        return value
-    if value is None or type(value) in (float, int, bool):
-        return cells.spell(value)
-    raise _NotPlainError
-
-
-_READERS: dict[str, Callable[[Any, Field], Any]] = {
-    "number": _number,
-    "date": _date,
-    "category": _category,
-    "text": _tokens,
-    "list": _list,
-}

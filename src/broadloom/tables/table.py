@@ -246,7 +246,9 @@ def join(batches: Sequence[Batch]) -> Batch:
         return places[index](row - int(starts[index]))
 
     names: Mapping[str, Any] = batches[0].columns
-    return Batch({name: concat(batch.columns[name] for batch in batches) for name in names}, int(starts[-1]), place)
+    columns = {name: concat(batch.columns[name] for batch in batches) for name in names}
+    measured, tidy = all(batch.measured for batch in batches), all(batch.tidy for batch in batches)
+    return Batch(columns, int(starts[-1]), place, measured, tidy, any(batch.points for batch in batches))
 
 
 def concat(columns: Iterable[pl.Series]) -> pl.Series:

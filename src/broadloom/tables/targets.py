@@ -11,7 +11,8 @@ import polars as pl
 from broadloom import limits
 from broadloom.errors import BroadloomError, notice, suggest
 from broadloom.tables import cells, convert
-from broadloom.tables.infer import Column, reading
+from broadloom.tables.column import Column
+from broadloom.tables.infer import reading
 from broadloom.tables.names import suggests
 from broadloom.tables.parts import Batch
 from broadloom.tables.schema import Field, Request, Target, Task
@@ -159,7 +160,7 @@ def _natural(labels: list[str], column: Column, field: Field, textual: bool) -> 
         return [label == "true" for label in labels]
     if field.numeric and (dtype.is_numeric() or textual):
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,30}", label) for label in labels)
-        if whole and not dtype.is_float():
+        if whole and (textual or not dtype.is_float()):
             return [int(label) for label in labels]
         if not any(re.match(r"0[0-9]", label) for label in labels):
             return [cells.number(label) for label in labels]
@@ -198,23 +199,24 @@ class Labeller:
         names = {cells.spell(name): index for index, name in enumerate(target.classes)}
         self._exact = names | {label: index for index, label in enumerate(target.labels)}
         folded = [(cells.fold(label), index) for label, index in self._exact.items()]
-        self._folded = {key: index for key, index in folded} if len(dict(folded)) == len(set(folded)) else {}
+        self._folded = dict(folded) if len(dict(folded)) == len(set(folded)) else {}
         self._mapped: dict[str, Any] = {}
         self._unknown = Oddities()
         self._known = 0
 
     def __call__(self, batch: Batch) -> pl.Series:
         raw = batch.columns[self._target.name]
-        text = convert.as_text(raw)
-        indices = convert.each_distinct(text, self._index, pl.Float64)
-        if indices.null_count() > text.null_count():
-            self._unknown.add(raw, indices.is_null() & text.is_not_null(), batch)
+        indices = convert.each_distinct(
+            raw if raw.dtype == pl.Float64 else convert.as_text(raw), self._index, pl.Float64
+        )
+        if indices.null_count() > raw.null_count():
+            self._unknown.add(raw, indices.is_null() & raw.is_not_null(), batch)
         indices = convert.finite(indices)
-        self._known += int(indices.is_not_nan().sum())
+        self._known += len(indices) - convert.count_blanks(indices)
         return indices
 
-    def _index(self, text: str) -> float | None:
-        text = cells.clean(text)
+    def _index(self, value: str | float) -> float | None:
+        text = cells.clean(cells.spell(value))
         if text in self._exact:
             return self._exact[text]
         label = self._target.reading.canonical(text)

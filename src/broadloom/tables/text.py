@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 
@@ -42,9 +43,7 @@ def _chunks(stored: Stored, encoding: str | None, size: int, start: int, stop: i
     decoder = None
     with stored.open() as stream:
         stream.seek(start)
-        while chunk := stream.read(size if stop is None else min(size, stop - stream.tell())):
-            if stream.tell() != stop:  # end on a line, which saves copying the block again
-                chunk += stream.readline(_STEP)
+        while chunk := _read_lines(stream, size, stop, stored.packed):
             if encoding is None and not chunk.isascii():
                 encoding = encoding_of(chunk[: chunk.rfind(b"\r") + 1] if b"\n" not in chunk else chunk)
             if decoder is None and encoding and codecs.lookup(encoding).name != "utf-8":
@@ -53,6 +52,16 @@ def _chunks(stored: Stored, encoding: str | None, size: int, start: int, stop: i
                 yield decoder.decode(chunk).encode() if decoder else chunk
             except UnicodeError as error:
                 raise not_text(str(stored.path)) from error
+
+
+def _read_lines(stream: IO[bytes], size: int, stop: int | None, packed: bool) -> bytes:
+    """Read on to the end of a line if one is near, which saves copying the block to cut it there."""
+    here = stream.tell()
+    if packed:
+        return stream.read(size) + stream.readline(_STEP)
+    end = stream.seek(here + size) + len(stream.readline(_STEP))
+    stream.seek(here)
+    return stream.read((end if stop is None else min(end, stop)) - here)
 
 
 def not_text(place: str) -> BroadloomError:
@@ -104,3 +113,40 @@ def regular_quotes(block: bytes, separator: str) -> np.ndarray | None:
     is_edge[list(f'{separator}\r\n"'.encode())] = True
     # A block ends with a line feed, so index -1 does for a quote at its very start.
     return quotes if is_edge[data[quotes[::2] - 1]].all() and is_edge[data[quotes[1::2] + 1]].all() else None
+
+
+def regular_rows(block: bytes, separator: str, width: int) -> tuple[np.ndarray, int] | None:
+    """Find the rows of a block, provided that the quoting is regular and each has `width` cells of modest length.
+
+    Returns the number of lines before each row and after the last, and the offset at which the last whole row ends.
+    """
+    quotes = regular_quotes(block, separator)
+    if quotes is None:
+        return None
+    feeds = positions(block, "\n")
+    last_lines = np.flatnonzero(np.searchsorted(quotes, feeds) % 2 == 0) if len(quotes) else np.arange(len(feeds))
+    ends = feeds[last_lines]
+    if not len(ends) or np.diff(ends, prepend=0).max() > limits.MAX_CELL_BYTES:
+        return None
+    separators, at_quotes = np.split(occurrences_before(block, separator, np.concatenate([ends, quotes])), [len(ends)])
+    if len(quotes):
+        quoted = np.cumsum(np.concatenate([[0], at_quotes[1::2] - at_quotes[:-1:2]]))
+        separators = separators - quoted[np.searchsorted(quotes, ends) // 2]
+    if (np.diff(separators, prepend=0) != width - 1).any():
+        return None
+    return np.concatenate([[0], last_lines + 1]), int(ends[-1]) + 1
+
+
+def is_tidy(block: bytes, separator: str) -> bool:
+    """Whether all is ASCII, and no cell can begin or end with padding."""
+    if not block.isascii() or b'"' in block:
+        return False
+    data = np.frombuffer(block, np.uint8)
+    for i in range(0, len(data), _STEP):
+        piece = data[max(0, i - 1) : i + _STEP + 1]
+        padding = piece <= ord(" ")
+        edges = (piece == ord("\n")) | (piece == ord("\r")) | (piece == ord(separator))
+        padding &= ~edges
+        if padding.any() and (padding[0] & (i == 0) or (padding[1:] & edges[:-1] | padding[:-1] & edges[1:]).any()):
+            return False
+    return True

@@ -74,7 +74,7 @@ def unsettled_order(name: str, example: str, origin: str) -> BroadloomError:
 def unsettled_decimal(name: str, example: str, origin: str) -> BroadloomError:
     return BroadloomError(
         f"Column {name!r} of {origin}: nothing shows whether the comma in {example!r} marks decimals or thousands. "
-        f'Write the numbers without commas, or train with decimal = "," or "." under [columns.{_key(name)}] in the spec.'
+        f'Write numbers without commas, or train with decimal = "," or "." under [columns.{_key(name)}] in the spec.'
     )
 
 
@@ -84,7 +84,9 @@ def _key(name: str) -> str:
 
 def doubtful_comma(column: pl.Series) -> str | None:
     """A value such as `1,234`, which is a thousand times more under one reading than under the other."""
-    found = column.filter(column.str.contains(r"^\D*[1-9]\d{0,2},\d{3}\D*$")) if has_commas(column) else ()
+    if not has_commas(column):
+        return None
+    found = column.filter(column.str.contains(r"^\D*[1-9]\d{0,2},\d{3}\D*$"))
     return found[0] if len(found) else None
 
 
@@ -148,12 +150,12 @@ class Typist:
             if field.kind == "number":
                 values = convert.numbers(raw, self._decimal(field, raw), field.unit)
             else:
-                values = convert.seconds(raw, self._order(field, raw), field.format)
+                values = convert.seconds(raw, lambda cells: self._order(field, cells), field.format)
             self._check_readable(field, raw, values, batch)
             typed = convert.finite(values)
-            blanks = 0 if field.had_blanks else int(typed.is_nan().sum())
+            blanks = 0 if field.had_blanks else convert.count_blanks(typed)
         elif field.kind == "category":
-            typed = convert.categories(raw, field)
+            typed = convert.categories(raw, field, batch)
             blanks = 0 if field.had_blanks else typed.null_count()
         else:
             typed, blanks = convert.tokens(raw) if field.kind == "text" else convert.lists(raw, field), 0

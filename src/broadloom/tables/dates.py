@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from broadloom.tables import cells
 
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+SERIAL = "spreadsheet"  # days since the end of 1899
 EPOCH_UNITS = {"seconds": 1.0, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -46,8 +47,10 @@ def seconds(text: str, order: str = "", format: str | None = None) -> float | No
         return math.nan
     if format in EPOCH_UNITS and (count := cells.number(text)) is not None:
         return count / EPOCH_UNITS[format]
+    if format == SERIAL and (days := cells.number(text)) is not None and 0 < days < 1e6:
+        return float(round((days - 25569) * 86400))
     text = cells.code(text, numeric=False)
-    if format and format not in EPOCH_UNITS:
+    if format and "%" in format:
         try:
             moment = datetime.datetime.strptime(text, format)
             return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH).total_seconds()

@@ -7,11 +7,12 @@ import re
 import numpy as np
 import polars as pl
 
+from broadloom.errors import notice
 from broadloom.tables import cells, convert, dates
 from broadloom.tables.categories import category_field
 from broadloom.tables.column import Column
 from broadloom.tables.names import suggests
-from broadloom.tables.schema import Field, Kind
+from broadloom.tables.schema import Field, Hint, Kind
 from broadloom.tables.typist import proven_order, unsettled_order
 
 IDENTIFIER, CONSTANT, ALL_BLANK, IGNORED = "identifier", "constant", "all blank", "ignored"
@@ -53,7 +54,8 @@ def reading(column: Column, kind: Kind, reason: str) -> Field:
         blanks = len(column.finite) < len(column.raw)
         field = Field(column.name, kind, reason, had_blanks=blanks, decimal=column.decimal, unit=column.unit)
         strays = tuple(column.words)[:50] if column.is_numbers else ()
-        return dataclasses.replace(field, strays=strays, declared=bool(hint.decimal))
+        points = column.decimal == "," and bool(column.text.str.contains(r"\d\.\d{3}").any())
+        return dataclasses.replace(field, strays=strays, declared=bool(hint.decimal), grouping_points=points)
     if kind == "date":
         return _date_field(column, reason)
     if kind == "text":
@@ -109,6 +111,15 @@ def _of_numbers(column: Column) -> list[Field] | str:
             return CONSTANT
         if not _has_leading_zeros(column):
             return [reading(column, "category", "one value or blank")]
+    if low >= 36526 and high <= 49310 and says != "amount" and len(values) >= 10:
+        if says == "time" and "date" in column.name.lower():
+            column.hint = Hint(format=dates.SERIAL)
+            return [dataclasses.replace(reading(column, "date", "a spreadsheet's day numbers"), declared=False)]
+        if says != "code":
+            notice(
+                f"Column {column.name!r} is read as numbers, but its values could be a spreadsheet's dates. "
+                "If they are, format them as dates and export again."
+            )
     if (values[:200] % 1).any() or (values != np.floor(values)).any() or column.unit:
         return [reading(column, "number", "numbers")]
     if low >= 19000101 and high <= 21001231 and says != "code" and all(map(_is_date, column.probe)):
@@ -125,7 +136,7 @@ def _of_numbers(column: Column) -> list[Field] | str:
         return _of_codes(column, "digits with leading zeros")
     if high - low + 1 == len(values) > 2 and _is_counter(values, says):
         return IDENTIFIER
-    if says in ("time", "amount") or (not says and (low < -1 or high < 1000)):
+    if says in ("time", "amount") or (not says and (low < -1 or high < 100)):
         return [reading(column, "number", "whole numbers")]
     if high >= 2**53 and not column.raw.dtype.is_float() and 2 * column.raw.n_unique() <= len(values):
         return _of_codes(column, "whole numbers too long to be amounts")
@@ -150,7 +161,9 @@ def _has_leading_zeros(column: Column) -> bool:
 
 def _look_like_codes(distinct: np.ndarray, counts: np.ndarray) -> bool:
     """Amounts are round, or about as frequent as their neighbours. Codes are neither."""
-    if len(distinct) < 2 or counts.sum() < 3 * len(distinct) or distinct[counts.argmax()] == 0 or distinct[-1] < 1000:
+    if len(distinct) < 2 or counts.sum() < 3 * len(distinct) or distinct[counts.argmax()] == 0:
+        return False
+    if distinct[-1] < 1000 and 4 * len(distinct) > distinct[-1] - distinct[0]:
         return False
     if (distinct % 5 == 0).mean() > 0.5 or (distinct[0] >= 1000 and 1800 <= distinct[-1] <= 2100):
         return False

@@ -153,11 +153,17 @@ class _Shape:
 
     def is_second_header(self, row: list[str]) -> bool:
         words, values = self._count(row)
-        if values or not words or self._recurring(row):
+        if values or not self.typed or self._recurring(row):
             return False
-        others = [row[position] for position in self.textual if position < len(row)]
-        bracketed = all(cell[0] in "([" for cell in row if cell)
-        return words > 1 or bracketed or (bool(others) and all(map(cells.is_mark, others)))
+        filled = [cell for cell in row if cell]
+        if words > 1 or (words and all(cell[0] in "([" for cell in filled)):
+            return True
+        if not all(cells.is_mark(row[position]) for position in self.textual if position < len(row)):
+            return False
+        if words:
+            return self.width > 1
+        # A dash says "no unit", unless it is how this table marks its blanks.
+        return set(filled) == {"-"} and sum("-" in other for other in self.rows) == 1
 
     def header(self, origin: str, rows: list[Row]) -> int:
         """Choose the header among the rows above the first row of data."""

@@ -30,6 +30,8 @@ class Field:
     """False if the reading exists only because the request needs it."""
     had_blanks: bool = True
     decimal: str = "."
+    grouping_points: bool = False
+    """Training wrote thousands with points, so `1.234` alone is not a decimal."""
     unit: str = ""
     """What follows every number, such as `kg`."""
     strays: tuple[str, ...] = ()
@@ -87,7 +89,7 @@ class Hint:
 
     kind: Kind | Literal["ignore"] | None = None
     format: str | None = None
-    """For dates: a `strptime` format, "day-first", "month-first", or "seconds" (and so on) since 1970."""
+    """A `strptime` format, "day-first", "month-first", "spreadsheet", or "seconds" (and so on) since 1970."""
     separator: str | None = None
     decimal: str | None = None
     case_sensitive: bool | None = None
@@ -96,7 +98,7 @@ class Hint:
         kinds = (*get_args(Kind), "ignore")
         if self.kind is not None and self.kind not in kinds:
             raise BroadloomError(f"There is no kind of column called {self.kind!r}. {suggest(self.kind, kinds)}")
-        words = (dates.DAY_FIRST, dates.MONTH_FIRST, *dates.EPOCH_UNITS)
+        words = (dates.DAY_FIRST, dates.MONTH_FIRST, dates.SERIAL, *dates.EPOCH_UNITS)
         if self.format not in (None, *words) and not (isinstance(self.format, str) and "%" in self.format):
             raise BroadloomError(
                 f"{self.format!r} is not a date format. Write one like '%d/%m/%Y', or one of {', '.join(words)}."

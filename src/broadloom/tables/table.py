@@ -202,7 +202,7 @@ def _open_file(
         )
     if start.startswith(b"PAR1") and path.suffix.lower() == ".parquet":
         return ParquetPart.open(stored)
-    if re.match(rb'\{\s*["}]', opening):
+    if re.match(rb'\{\s*["}]', opening) or (path.suffix.lower() in (".jsonl", ".ndjson") and opening[:1] != b"["):
         return records.RecordsPart.open(stored, records.json_lines, "line")
     if re.match(rb"\[\s*\{", opening):
         return records.RecordsPart.open(stored, records.json_array, "record")

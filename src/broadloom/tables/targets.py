@@ -123,7 +123,7 @@ def check_class_count(name: str, classes: int, rows: int | None) -> None:
 
 def _label_field(column: Column) -> Field:
     field = reading(column, "category", "labels")
-    if column.is_numbers and column.words and sum(column.words.values()) <= len(column.raw) // 50:
+    if column.is_numbers and column.words and sum(column.words.values()) <= max(1, len(column.raw) // 50):
         return Field(column.name, "category", numeric=True, decimal=column.decimal, strays=tuple(column.words))
     # Among labels, NA is a class only in the company of other abbreviations, such as EU and AS.
     others = [

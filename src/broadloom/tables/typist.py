@@ -183,6 +183,10 @@ class Typist:
             return self._decimals[field.name]
         if self._semicolons and field.decimal == "." and not field.declared and (example := doubtful_comma(raw)):
             raise unsettled_decimal(field.name, example, self._origin)
+        if field.decimal == "," and not (
+            field.declared or field.grouping_points or self._semicolons or has_commas(raw)
+        ):
+            return "."
         return field.decimal
 
     def _order(self, field: Field, raw: pl.Series) -> str:

@@ -12,7 +12,7 @@ from broadloom.tables.parts import Stored
 
 
 def first_sheet(stored: Stored) -> Stored:
-    """The first visible sheet that holds anything."""
+    """The first visible sheet, passing over covers and notes that are small beside the largest sheet."""
     import python_calamine as calamine
 
     content = stored.read(limits.MAX_WORKBOOK_BYTES + 1 if stored.packed else -1)
@@ -22,16 +22,21 @@ def first_sheet(stored: Stored) -> Stored:
             _check_size(sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist()), stored)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
-        sheet = next((sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start), None)
+        sheets = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).start]
     except (calamine.CalamineError, zipfile.BadZipFile, NotImplementedError, OSError) as error:
         raise BroadloomError(
             f"Cannot read {stored.path} as a workbook ({error}). If it is a zip archive, unpack it; "
             "otherwise save it again without a password, or as CSV."
         ) from error
-    if sheet is None or sheet.start is None:
+    if not sheets:
         raise BroadloomError(f"{stored.path} is empty. Check that it was saved in full.")
-    if len(names) > 1:
-        notice(f"{stored.path} has {len(names)} sheets; reading {sheet.name!r}.")
+    largest = max(sheet.height * sheet.width for sheet in sheets)
+    sheet = next(sheet for sheet in sheets if 5 * sheet.height * sheet.width >= largest)
+    if len(sheets) > 1:
+        notice(f"{stored.path} has {len(sheets)} sheets; reading {sheet.name!r}.")
+    assert sheet.start is not None
+    if sheet.height * sheet.width > limits.MAX_WORKBOOK_BYTES // 16:
+        raise BroadloomError(f"Sheet {sheet.name!r} of {stored.path} has too many cells. Save it as CSV.")
     out = io.StringIO()
     out.write("\n" * sheet.start[0])
     writer = csv.writer(out, lineterminator="\n")

@@ -6,7 +6,7 @@ define a cell's meaning, so that a column and a single row cannot disagree.
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import polars as pl
@@ -31,6 +31,8 @@ def each_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any)
     if distinct.is_empty():
         return pl.Series(dtype=dtype).extend_constant(None, len(column))
     results = pl.Series([function(value) for value in distinct.to_list()], dtype=dtype)
+    if dtype == column.dtype and results.equals(distinct):
+        return column
     if dtype != STRINGS:
         return column.replace_strict(distinct, results, default=None, return_dtype=dtype)
     positions = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
@@ -106,7 +108,7 @@ def seconds(column: pl.Series, settle: Callable[[pl.Series], str], format: str |
 
 def _seconds_of(moments: pl.Series) -> pl.Series:
     if moments.dtype == pl.Date:
-        return moments.to_physical().cast(pl.Float64) * 86400
+        return moments.to_physical() * 86400.0
     micro = moments.dt.epoch("us")
     return (micro // 1_000_000).cast(pl.Float64) + (micro % 1_000_000).cast(pl.Float64) / 1e6
 
@@ -127,29 +129,38 @@ def count_blanks(typed: pl.Series) -> int:
     return 0 if math.isfinite(typed.sum()) else int(typed.is_nan().sum())
 
 
-def categories(column: pl.Series, field: Field, batch: Batch | None = None) -> pl.Series:
+def categories(column: pl.Series, field: Field) -> pl.Series:
     """Each cell in its canonical spelling."""
     if column.dtype != pl.String and field.decimal != ".":
         return each_distinct(column, field.canonical, pl.String)
     column = as_text(column)
-    if batch and field.key in batch.canonical:
-        return column
-    return _mend(column, column, suspects(column, field, batch), field.canonical)
+    return _mend(column, column, pl.select(_suspect(pl.lit(column), field)).to_series(), field.canonical)
 
 
-def suspects(column: pl.Series, field: Field, batch: Batch | None) -> pl.Series:
-    """Mark at least those cells that are not in their canonical spelling."""
+def _suspect(column: pl.Expr, field: Field) -> pl.Expr:
+    """Holds at least for those cells that are not in their canonical spelling."""
     if field.spellings:
-        return ~column.is_in(pl.Series(field.spellings).implode())
+        return ~column.is_in(pl.lit(pl.Series(field.spellings).implode()))
     if field.numeric or field.width:
         return ~column.str.contains(f"^[0-9]{{{field.width or 1},}}$")
-    if batch is None or not batch.tidy:
-        return column.str.contains(_UNCLEAN)
-    # The pattern costs as much as parsing did, so it sees only the cells that could match.
-    maybe = column.str.len_bytes() <= _LONGEST_MARK
-    if batch.points:
-        maybe |= column.str.ends_with("0")
-    return column.str.contains(_UNCLEAN) if column.filter(maybe).str.contains(_UNCLEAN).any() else pl.Series([False])
+    return column.str.contains(_UNCLEAN)
+
+
+def already_canonical(batch: Batch, fields: Sequence[Field]) -> frozenset[str]:
+    """The keys of the category fields whose cells need no change, found in one query."""
+    fields = [field for field in fields if field.kind == "category" and batch.columns[field.name].dtype == pl.String]
+    checks = []
+    for position, field in enumerate(fields):
+        column = pl.col(str(position))
+        if batch.tidy and not (field.spellings or field.numeric or field.width):
+            # The pattern costs as much as parsing did, so it sees only the cells that could match.
+            short = column.str.len_bytes() <= _LONGEST_MARK
+            column = column.filter(short | column.str.ends_with("0") if batch.points else short)
+        checks.append(_suspect(column, field).any())
+    if not checks:
+        return frozenset()
+    frame = pl.DataFrame({str(position): batch.columns[field.name] for position, field in enumerate(fields)})
+    return frozenset(field.key for field, odd in zip(fields, frame.select(checks).row(0), strict=True) if not odd)
 
 
 def tokens(column: pl.Series) -> pl.Series:

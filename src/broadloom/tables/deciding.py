@@ -18,7 +18,7 @@ from broadloom.tables.schema import SERVES_AS, Field, Hint, Kind, Request, Schem
 from broadloom.tables.table import Table, concat, join
 from broadloom.tables.typist import doubtful_comma, has_commas, in_parallel, proven_decimals, unsettled_decimal
 
-_FIRST_LOOK = 50_000
+_FIRST_LOOK = 30_000
 
 
 def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
@@ -32,7 +32,7 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     mixed = [name for name in names if len({batch.columns[name].dtype for batch in batches}) > 1]
     rows = _with_text(table, join(batches), mixed if table.textual else [])
     del batches
-    if rows.height > 4 * _FIRST_LOOK:
+    if rows.height > 5 * _FIRST_LOOK:
         schema, rows = _decide_large(table, request, rows)
     else:
         schema = _decide(table, request, rows.columns)
@@ -58,19 +58,19 @@ def _decide_large(table: Table, request: Request, rows: Batch) -> tuple[Schema, 
         if not is_measure and not labels.dtype.is_nested():
             sample[request.target] = concat([sample[request.target], labels.unique().sort()])
     schema = _decide(table, request, sample)
+    canonical = convert.already_canonical(rows, schema.fields)
 
     def stands(field: Field) -> bool:
         raw = rows.columns[field.name]
         if field.kind == "category" and raw.dtype == pl.String:
-            return not convert.suspects(raw, field, rows).any()
+            return field.key in canonical
         if field.kind == "category" and sample[field.name].n_unique() <= 2:
             return False
         return field.kind in ("date", "text") or (field.kind != "list" and raw.dtype != pl.String)
 
-    verdicts = dict(zip(schema.fields, in_parallel(stands, schema.fields, rows.height), strict=True))
-    doubted = [field.name for field, verdict in verdicts.items() if not verdict]
+    doubted = [field.name for field in schema.fields if not stands(field)]
     doubted += [name for name, reason in schema.left_out.items() if reason != infer.IGNORED]
-    clean = frozenset(f.key for f in schema.fields if f.name not in doubted and rows.columns[f.name].dtype == pl.String)
+    clean = frozenset(f.key for f in schema.fields if f.name not in doubted and f.key in canonical)
     schema = _revised(schema, table, request, {name: rows.columns[name] for name in doubted})
     return schema, dataclasses.replace(rows, canonical=clean)
 

@@ -1,7 +1,7 @@
 """CSV and its relatives.
 
-Polars parses a block once we have checked that its quoting is regular and that every row has the right number of
-cells, since it would pad or truncate the others in silence. The `csv` module parses any other block.
+Polars parses a block if its quoting is regular and every row has the right number of cells; it would pad or
+truncate other rows in silence. The `csv` module parses any other block.
 """
 
 import codecs
@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from broadloom import limits
@@ -25,16 +24,8 @@ from broadloom.tables.layout import Heading, Row, find_heading, is_totals
 from broadloom.tables.parts import BATCH_BYTES, Batch, Stored, ahead, check_names, numbered
 from broadloom.tables.schema import Schema
 
+_Parsed = tuple[Batch, int, bytes]  # with the number of lines used, and the start of an unfinished row
 _PLAIN_NUMBERS = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]+)?)?\n)*+")
-
-
-@dataclass(frozen=True)
-class _Regular:
-    """Whole rows that Polars can parse, and the line on which each starts."""
-
-    block: bytes
-    lines: np.ndarray
-    tidy: bool
 
 
 @dataclass(frozen=True)
@@ -100,18 +91,9 @@ class DelimitedPart:
 
     def batches(self, names: Sequence[str], numbers: Collection[str], batch_bytes: int) -> Iterator[Batch]:
         dtypes = {name: dtype for name, dtype in self.plain_numbers.items() if name in numbers}
-        pieces = self._pieces(names, batch_bytes)
-        for piece in ahead(pieces) if self.size > batch_bytes else pieces:
-            if isinstance(piece, _Regular):
-                piece = self._parse(piece, names, dtypes) or self._parse_slowly(piece.block, piece.lines[0], names)[0]
-            if piece.height:
-                yield piece
-
-    def _pieces(self, names: Sequence[str], batch_bytes: int) -> Iterator[_Regular | Batch]:
-        """Cut the file between rows. An irregular block is parsed here, as only that shows where its rows end."""
         line, rest = self.start_line, b""
         blocks = text.blocks(self.stored, self.encoding, batch_bytes, self.start, self.stop)
-        for block, following in pairwise(chain(blocks, [b""])):
+        for block, following in pairwise(chain(ahead(blocks) if self.size > batch_bytes else blocks, [b""])):
             block = rest + block
             if line == 1:
                 block = block.removeprefix(codecs.BOM_UTF8)
@@ -122,16 +104,12 @@ class DelimitedPart:
                 block = self._without_footer(block, line)
             if not block:
                 continue
-            if self.separator != " " and (found := text.regular_rows(block, self.separator, self.width)):
-                starts, end = found
-                yield _Regular(block[:end], line + starts[:-1], text.is_tidy(block, self.separator))
-                used, rest = int(starts[-1]), block[end:]
-            else:
-                batch, used, rest = self._parse_slowly(block, line, names)
-                yield batch
+            batch, used, rest = self._parse(block, line, names, dtypes) or self._parse_slowly(block, line, names)
             line += used
             if rest and (not following or len(rest) > limits.MAX_ROW_BYTES):
                 raise dialect.OpenQuoteError(self.origin, line)
+            if batch.height:
+                yield batch
 
     def _without_footer(self, block: bytes, line: int) -> bytes:
         """Remove the empty rows that spreadsheets leave below a table, and a totals row."""
@@ -156,13 +134,44 @@ class DelimitedPart:
             end = start
         return block[:end]
 
-    def _parse(self, rows: _Regular, names: Sequence[str], dtypes: dict[str, Any]) -> Batch | None:
-        """Parse with Polars, or give up. Columns that hold more than `dtypes` expects lose their entries there."""
+    def _parse(self, block: bytes, line: int, names: Sequence[str], dtypes: dict[str, Any]) -> _Parsed | None:
+        """Parse with Polars, or give up if the block is irregular."""
         position = {name: i for i, name in enumerate(self.names)}
         unnamed = range(len(self.names), self.width)
         wanted = sorted({position[name] for name in names}.union(unnamed)) or [0]
-        parsed = self._read_csv(rows.block, wanted, {position[name]: dtype for name, dtype in dtypes.items()})
-        if parsed is None and dtypes and (parsed := self._read_csv(rows.block, wanted, {})):
+        if self.separator == " " or text.has_long_line(block):
+            return None
+        # Asked for every column, Polars refuses a long row, and a short one leaves a null in the last column.
+        rows, rest = None, b""
+        if b'"' in block or len(wanted) < self.width:
+            if (rows := text.regular_rows(block, self.separator, self.width)) is None:
+                return None
+            block, rest = block[: rows[1]], block[rows[1] :]
+        parsed = self._read_numbers(block, wanted, position, dtypes)
+        if parsed is None:
+            return None
+        height = len(first := parsed[wanted[0]])
+        if rows is None and parsed[self.width - 1].has_nulls():
+            rows = text.regular_rows(block, self.separator, self.width)
+            if rows is None:
+                return None
+        if (rows and len(rows[0]) != height + 1) or any(parsed[i].null_count() < height for i in unnamed):
+            return None
+        header = self.heading.header
+        if first.dtype == pl.String and wanted[0] < len(header) and (first == header[wanted[0]]).any():
+            return None  # perhaps the header again
+        used = int(rows[0][-1]) if rows else height
+        lines = line + rows[0] if rows and used > height else range(line, line + height)
+        tidy = len(names) > len(dtypes) + 1 and text.is_tidy(block, self.separator, used)
+        columns = {name: parsed[position[name]] for name in names}
+        return Batch(columns, height, numbered(self.origin, "line", lines), True, tidy, b"." in block), used, rest
+
+    def _read_numbers(
+        self, block: bytes, wanted: list[int], position: dict[str, int], dtypes: dict[str, Any]
+    ) -> dict[int, pl.Series] | None:
+        """Parse the columns in `dtypes` straight to floats. Those that hold anything else lose their entries there."""
+        parsed = self._read_csv(block, wanted, {position[name]: dtype for name, dtype in dtypes.items()})
+        if parsed is None and dtypes and (parsed := self._read_csv(block, wanted, {})):
             for name in list(dtypes):
                 cells = parsed[position[name]]
                 values = cells.str.strip_chars_start(" ").cast(pl.Float64, strict=False)
@@ -170,26 +179,19 @@ class DelimitedPart:
                     parsed[position[name]], dtypes[name] = values, pl.Float64
                 else:
                     del dtypes[name]
-        height = len(rows.lines)
-        if parsed is None or len(parsed[wanted[0]]) != height or any(parsed[i].null_count() < height for i in unnamed):
-            return None
-        first, header = parsed[wanted[0]], self.heading.header
-        if first.dtype == pl.String and wanted[0] < len(header) and (first == header[wanted[0]]).any():
-            return None  # perhaps the header again
-        columns = {name: parsed[position[name]] for name in names}
-        columns |= {name: columns[name].cast(pl.Float64) for name, dtype in dtypes.items() if dtype == pl.Int64}
-        place = numbered(self.origin, "line", rows.lines)
-        return Batch(columns, height, place, measured=True, tidy=rows.tidy, points=b"." in rows.block)
+        return parsed
 
     def _read_csv(self, block: bytes, wanted: list[int], dtypes: dict[int, Any]) -> dict[int, pl.Series] | None:
         schema = {str(i): dtypes.get(i, pl.String) for i in range(self.width)}
         try:
-            frame = pl.read_csv(block, has_header=False, separator=self.separator, schema=schema, columns=wanted)
+            scan = pl.scan_csv(block, has_header=False, separator=self.separator, schema=schema)
+            # Whole numbers parse faster as such, even with the cast.
+            frame = scan.select(pl.nth(wanted)).cast({pl.Int64: pl.Float64}).collect()
         except pl.exceptions.PolarsError:
             return None
         return {int(column.name): column.alias("") for column in frame}
 
-    def _parse_slowly(self, block: bytes, line: int, names: Sequence[str]) -> tuple[Batch, int, bytes]:
+    def _parse_slowly(self, block: bytes, line: int, names: Sequence[str]) -> _Parsed:
         lines = dialect.decode(block, self.origin, line)
         width, header = len(self.names), list(self.heading.header)
         position = {name: i for i, name in enumerate(self.names)}

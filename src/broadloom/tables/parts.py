@@ -37,8 +37,8 @@ class Batch:
     """Text cells are known to be ASCII without padding."""
     points: bool = True
     """Some cell may contain a point."""
-    canonical: frozenset[str] = frozenset()
-    """The keys of category fields whose cells are known to be spelt as they should be."""
+    canonical: frozenset[str] | None = None
+    """The keys of category fields whose cells are spelt as they should be, if that has been checked."""
 
 
 def ahead(items: Iterator[T]) -> Iterator[T]:

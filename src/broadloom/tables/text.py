@@ -137,11 +137,21 @@ def regular_rows(block: bytes, separator: str, width: int) -> tuple[np.ndarray, 
     return np.concatenate([[0], last_lines + 1]), int(ends[-1]) + 1
 
 
-def is_tidy(block: bytes, separator: str) -> bool:
+def has_long_line(block: bytes) -> bool:
+    """Whether some line may hold a cell past the limit."""
+    half = limits.MAX_CELL_BYTES // 2
+    return any(block.find(b"\n", i, i + half) < 0 for i in range(0, len(block), half))
+
+
+def is_tidy(block: bytes, separator: str, n_lines: int) -> bool:
     """Whether all is ASCII, and no cell can begin or end with padding."""
-    if not block.isascii() or b'"' in block:
+    if b'"' in block:
         return False
-    data = np.frombuffer(block, np.uint8)
+    data = np.frombuffer(block, np.int8)  # signed, so that bytes beyond ASCII are below the space too
+    if sum(np.count_nonzero(data[i : i + _STEP] <= ord(" ")) for i in range(0, len(data), _STEP)) == n_lines:
+        return True
+    if not block.isascii():
+        return False
     for i in range(0, len(data), _STEP):
         piece = data[max(0, i - 1) : i + _STEP + 1]
         padding = piece <= ord(" ")

@@ -1,5 +1,6 @@
 """Typing batches by their fields, with what only a whole file can settle, and telling the user what was odd."""
 
+import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -132,8 +133,16 @@ class Typist:
         numeric = {f.name: batch.columns[f.name] for f in self._fields if f.kind == "number" and not f.declared}
         if any(f.decimal == "," for f in self._fields) or any(map(has_commas, numeric.values())):
             self._decimals |= proven_decimals(numeric)
-        typed = in_parallel(lambda field: self._column(field, batch), self._fields, batch.height)
-        return {field.key: column for field, column in zip(self._fields, typed, strict=True)}
+        if batch.canonical is None:
+            batch = dataclasses.replace(batch, canonical=convert.already_canonical(batch, self._fields))
+        laborious = [
+            field
+            for field in self._fields
+            if field.key not in (batch.canonical or ()) and batch.columns[field.name].dtype != pl.Float64
+        ]
+        columns = in_parallel(lambda field: self._column(field, batch), laborious, batch.height)
+        typed = {field.key: column for field, column in zip(laborious, columns, strict=True)}
+        return {f.key: typed[f.key] if f.key in typed else self._column(f, batch) for f in self._fields}
 
     def report(self) -> None:
         for reading in self._fields:
@@ -155,7 +164,7 @@ class Typist:
             typed = convert.finite(values)
             blanks = 0 if field.had_blanks else convert.count_blanks(typed)
         elif field.kind == "category":
-            typed = convert.categories(raw, field, batch)
+            typed = raw if field.key in (batch.canonical or ()) else convert.categories(raw, field)
             blanks = 0 if field.had_blanks else typed.null_count()
         else:
             typed, blanks = convert.tokens(raw) if field.kind == "text" else convert.lists(raw, field), 0

@@ -70,6 +70,8 @@ SET_ASIDE = {
     "units": (as_csv([HEADER, ["m2", "", "", "", "", "EUR"], *ROWS]), 2),
     "dashes for units": (as_csv([HEADER, ["-", "-", "", "", "", "-"], *ROWS]), 2),
     "header again": (as_csv([*ALL[:11], HEADER, *ALL[11:]]), 12),
+    "second header": (as_csv([HEADER, ["Fläche", "Zimmer", "Stadt", "Datum", "Verkauft", "Preis"], *ROWS]), 2),
+    "totals and notes": (CLEAN + "Total,140,,,,9000.5\nAverage,3.5,,,,225\n,,,,,\nSource: made up,,,,,\n", 45),
     "totals": (CLEAN + "Total,140,,,,9000.5\n", 42),
 }
 REFUSED = {
@@ -115,6 +117,17 @@ def test_damage_is_refused_by_line(name, clean, tmp_path):
         load(path, "price")
     with pytest.raises(BroadloomError, match=message):
         read(path, tables.Schema(clean[0].fields[:1], layout=clean[0].layout), batch_bytes=200)
+
+
+def test_totals_without_a_label_are_refused(tmp_path):
+    sums = [f"{sum(float(row[i]) for row in ROWS):.2f}" if i in (0, 1, 5) else "" for i in range(6)]
+    with pytest.raises(BroadloomError, match="line 42 is a row of totals"):
+        load(write(tmp_path, CLEAN + as_csv([sums])), "price")
+
+
+def test_a_stray_word_in_the_first_row_leaves_it_a_row(tmp_path):
+    _, frame = load(write(tmp_path, "x,y\nabc,no\n2.5,yes\n3.5,no\n4,yes\n"), "y")
+    assert plain(frame["number:x"]) == [None, 2.5, 3.5, 4]
 
 
 def test_columns_are_matched_by_name(clean, tmp_path):

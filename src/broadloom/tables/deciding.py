@@ -1,6 +1,7 @@
 """From a training table to its schema: `load` in memory, `survey` in bounded memory."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from broadloom.tables.names import suggests
 from broadloom.tables.parts import BATCH_BYTES, Batch
 from broadloom.tables.reading import Reader, has_semicolons
 from broadloom.tables.sampling import Tally, no_rows, spread_sample
-from broadloom.tables.schema import SERVES_AS, Field, Hint, Kind, Request, Schema, Target
+from broadloom.tables.schema import LABEL, SERVES_AS, Field, Hint, Kind, Request, Schema, Target
 from broadloom.tables.table import Table, concat, join
 from broadloom.tables.typist import doubtful_comma, has_commas, in_parallel, proven_decimals, unsettled_decimal
 
@@ -44,8 +45,34 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     reader = Reader(schema, table, labels=True, weighted=schema.weight is not None)
     frame = reader(rows, reader.typist(table, lambda name: [rows.columns[name]]))
     reader.report()
+    _refuse_totals(schema, frame, rows)
     fields = (dataclasses.replace(f, had_blanks=convert.count_blanks(frame[f.key]) > 0) for f in schema.fields)
     return dataclasses.replace(schema, fields=tuple(fields)), frame
+
+
+def _refuse_totals(schema: Schema, frame: pl.DataFrame, rows: Batch) -> None:
+    """A totals row under any label, or none, gives itself away by its sums."""
+    keys = {field.name: field.key for field in schema.fields if field.kind == "number"}
+    if schema.target and schema.target.task == "regression":
+        keys[schema.target.name] = LABEL
+    summed: list[str] = []
+    terms = 0
+    for name, key in keys.items():
+        last, above = frame[key][-1], frame[key][:-1]
+        if math.isnan(total := above.sum()):
+            total = above.drop_nans().sum()
+        if (
+            math.isclose(last, total, rel_tol=1e-7)
+            and last > (above.max() or 0)
+            and (n := int((above.drop_nans() > 0).sum())) >= 3
+        ):
+            summed.append(name)
+            terms += n
+    if (len(summed) > 1 and 2 * len(summed) >= len(keys)) or (summed and terms >= 20):
+        raise BroadloomError(
+            f"{rows.place(rows.height - 1)} is a row of totals: in column {summed[0]!r} it holds the sum of the rows "
+            "above. Remove it."
+        )
 
 
 def _decide_large(table: Table, request: Request, rows: Batch) -> tuple[Schema, Batch]:

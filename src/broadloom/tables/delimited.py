@@ -20,11 +20,12 @@ import polars as pl
 from broadloom import limits
 from broadloom.errors import BroadloomError, notice
 from broadloom.tables import cells, dialect, text
-from broadloom.tables.layout import Heading, Row, find_heading, is_totals
+from broadloom.tables.layout import Heading, Row, find_heading, is_note, is_totals
 from broadloom.tables.parts import BATCH_BYTES, Batch, Stored, ahead, check_names, numbered
 from broadloom.tables.schema import Schema
 
 _Parsed = tuple[Batch, int, bytes]  # with the number of lines used, and the start of an unfinished row
+_MAX_FOOTER = 20
 _PLAIN_NUMBERS = re.compile(r"(?:(?:-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]+)?)?\n)*+")
 
 
@@ -112,26 +113,32 @@ class DelimitedPart:
                 yield batch
 
     def _without_footer(self, block: bytes, line: int) -> bytes:
-        """Remove the empty rows that spreadsheets leave below a table, and a totals row."""
-        end, found_totals = len(block), False
-        empty = re.compile(rb'(?:[\s\x00\x1a%s]|"")*' % re.escape(self.separator.encode()))
-        while end:
-            start = block.rfind(b"\n", 0, end - 1) + 1
-            last = block[start:end]
-            if empty.fullmatch(last):
-                if last.strip(b" \r\n\x00\x1a") and (not self.first_rows or self.width == 1):
-                    break  # these rows of blanks are all the data there is
-            else:
-                spelt = last[: 1 << 16].decode(errors="replace").strip("\r\n")
-                row = next(csv.reader([spelt], delimiter=self.separator))
-                if found_totals or not is_totals(row, [[]]):
+        """Remove what spreadsheets leave below a table: empty rows, totals and notes."""
+        empty = re.compile(rb'(?:[\s\x00\x1a%s]|"")*+' % re.escape(self.separator.encode()))
+        end = start = len(block)
+        pending: list[tuple[int, str]] = []
+        footer: list[tuple[int, str]] = []
+        while start and len(pending) + len(footer) < _MAX_FOOTER:
+            stop, start = start, block.rfind(b"\n", 0, start - 1) + 1
+            last = block[start:stop]
+            if not empty.fullmatch(last):
+                row = next(csv.reader([last[:4096].decode(errors="replace").strip("\r\n")], delimiter=self.separator))
+                if last.count(b'"') % 2:
+                    break
+                if self.width > 2 and is_note(row):
+                    pending.append((start, "it is a note below the table"))
+                    continue  # it counts as a note only below an empty row or totals
+                if not is_totals(row, [[]]):
                     break
                 number = line + block.count(b"\n", 0, start)
                 if not is_totals(row, [row for at, row in self.first_rows if at < number]):
                     break
-                self._set_aside(number, "it is a row of totals")
-                found_totals = True
-            end = start
+                pending.append((start, "it is a row of totals"))
+            elif last.strip(b" \r\n\x00\x1a") and (not self.first_rows or self.width == 1):
+                break  # these rows of blanks are data
+            end, footer, pending = start, footer + pending, []
+        for start, why in reversed(footer):
+            self._set_aside(line + block.count(b"\n", 0, start), why)
         return block[:end]
 
     def _parse(self, block: bytes, line: int, names: Sequence[str], dtypes: dict[str, Any]) -> _Parsed | None:

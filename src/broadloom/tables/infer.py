@@ -53,7 +53,7 @@ def reading(column: Column, kind: Kind, reason: str) -> Field:
     if kind == "number":
         blanks = len(column.finite) < len(column.raw)
         field = Field(column.name, kind, reason, had_blanks=blanks, decimal=column.decimal, unit=column.unit)
-        strays = tuple(column.words)[:50] if column.is_numbers else ()
+        strays = _remembered(column.words) if column.is_numbers else ()
         points = column.decimal == "," and bool(column.text.str.contains(r"\d\.\d{3}").any())
         return dataclasses.replace(field, strays=strays, declared=bool(hint.decimal), grouping_points=points)
     if kind == "date":
@@ -68,6 +68,10 @@ def reading(column: Column, kind: Kind, reason: str) -> Field:
     numeric = column.mostly_numbers and not column.words and not column.unit
     field = category_field(column.name, column.text, hint.case_sensitive, numeric, column.decimal)
     return dataclasses.replace(field, reason=reason)
+
+
+def _remembered(strays: dict[str, int]) -> tuple[str, ...]:
+    return tuple(word for word in strays if len(word) <= 40)[:50]
 
 
 def _date_field(column: Column, reason: str) -> Field:
@@ -85,7 +89,7 @@ def _date_field(column: Column, reason: str) -> Field:
             order = dates.DAY_FIRST  # no convention writes the month first with points
     values = convert.seconds(column.raw, lambda _: order, format)
     words = column.unread(values)
-    strays = tuple(words)[:50] if 2 * sum(words.values()) < len(values) - column.raw.null_count() else ()
+    strays = _remembered(words) if 2 * sum(words.values()) < len(values) - column.raw.null_count() else ()
     blanks = bool(values.has_nulls() or values.is_nan().any())
     field = Field(column.name, "date", reason, had_blanks=blanks, format=format, order=order, strays=strays)
     return dataclasses.replace(field, declared=bool(column.hint.format))
@@ -138,7 +142,7 @@ def _of_numbers(column: Column) -> list[Field] | str:
         return IDENTIFIER
     if says in ("time", "amount") or (not says and (low < -1 or high < 100)):
         return [reading(column, "number", "whole numbers")]
-    if high >= 2**53 and not column.raw.dtype.is_float() and 2 * column.raw.n_unique() <= len(values):
+    if high >= 2**53 and not column.raw.dtype.is_float() and _are_long_codes(column):
         return _of_codes(column, "whole numbers too long to be amounts")
     distinct, counts = np.unique(values, return_counts=True)
     if says == "group" and len(distinct) > 2 and len(values) >= 3 * len(distinct):
@@ -146,6 +150,12 @@ def _of_numbers(column: Column) -> list[Field] | str:
     if _look_like_codes(distinct, counts):
         return _both(column, "whole numbers that recur like codes")
     return [reading(column, "number", "whole numbers")]
+
+
+def _are_long_codes(column: Column) -> bool:
+    """Whether numbers beyond 2^53 recur, or would run together as floats."""
+    distinct = column.raw.drop_nulls().n_unique()
+    return 2 * distinct <= len(column.finite) or len(np.unique(column.finite)) < 0.9 * distinct
 
 
 def _is_counter(values: np.ndarray, says: str) -> bool:

@@ -85,6 +85,11 @@ def is_totals(row: Sequence[str], above: Sequence[Sequence[str]]) -> bool:
     return is_new and all(cells.number(cell) is not None for _, cell in filled[1:])
 
 
+def is_note(row: Sequence[str]) -> bool:
+    """Whether a row holds a sentence in its first cell, and nothing else."""
+    return bool(row) and " " in row[0].strip() and not "".join(row[1:]).strip() and not _is_value(row[0])
+
+
 def _known_header(rows: list[Row], names: Sequence[str]) -> int | None:
     """The early row that repeats most of the expected names, if one does."""
     if not names:
@@ -99,6 +104,10 @@ def _known_header(rows: list[Row], names: Sequence[str]) -> int | None:
             if matches >= min(len(expected), len(rows[-1][1])) - 1:
                 break
     return best
+
+
+def _are_generic(names: Sequence[str]) -> bool:
+    return len(names) > 2 and all(map(_GENERIC_NAME.fullmatch, names))
 
 
 def _is_value(cell: str) -> bool:
@@ -158,8 +167,12 @@ class _Shape:
         filled = [cell for cell in row if cell]
         if words > 1 or (words and all(cell[0] in "([" for cell in filled)):
             return True
-        if not all(cells.is_mark(row[position]) for position in self.textual if position < len(row)):
-            return False
+        if worded := [
+            position for position in self.textual if position < len(row) and not cells.is_mark(row[position])
+        ]:
+            # A word that is new to a column of few categories is another name, not a category.
+            few = all(5 * len({other[position] for other in self.rows}) <= len(self.rows) for position in worded)
+            return few and words == len(self.typed) and len(worded) == len(self.textual) > 1
         if words:
             return self.width > 1
         # A dash says "no unit", unless it is how this table marks its blanks.
@@ -173,12 +186,13 @@ class _Shape:
             filled = [cell for cell in row if cell]
             sparse = 2 * len(filled) <= self.width or len(filled) < min(3, self.usual_filled)
             complete = any(score > self.width / 2 for score, _ in scores)
-            if complete and (values or not words):
+            if complete and (values or not words or self._recurring(row)):
                 break
             if not sparse and not self._names_columns(row, words, values) and not self._is_title(row):
                 break
-            generic = all(map(_GENERIC_NAME.fullmatch, filled))
-            scores.append((len(set(filled)), not generic))
+            # Between two full rows the first wins, unless it is X1, X2, ... above what is too wordy to be units.
+            wordy = not _are_generic(filled) and len("".join(filled)) > 4 * len(filled) and row[-1][:1] not in "(["
+            scores.append((len(set(filled)), wordy and len(scores) == 1 and _are_generic(rows[0][1])))
             if not self.typed and len(filled) >= self.usual_filled:
                 break
         best = max(range(len(scores)), key=scores.__getitem__, default=None)
@@ -199,7 +213,9 @@ class _Shape:
             counted = [int(cell) for cell in row if cell.isdecimal() and len(cell) < 9]
             steps = {b - a for a, b in pairwise(counted)}
             counts_up = len(counted) == values and steps == {1} and (values > 2 or counted[0] > 1900)
-            return (bool(words) or counts_up) and not self._recurring(row)
+            numbers = [number for cell in row if (number := cells.number(cell)) is not None and number == number]
+            in_order = sorted(set(numbers)) in (numbers, numbers[::-1])
+            return (counts_up or (words > 0 and in_order)) and not self._recurring(row)
         if not self.typed and any(map(_is_value, row)) and len(self.rows) == 1:
             return False
         return 2 * self._recurring(row) < max(1, sum(map(bool, row)))

@@ -17,8 +17,6 @@ from broadloom import tables
 JOBS = {
     "polars.read_csv": "rows = pl.read_csv(path).height",
     "load": "rows = tables.load(tables.open_table(path), request)[1].height",
-    "survey and read": "table = tables.open_table(path); schema = tables.survey(table, request); "
-    "rows = sum(frame.height for frame in tables.read(table, schema, labels=True))",
     "read": "rows = sum(frame.height for frame in tables.read(tables.open_table(path), schema, labels=True))",
 }
 SCRIPT = """

@@ -22,7 +22,7 @@ _LONGEST_MARK = max(map(len, cells.MARKS))
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:(?P<gap>[T ])\d\d:\d\d:\d\d(?P<part>\.\d{1,6})?(?:(?P<zone>[+-]\d\d:\d\d)|(?P<z>Z?)))?"
 )
-_YEAR_1000 = -30_610_224_000
+_CELL = pl.col("cell")
 
 
 def each_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any) -> pl.Series:
@@ -89,28 +89,36 @@ def seconds(column: pl.Series, settle: Callable[[pl.Series], str], format: str |
     `settle` is shown the cells that are not ISO dates, and gives their order of day and month.
     """
     if column.dtype in (pl.Date, pl.Datetime):
-        return _seconds_of(column)
+        return _evaluate(column, _seconds_of(_CELL, column.dtype == pl.Date))
     column = as_text(column)
     first = column.first(ignore_nulls=True)
     if format is None and isinstance(first, str) and (iso := _ISO.fullmatch(first)):
         if iso["gap"]:
             layout = f"%Y-%m-%d{iso['gap']}%H:%M:%S{'%.f' if iso['part'] else ''}{'%:z' if iso['zone'] else iso['z']}"
-            values = _seconds_of(column.str.to_datetime(layout, time_unit="us", strict=False, cache=False))
+            moments = _CELL.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
         else:
-            values = _seconds_of(column.str.to_date("%Y-%m-%d", strict=False, cache=False))
-        doubtful = (column.str.len_bytes() != len(first)) | (values < _YEAR_1000)
-        odd = doubtful.fill_null(True) & column.is_not_null()
-        order = settle(column.filter(odd)) if odd.any() else ""
+            moments = _CELL.str.to_date("%Y-%m-%d", strict=False, cache=False)
+        alike = (_CELL.str.len_bytes() == len(first)) & (_CELL >= "1")  # Polars would also take 24-3-4
+        values = _evaluate(column, pl.when(alike).then(_seconds_of(moments, not iso["gap"])))
+        if values.null_count() == column.null_count():
+            return values
+        odd = values.is_null() & column.is_not_null()
+        order = settle(column.filter(odd))
         return _mend(values, column, odd, lambda text: dates.seconds(text, order))
     order = settle(column)
     return each_distinct(column, lambda text: dates.seconds(text, order, format), pl.Float64)
 
 
-def _seconds_of(moments: pl.Series) -> pl.Series:
-    if moments.dtype == pl.Date:
+def _seconds_of(moments: pl.Expr, whole_days: bool) -> pl.Expr:
+    if whole_days:
         return moments.to_physical() * 86400.0
     micro = moments.dt.epoch("us")
     return (micro // 1_000_000).cast(pl.Float64) + (micro % 1_000_000).cast(pl.Float64) / 1e6
+
+
+def _evaluate(column: pl.Series, expression: pl.Expr) -> pl.Series:
+    """Run an expression of `_CELL` on every core, piece by piece, without whole columns of intermediate values."""
+    return column.to_frame("cell").lazy().select(expression).collect(engine="streaming").to_series().alias("")
 
 
 def finite(values: pl.Series) -> pl.Series:
@@ -134,7 +142,7 @@ def categories(column: pl.Series, field: Field) -> pl.Series:
     if column.dtype != pl.String and field.decimal != ".":
         return each_distinct(column, field.canonical, pl.String)
     column = as_text(column)
-    return _mend(column, column, pl.select(_suspect(pl.lit(column), field)).to_series(), field.canonical)
+    return _mend(column, column, _evaluate(column, _suspect(_CELL, field)), field.canonical)
 
 
 def _suspect(column: pl.Expr, field: Field) -> pl.Expr:

@@ -20,6 +20,7 @@ from broadloom.tables.table import Table, concat, join
 from broadloom.tables.typist import doubtful_comma, has_commas, in_parallel, proven_decimals, unsettled_decimal
 
 _FIRST_LOOK = 30_000
+_LOAD_BYTES = 30 << 20  # from 32 MiB on, the allocator maps fresh pages for every block
 
 
 def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
@@ -27,7 +28,7 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     request = _resolved(table, request)
     names = _wanted(table, request)
     numbers = {name for name in names if _may_be_floats(name, request)}
-    batches = list(table.batches(names, numbers))
+    batches = list(table.batches(names, numbers, _LOAD_BYTES))
     if not batches:
         raise no_rows(table)
     mixed = [name for name in names if len({batch.columns[name].dtype for batch in batches}) > 1]
@@ -42,7 +43,10 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     if table.textual and coded:
         rows = _with_text(table, rows, list(dict.fromkeys(coded)))
         schema = _revised(schema, table, request, {name: rows.columns[name] for name in coded})
-    reader = Reader(schema, table, labels=True, weighted=schema.weight is not None)
+    uncounted = tuple(dataclasses.replace(field, had_blanks=True) for field in schema.fields)
+    reader = Reader(
+        dataclasses.replace(schema, fields=uncounted), table, labels=True, weighted=schema.weight is not None
+    )
     frame = reader(rows, reader.typist(table, lambda name: [rows.columns[name]]))
     reader.report()
     _refuse_totals(schema, frame, rows)
@@ -59,6 +63,8 @@ def _refuse_totals(schema: Schema, frame: pl.DataFrame, rows: Batch) -> None:
     terms = 0
     for name, key in keys.items():
         last, above = frame[key][-1], frame[key][:-1]
+        if not last > np.fmax.reduce(above.head(1000).to_numpy(), initial=0):
+            continue
         if math.isnan(total := above.sum()):
             total = above.drop_nans().sum()
         if (
@@ -78,7 +84,8 @@ def _refuse_totals(schema: Schema, frame: pl.DataFrame, rows: Batch) -> None:
 def _decide_large(table: Table, request: Request, rows: Batch) -> tuple[Schema, Batch]:
     """Decide on a sample, and again on all rows for each column where the others could change the decision."""
     chosen = np.sort(np.random.default_rng(0).choice(rows.height, _FIRST_LOOK, replace=False))
-    sample = {name: column.gather(chosen) for name, column in rows.columns.items()}
+    picked = in_parallel(lambda column: column.gather(chosen), list(rows.columns.values()), rows.height)
+    sample = dict(zip(rows.columns, picked, strict=True))
     if request.target is not None:
         labels = rows.columns[request.target]
         is_measure = labels.dtype.is_float() and sample[request.target].n_unique() > limits.MAX_CLASSES

@@ -11,6 +11,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
@@ -154,7 +155,9 @@ class DelimitedPart:
             if (rows := text.regular_rows(block, self.separator, self.width)) is None:
                 return None
             block, rest = block[: rows[1]], block[rows[1] :]
-        parsed = self._read_numbers(block, wanted, position, dtypes)
+        with ThreadPoolExecutor(1) as pool:
+            tidy = pool.submit(text.is_tidy, block, self.separator) if len(names) > len(dtypes) + 1 else None
+            parsed = self._read_numbers(block, wanted, position, dtypes)
         if parsed is None:
             return None
         height = len(first := parsed[wanted[0]])
@@ -169,9 +172,9 @@ class DelimitedPart:
             return None  # perhaps the header again
         used = int(rows[0][-1]) if rows else height
         lines = line + rows[0] if rows and used > height else range(line, line + height)
-        tidy = len(names) > len(dtypes) + 1 and text.is_tidy(block, self.separator, used)
+        place = numbered(self.origin, "line", lines)
         columns = {name: parsed[position[name]] for name in names}
-        return Batch(columns, height, numbered(self.origin, "line", lines), True, tidy, b"." in block), used, rest
+        return Batch(columns, height, place, True, bool(tidy and tidy.result()), b"." in block), used, rest
 
     def _read_numbers(
         self, block: bytes, wanted: list[int], position: dict[str, int], dtypes: dict[str, Any]

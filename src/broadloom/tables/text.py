@@ -143,20 +143,18 @@ def has_long_line(block: bytes) -> bool:
     return any(block.find(b"\n", i, i + half) < 0 for i in range(0, len(block), half))
 
 
-def is_tidy(block: bytes, separator: str, n_lines: int) -> bool:
+def is_tidy(block: bytes, separator: str) -> bool:
     """Whether all is ASCII, and no cell can begin or end with padding."""
     if b'"' in block:
         return False
     data = np.frombuffer(block, np.int8)  # signed, so that bytes beyond ASCII are below the space too
-    if sum(np.count_nonzero(data[i : i + _STEP] <= ord(" ")) for i in range(0, len(data), _STEP)) == n_lines:
-        return True
-    if not block.isascii():
-        return False
     for i in range(0, len(data), _STEP):
         piece = data[max(0, i - 1) : i + _STEP + 1]
-        padding = piece <= ord(" ")
-        edges = (piece == ord("\n")) | (piece == ord("\r")) | (piece == ord(separator))
-        padding &= ~edges
-        if padding.any() and (padding[0] & (i == 0) or (padding[1:] & edges[:-1] | padding[:-1] & edges[1:]).any()):
+        low, edges = piece <= ord(" "), piece == ord("\n")
+        if np.count_nonzero(low) == np.count_nonzero(edges):
+            continue
+        edges |= (piece == ord("\r")) | (piece == ord(separator))
+        padding = low & ~edges
+        if piece.min() < 0 or (i == 0 and padding[0]) or (padding[1:] & edges[:-1] | padding[:-1] & edges[1:]).any():
             return False
     return True

@@ -1,0 +1,3 @@
+from broadloom.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,48 @@
+"""`train` and `inspect`."""
+
+import time
+from typing import Any
+
+from broadloom import tables
+from broadloom.model import Model
+from broadloom.options import Options
+from broadloom.spec import options_from, request_of
+from broadloom.training import intake
+
+_INSPECTED_ROWS = 200_000
+
+
+def train(data: tables.Source, target: str | None = None, **options: Any) -> Model:
+    """Train a model that predicts the column `target`.
+
+    `data` is a path, a glob, or a pandas, Polars or Arrow frame. The options are those of `broadloom train`,
+    with underscores, and `spec` names a TOML file of them.
+    """
+    return train_with(data, options_from({"target": target, **options}), time.time())
+
+
+def train_with(data: tables.Source, options: Options, started: float) -> Model:
+    """`started`, by `time.time()`, is when the time limit began to run."""
+    from broadloom.training.fit import fit
+
+    return fit(data, options, started).model
+
+
+def inspect(data: tables.Source, target: str | None = None, **options: Any) -> dict[str, Any]:
+    """What `train` would make of a table: its `rows`, `target`, `task`, `classes` and `columns`, as plain values."""
+    return inspect_with(data, options_from({"target": target, **options}))[1]
+
+
+def inspect_with(data: tables.Source, options: Options) -> tuple[tables.Schema, dict[str, Any]]:
+    table = intake.open_rows(data, options)
+    sampled = not intake.fits_in_memory(table, options)
+    schema, frame = tables.load(table.sample(_INSPECTED_ROWS, options.seed) if sampled else table, request_of(options))
+    target = schema.target
+    return schema, {
+        "rows": frame.height,
+        "sampled": sampled or options.sample is not None,
+        "target": target and target.name,
+        "task": target and target.task,
+        "classes": list(target.classes) if target else [],
+        "columns": tables.describe(schema, frame),
+    }

@@ -1,0 +1,60 @@
+"""Arithmetic shared by NumPy, JAX and ONNX, through the Array API."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""An array of NumPy, JAX or ndonnx."""
+Params = dict[str, Any]
+"""Arrays by name, in nested dictionaries."""
+
+
+def namespace(x: Array) -> Any:
+    return np if type(x) is np.ndarray else x.__array_namespace__()
+
+
+def join(parts: Iterable[Array | None]) -> Array | None:
+    """Put the given parts side by side; None if there are none."""
+    given = [part for part in parts if part is not None]
+    if len(given) < 2:
+        return given[0] if given else None
+    return namespace(given[0]).concat(given, axis=-1)
+
+
+def map_params(function: Callable[..., Any], params: Any, *others: Any) -> Any:
+    """Apply a function to the matching arrays of nested dictionaries."""
+    if not isinstance(params, dict):
+        return function(params, *others)
+    return {name: map_params(function, item, *(other[name] for other in others)) for name, item in params.items()}
+
+
+def leaves(params: Params, prefix: str = "") -> dict[str, Array]:
+    """Every array under its path, such as `deep/0/kernel`, sorted by name at each level."""
+    found = {}
+    for name, item in sorted(params.items()):
+        found |= leaves(item, f"{prefix}{name}/") if isinstance(item, dict) else {f"{prefix}{name}": item}
+    return found
+
+
+def softplus(x: Array) -> Array:
+    xp = namespace(x)
+    # This form of max(x, 0) has the slope 1/2 at 0 whatever slope a library gives to abs there.
+    size = xp.abs(x)
+    return (x + size) / 2 + xp.log(1 + xp.exp(-size))
+
+
+def sigmoid(x: Array) -> Array:
+    xp = namespace(x)
+    return 1 / (1 + xp.exp(xp.minimum(-x, 40.0)))
+
+
+def log_softmax(logits: Array) -> Array:
+    xp = namespace(logits)
+    shifted = logits - xp.max(logits, axis=-1, keepdims=True)
+    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+
+
+def softmax(logits: Array) -> Array:
+    return namespace(logits).exp(log_softmax(logits))

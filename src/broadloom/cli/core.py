@@ -1,0 +1,87 @@
+"""The commands `inspect`, `train`, `evaluate` and `predict`."""
+
+import json
+import sys
+import time
+from argparse import Namespace
+from typing import Any
+
+from broadloom.cli.parsing import add_command, add_options, check_output, layout_in, options_in
+from broadloom.options import FIELDS
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, inspect, "data")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--out", metavar="FILE.toml", help="write a spec to edit, for `train --spec`")
+    parser.add_argument("--spec", metavar="FILE.toml", help="read options from this spec")
+    add_options(parser, "file", "data", "seed", "memory_limit")
+
+    parser = add_command(commands, train, "data")
+    parser.add_argument("--out", metavar="MODEL", required=True, help="the model file to write")
+    parser.add_argument("--spec", metavar="FILE.toml", help="read options from this spec; flags override it")
+    add_options(parser, *FIELDS)
+
+    parser = add_command(commands, evaluate, "model", "data")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_options(parser, "file", "threshold", "memory_limit")
+
+    parser = add_command(commands, predict, "model", "data")
+    parser.add_argument("--out", metavar="FILE", help="a .csv, .parquet or .jsonl file, instead of standard output")
+    parser.add_argument("--keep", metavar="A,B", default="", help="input columns to copy to the output")
+    add_options(parser, "file", "threshold", "memory_limit")
+
+
+def inspect(given: Namespace) -> None:
+    """Show what each column of a table is taken for, and why."""
+    from broadloom import api, spec
+    from broadloom.cli import display
+
+    check_output(given.out, [*given.data_path, given.spec])
+    options = spec.options_from(options_in(given))
+    schema, found = api.inspect_with(given.data_path, options)
+    if given.json:
+        print(json.dumps(found, indent=2))
+    else:
+        display.inspection(found)
+    if given.out:
+        spec.write_spec(given.out, options, schema)
+        print(f"Wrote the spec {given.out}.", file=sys.stderr)
+
+
+def train(given: Namespace) -> int:
+    """Train a model and save it."""
+    started = time.time()
+    from broadloom import api, spec
+    from broadloom.cli import display
+
+    options = spec.options_from(options_in(given))
+    check_output(given.out, [*given.data_path, given.spec, options.valid])
+    model = api.train_with(given.data_path, options, started)
+    model.save(given.out)
+    display.training(model, given.out, time.time() - started)
+    return 128 + model.record.signal if model.record.signal else 0
+
+
+def evaluate(given: Namespace) -> None:
+    """Score a model on labelled rows, beside a trivial baseline."""
+    from broadloom.cli import display
+
+    evaluation = _model(given).evaluate(given.data_path, **layout_in(given))
+    print(json.dumps(evaluation.to_dict(), indent=2) if given.json else display.harmless(str(evaluation)))
+
+
+def predict(given: Namespace) -> None:
+    """Write a prediction for each row, in order."""
+    from broadloom.tables import write_table
+
+    check_output(given.out, [given.model_path, *given.data_path])
+    model = _model(given)
+    keep = [name.strip() for name in given.keep.split(",") if name.strip()]
+    write_table(model.prediction_frames(model.open(given.data_path, **layout_in(given)), keep), given.out)
+
+
+def _model(given: Namespace) -> Any:
+    from broadloom.model import load
+
+    return load(given.model_path).using(threshold=given.threshold, memory_limit=given.memory_limit)

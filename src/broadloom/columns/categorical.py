@@ -1,0 +1,269 @@
+"""Columns that turn cells into ids."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from broadloom.arrays import Array
+from broadloom.checks import check_choice, check_count
+from broadloom.columns.base import Categorical, Cell
+from broadloom.columns.calendar import PARTS
+from broadloom.columns.inputs import BLANK, UNKNOWN, FrameInputs, Inputs, Values, holds_lists
+from broadloom.columns.numbers import Numeric, numeric
+from broadloom.columns.summary import Summary
+from broadloom.errors import BroadloomError
+from broadloom.storage import stored
+
+MOST_IDS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class _OfCell(Categorical):
+    cell: Cell
+
+    @property
+    def label(self) -> str:
+        return self.cell.name
+
+    @property
+    def multi(self) -> bool:
+        return holds_lists(self.cell.key)
+
+    def longest(self, summary: Summary) -> int:
+        return max(1, int(summary.ranges[self.cell.key][1])) if self.multi else 1
+
+
+@stored
+@dataclass(frozen=True)
+class Vocabulary(_OfCell):
+    """Ids: the blank, the buckets of unknown values, then the values."""
+
+    values: Values | None = None
+    listed: bool = False
+    oov_buckets: int = 1
+    min_count: int = 1
+    max_size: int | None = None
+    shares: tuple[Cell, ...] = ()
+    """All the columns that a shared vocabulary is learnt from."""
+    blank: int = 0
+    """The id of a blank: that of unknown values, if training met none."""
+
+    @property
+    def known(self) -> Values:
+        return self.values or Values(())
+
+    @property
+    def size(self) -> int:
+        return 1 + self.oov_buckets + len(self.known)
+
+    @property
+    def unknown(self) -> int:
+        return self.oov_buckets
+
+    def finish(self, summary: Summary) -> Self:
+        made = replace(self, blank=0 if self.multi else 1)
+        if self.listed:
+            spell = summary.schema.field(self.cell.name, self.cell.kind).canonical
+            items = [spell(item) or item for item in self.known.items]
+            if len(set(items)) < len(items):
+                twice = next(item for i, item in enumerate(items) if item in items[:i])
+                raise BroadloomError(f"The vocabulary of {self.label!r} lists {twice!r} twice. List each value once.")
+            made = replace(made, values=Values(tuple(items)))
+        return made.grow(summary)
+
+    def grow(self, summary: Summary) -> Self:
+        made = replace(self, blank=0) if summary.blanks[self.cell.key] else self
+        if self.listed:
+            return made
+        counts = summary.counts(*(cell.key for cell in self.shares or [self.cell]))
+        common = counts["value"].filter(counts["count"] >= self.min_count).to_list()
+        return replace(made, values=Values(tuple(dict.fromkeys([*self.known.items, *common]))[: self.max_size]))
+
+    def compute(self, inputs: Inputs) -> Array:
+        xp, found = inputs.xp, inputs.lookup(self.cell.key, self.known)
+        if self.oov_buckets == 1 and self.blank == 1:
+            return xp.maximum(found + 2, 1)
+        unknown = 1 if self.oov_buckets == 1 else 1 + inputs.hash(self.cell.key) % self.oov_buckets
+        ids = xp.where(found == UNKNOWN, unknown, found + (1 + self.oov_buckets))
+        return xp.where(found == BLANK, self.blank, ids)
+
+    def describe(self, index: int) -> str:
+        if index <= self.oov_buckets:
+            return f"{self.label} {'unknown' if index else 'blank'}"
+        return f"{self.label}={self.known.items[index - 1 - self.oov_buckets]}"
+
+
+@stored
+@dataclass(frozen=True)
+class Hashed(_OfCell):
+    buckets: int = 1000
+
+    @property
+    def size(self) -> int:
+        return 1 + self.buckets
+
+    def compute(self, inputs: Inputs) -> Array:
+        hashes = inputs.hash(self.cell.key)
+        return inputs.xp.where(hashes == BLANK, 0, 1 + hashes % self.buckets)
+
+    def describe(self, index: int) -> str:
+        return f"{self.label} in bucket {index - 1}" if index else f"{self.label} blank"
+
+
+@stored
+@dataclass(frozen=True)
+class Identity(_OfCell):
+    """Ids: the blank, values out of range, then 0 to `buckets` - 1."""
+
+    buckets: int = 1
+    part: str | None = None
+    blank: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.cell.name} {self.part}" if self.part else self.cell.name
+
+    @property
+    def size(self) -> int:
+        return 2 + self.buckets
+
+    @property
+    def unknown(self) -> int:
+        return 1
+
+    def finish(self, summary: Summary) -> Self:
+        return replace(self, blank=0 if self.multi or summary.blanks[self.cell.key] else 1)
+
+    def compute(self, inputs: Inputs) -> Array:
+        xp, x = inputs.xp, inputs.numbers(self.cell.key)
+        if self.part:
+            x = xp.floor(PARTS[self.part].compute(x))
+        ids = xp.where((x >= 0) & (x < self.buckets) & (xp.floor(x) == x), x + 2, 1.0)
+        return xp.astype(xp.where(xp.isnan(x), float(self.blank), ids), xp.int64)
+
+    def describe(self, index: int) -> str:
+        if index < 2:
+            return f"{self.label} {'unknown' if index else 'blank'}"
+        return f"{self.label}={index - 2 + (PARTS[self.part].first if self.part else 0)}"
+
+
+@stored
+@dataclass(frozen=True)
+class Bucketized(Categorical):
+    """Ids: the blank, then one bucket more than there are boundaries. A boundary starts its bucket."""
+
+    source: Numeric
+    boundaries: tuple[float, ...] = ()
+    quantiles: int | None = None
+    blank: int = 0
+    """The id of a blank: that of the median, if training met none."""
+
+    @property
+    def label(self) -> str:
+        return self.source.label
+
+    @property
+    def size(self) -> int:
+        return 2 + len(self.boundaries)
+
+    def finish(self, summary: Summary) -> Self:
+        x = self.source.values(FrameInputs(summary.sample))
+        x = np.sort(x[~np.isnan(x)])
+        if not len(x):
+            return self
+        edges = np.array(self.boundaries)
+        if self.quantiles:
+            distinct = x[1:][x[1:] > x[:-1]]
+            picked = np.unique(x[np.arange(1, self.quantiles) * len(x) // self.quantiles])
+            edges = distinct if len(distinct) < self.quantiles else np.unique(np.maximum(picked, distinct[0]))
+        typical = 1 + int(np.searchsorted(edges, x[len(x) // 2], side="right"))
+        return replace(self, boundaries=tuple(edges.tolist()), blank=0 if self.source.flagged else typical)
+
+    def compute(self, inputs: Inputs) -> Array:
+        xp, x = inputs.xp, self.source.values(inputs)
+        blank = xp.isnan(x)
+        edges = xp.asarray(np.array([-math.inf, *self.boundaries]))
+        return xp.where(blank, self.blank, xp.searchsorted(edges, xp.where(blank, 0.0, x), side="right"))
+
+    def describe(self, index: int) -> str:
+        if not index:
+            return f"{self.label} blank"
+        low, high = (-math.inf, *self.boundaries, math.inf)[index - 1 : index + 1]
+        if math.isinf(low) != math.isinf(high):
+            return f"{self.label} < {high:.10g}" if math.isinf(low) else f"{self.label} >= {low:.10g}"
+        return f"{self.label} in [{low:.10g}, {high:.10g})"
+
+
+def vocabulary(
+    name: str,
+    values: Iterable[Any] | None = None,
+    *,
+    file: str | os.PathLike[str] | None = None,
+    oov_buckets: int = 1,
+    min_count: int = 1,
+    max_size: int | None = None,
+    separator: str | None = None,
+) -> Vocabulary:
+    """An id for each value: learnt from the training rows, listed in `values`, or one a line in `file`.
+
+    Other values are hashed into `oov_buckets` ids. With `separator`, a cell holds several values.
+    """
+    check_count("oov_buckets", oov_buckets, 1, MOST_IDS)
+    check_count("min_count", min_count)
+    if max_size is not None:
+        check_count("max_size", max_size)
+    if isinstance(values, str) or (values is not None and file is not None):
+        raise BroadloomError(f"The vocabulary of {name!r} takes either a list of values or file=PATH.")
+    if file is not None:
+        try:
+            values = [line for line in Path(file).read_text("utf-8-sig").split("\n") if line.strip()]
+        except (OSError, UnicodeError) as error:
+            raise BroadloomError(f"Cannot read the vocabulary {file}: {error}. Give a UTF-8 text file.") from error
+    known = None if values is None else Values(tuple(map(str, values))[:max_size])
+    return Vocabulary(Cell(name, "category", separator), known, known is not None, oov_buckets, min_count, max_size)
+
+
+def hashed(name: str, buckets: int, *, separator: str | None = None) -> Hashed:
+    """An id for each value by its hash: nothing to learn or store, but values may share a bucket."""
+    check_count("buckets", buckets, 1, MOST_IDS - 1)
+    return Hashed(Cell(name, "category", separator), buckets)
+
+
+def identity(name: str, buckets: int, *, separator: str | None = None) -> Identity:
+    """Whole numbers from 0 to `buckets` - 1 as their own ids. Any other number is unknown."""
+    check_count("buckets", buckets, 1, MOST_IDS - 2)
+    return Identity(Cell(name, "number", separator), buckets)
+
+
+def date_part(name: str, part: str) -> Identity:
+    """A date's "weekday", "time_of_day" (its hour), "day", "month", "week" or "day_of_year", as a category."""
+    check_choice("part of a date", part, PARTS)
+    return Identity(Cell(name, "date"), PARTS[part].count, part)
+
+
+def bucketized(
+    column: Numeric | str, boundaries: Iterable[float] | None = None, *, quantiles: int | None = None
+) -> Bucketized:
+    """A number's bucket: between `boundaries` in the user's units, or among `quantiles` equally filled ones."""
+    source = numeric(column) if isinstance(column, str) else column
+    if not isinstance(source, Numeric):
+        raise BroadloomError("bucketized takes a numeric column or the name of one.")
+    if boundaries is None:
+        check_count("quantiles", 10 if quantiles is None else quantiles, 2, 100_000)
+        return Bucketized(source, quantiles=quantiles or 10)
+    problem = BroadloomError(
+        f"The buckets of {source.label!r} need either a list of rising, finite boundaries or quantiles=N."
+    )
+    try:
+        edges = tuple(float(edge) for edge in boundaries)
+    except (TypeError, ValueError) as error:
+        raise problem from error
+    if quantiles is not None or not edges or not np.isfinite(edges).all() or any(a >= b for a, b in pairwise(edges)):
+        raise problem
+    return Bucketized(source, edges)

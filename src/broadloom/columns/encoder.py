@@ -1,0 +1,178 @@
+"""Fitted columns as one function from cells to arrays, and from those arrays to the blocks that networks take."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from broadloom import limits
+from broadloom.arrays import Array, join
+from broadloom.columns.base import Categorical, Column, Fitter
+from broadloom.columns.dense import Embedding, Indicator, Lookup, Wide
+from broadloom.columns.groups import Encoded, Group, Shape
+from broadloom.columns.inputs import Inputs
+from broadloom.columns.numbers import Numeric, Scaler
+from broadloom.columns.summary import Summary
+from broadloom.errors import BroadloomError
+from broadloom.storage import stored
+from broadloom.tables import Schema
+
+_SMALL = 16
+
+
+class Blocks(NamedTuple):
+    """What a network receives: float32 arrays of shape (rows, width), each None if no column feeds it."""
+
+    numbers: Array = None
+    flags: Array = None
+    indicators: Array = None
+    embeddings: Array = None
+    fixed: Array = None
+    wide_numbers: Array = None
+    wide: Array = None
+    """The sum of the wide tables' rows: (rows, outputs)."""
+
+    def deep(self) -> Array:
+        return join(self[:5])
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    deep: tuple[Column, ...] = ()
+    wide: tuple[Column, ...] = ()
+
+    @classmethod
+    def fit(cls, summary: Summary, deep: Iterable[Column], wide: Iterable[Column] = (), outputs: int = 1) -> "Encoder":
+        fit = Fitter(summary)
+        made = cls(
+            tuple(_as_deep(fit(column)) for column in deep), tuple(_as_wide(fit(column), outputs) for column in wide)
+        )
+        if not made.deep and not made.wide:
+            raise BroadloomError("There are no feature columns to learn from. See `broadloom inspect` for why.")
+        made.check_size()
+        return made
+
+    def grow(self, summary: Summary) -> "Encoder":
+        """Extend the vocabularies to new rows. An indicator's width is the network's, so its vocabulary stays."""
+        grow = Fitter(summary, "grow")
+        deep = tuple(column if isinstance(column, Indicator) else grow(column) for column in self.deep)
+        made = replace(self, deep=deep, wide=tuple(map(grow, self.wide)))
+        made.check_size()
+        return made
+
+    def check_size(self) -> None:
+        for name, group in self.groups.items():
+            if group.role == "indicator" and group.width > limits.MAX_INDICATOR_WIDTH:
+                raise BroadloomError(
+                    f"The indicator columns are {group.width:,} inputs wide, past the limit of "
+                    f"{limits.MAX_INDICATOR_WIDTH:,}. Use bl.embedding for the large ones."
+                )
+            if group.role != "indicator" and (
+                group.rows * group.dim * 4 > limits.MAX_EMBEDDING_BYTES or group.rows >> 31
+            ):
+                raise BroadloomError(
+                    f"The {name} tables need {group.rows:,} rows of {group.dim} numbers, past the limit of "
+                    f"{limits.MAX_EMBEDDING_BYTES >> 30} GB or 2 billion rows. Use fewer buckets or a smaller dim."
+                )
+
+    def narrow(self, schema: Schema) -> Schema:
+        """The schema with only the fields that these columns read."""
+        keys = {cell.key for column in self.deep + self.wide for cell in column.cells()}
+        return replace(schema, fields=tuple(field for field in schema.fields if field.key in keys))
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        """Look-ups by who trains them and by width, such as `deep/8`."""
+        found: dict[str, list[Lookup]] = {}
+        for column in self.deep + self.wide:
+            if isinstance(column, Lookup):
+                name = "indicator" if column.role == "indicator" else f"{column.role}/{column.dim}"
+                found.setdefault(name, []).append(column)
+        return {name: Group(name, columns) for name, columns in sorted(found.items())}
+
+    @cached_property
+    def tables(self) -> dict[str, Group]:
+        return {name: group for name, group in self.groups.items() if group.role != "indicator"}
+
+    @cached_property
+    def _numerics(self) -> tuple[list[Numeric], list[Numeric]]:
+        deep, wide = ([column for column in part if isinstance(column, Numeric)] for part in (self.deep, self.wide))
+        return deep, wide
+
+    @cached_property
+    def _scalers(self) -> list[Scaler | None]:
+        return [Scaler(columns) if columns else None for columns in self._numerics]
+
+    def encode(self, inputs: Inputs) -> Encoded:
+        """Two-dimensional float32 and int32 arrays by name. Nothing in them depends on trained weights."""
+        encoded = {}
+        deep, wide = self._scalers
+        if deep:
+            encoded["numbers"], flags = deep(inputs)
+            if flags is not None:
+                encoded["flags"] = flags
+        if wide:
+            encoded["wide_numbers"] = join(wide(inputs))
+        for group in self.groups.values():
+            encoded |= group.encode(inputs)
+        return encoded
+
+    def gather(self, encoded: Encoded, tables: Mapping[str, Array]) -> dict[str, Array]:
+        """The rows of each group's table that these rows use: (rows, slots, dim)."""
+        return {name: group.gather(encoded, tables[name]) for name, group in self.tables.items()}
+
+    def blocks(self, encoded: Encoded, gathered: Mapping[str, Array]) -> Blocks:
+        return assemble([group.shape for group in self.groups.values()], encoded, gathered)
+
+    def inputs_of(self, part: str) -> list[tuple[Column, str]]:
+        """The column behind each input of `Blocks.deep()`, or of `Blocks.wide_numbers`, and the input's name."""
+        numerics, scaler = self._numerics[part == "wide"], self._scalers[part == "wide"]
+        found: list[tuple[Column, str]] = [(column, column.label) for column in numerics]
+        found += [(numerics[i], f"{numerics[i].cell.name} blank") for i in (scaler.flagged if scaler else ())]
+        for role in ("indicator", "deep", "fixed") if part == "deep" else ():
+            for column in (c for group in self.groups.values() if group.role == role for c in group.columns):
+                name = column.source.describe if role == "indicator" else lambda i, c=column: f"{c.label} [{i - 1}]"
+                found += [(column, name(i + 1)) for i in range(column.dim)]
+        return found
+
+    def declared_order(self) -> np.ndarray:
+        """The positions in `Blocks.deep()` that put its inputs in the order in which the columns were given."""
+        rank = {id(column): i for i, column in enumerate(self.deep)}
+        return np.argsort([rank[id(column)] for column, _ in self.inputs_of("deep")], kind="stable")
+
+
+def assemble(shapes: Sequence[Shape], encoded: Encoded, gathered: Mapping[str, Array]) -> Blocks:
+    """Blocks from encoded rows and the table rows gathered for them."""
+    parts: dict[str, list[Array]] = {"indicator": [], "deep": [], "fixed": [], "wide": []}
+    for shape in shapes:
+        parts[shape.role] += shape.combine(encoded, gathered.get(shape.name))
+    wide = parts["wide"]
+    return Blocks(
+        encoded.get("numbers"),
+        encoded.get("flags"),
+        join(parts["indicator"]),
+        join(parts["deep"]),
+        join(parts["fixed"]),
+        encoded.get("wide_numbers"),
+        sum(wide[1:], wide[0]) if wide else None,
+    )
+
+
+def _as_deep(column: Column) -> Column:
+    if not isinstance(column, Categorical):
+        return column
+    return Indicator(column, column.size - 1) if column.size <= _SMALL else Embedding(column, 8, "mean")
+
+
+def _as_wide(column: Column, outputs: int) -> Column:
+    if isinstance(column, Categorical | Indicator):
+        return Wide(column.source if isinstance(column, Indicator) else column, outputs)
+    if isinstance(column, Lookup):
+        raise BroadloomError(
+            f"The embedding of {column.label!r} cannot be part of a linear model. "
+            "Give the wide part its categorical column, or move the embedding to the deep part."
+        )
+    return column

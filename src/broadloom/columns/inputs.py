@@ -1,0 +1,151 @@
+"""Typed cells as arrays. Look-up and hash have one version here for frames and one for a few plain rows."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import mmh3
+import numpy as np
+import polars as pl
+
+from broadloom.arrays import Array
+from broadloom.errors import BroadloomError
+from broadloom.storage import stored
+
+BLANK, UNKNOWN = -1, -2
+"""What look-up and hash give for a blank (or for padding), and look-up for a value that it lacks."""
+
+
+def holds_lists(key: str) -> bool:
+    return key.startswith(("list:", "text:"))
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Distinct texts in a fixed order."""
+
+    items: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def positions(self) -> dict[str | None, int]:
+        return {None: BLANK} | dict(zip(self.items, range(len(self.items)), strict=True))
+
+    @cached_property
+    def enum(self) -> pl.Enum:
+        return pl.Enum(pl.Series(self.items, dtype=pl.String))
+
+
+class Inputs(ABC):
+    """Cells by field key: shape (rows,), or (rows, longest) and padded with blanks for lists and texts."""
+
+    xp: Any = np
+
+    def __init__(self) -> None:
+        self.unseen: Counter[str] = Counter()
+        """How many values each field had that its vocabulary lacks."""
+        self.known: dict[int, Array] = {}
+        """Ids already worked out, by the identity of their column."""
+
+    @abstractmethod
+    def numbers(self, key: str) -> Array:
+        """float64, NaN for blanks."""
+
+    @abstractmethod
+    def lookup(self, key: str, values: Values) -> Array:
+        """int64 positions in `values`, or BLANK, or UNKNOWN."""
+
+    @abstractmethod
+    def hash(self, key: str) -> Array:
+        """int64 holding the unsigned MurmurHash3 (x86, 32 bits, seed 0) of the UTF-8 text, or BLANK."""
+
+    def stack(self, vectors: Sequence[Array]) -> Array:
+        """Vectors as the columns of a matrix."""
+        return np.array(vectors).T if self.xp is np else self.xp.stack(vectors, axis=1)
+
+
+class FrameInputs(Inputs):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        super().__init__()
+        self._frame = frame
+
+    def numbers(self, key: str) -> np.ndarray:
+        if not holds_lists(key):
+            return self._frame[key].to_numpy()
+        try:
+            return self._each(key, lambda cells: cells.cast(pl.Float64).to_numpy(), np.nan)
+        except pl.exceptions.InvalidOperationError as error:
+            raise _not_numbers(key) from error
+
+    def lookup(self, key: str, values: Values) -> np.ndarray:
+        def find(cells: pl.Series) -> np.ndarray:
+            found = cells.cast(values.enum, strict=False).to_physical().cast(pl.Int64)
+            self.unseen[key] = max(self.unseen[key], found.null_count() - cells.null_count())
+            positions = found.fill_null(UNKNOWN).to_numpy()
+            return np.where(cells.is_null().to_numpy(), BLANK, positions) if cells.has_nulls() else positions
+
+        return self._each(key, find, BLANK)
+
+    def hash(self, key: str) -> np.ndarray:
+        import polars_hash
+
+        hashed = polars_hash.col("cell").nchash.murmur32(seed=0).cast(pl.Int64).fill_null(BLANK)
+        return self._each(key, lambda cells: cells.to_frame("cell").select(hashed).to_series().to_numpy(), BLANK)
+
+    def _each(self, key: str, convert: Callable[[pl.Series], np.ndarray], padding: float) -> np.ndarray:
+        cells = self._frame[key]
+        if not holds_lists(key):
+            return convert(cells)
+        lengths = cells.list.len().to_numpy()
+        return _padded(convert(cells.filter(lengths > 0).explode()), lengths, padding)
+
+
+class RowInputs(Inputs):
+    """Python lists, as `tables.read_rows` gives them: far quicker than Polars for a few rows."""
+
+    def __init__(self, cells: Mapping[str, list[Any]]) -> None:
+        super().__init__()
+        self._cells = cells
+
+    def numbers(self, key: str) -> np.ndarray:
+        try:
+            return self._each(key, lambda cells: np.array(cells, np.float64), np.nan)
+        except ValueError as error:
+            raise _not_numbers(key) from error
+
+    def lookup(self, key: str, values: Values) -> np.ndarray:
+        def find(cells: list[Any]) -> np.ndarray:
+            found = [values.positions.get(cell, UNKNOWN) for cell in cells]
+            if UNKNOWN in found:
+                self.unseen[key] = max(self.unseen[key], found.count(UNKNOWN))
+            return np.array(found, np.int64)
+
+        return self._each(key, find, BLANK)
+
+    def hash(self, key: str) -> np.ndarray:
+        def murmur(cells: list[Any]) -> np.ndarray:
+            return np.array([BLANK if cell is None else mmh3.hash(cell, 0, False) for cell in cells], np.int64)
+
+        return self._each(key, murmur, BLANK)
+
+    def _each(self, key: str, convert: Callable[[list[Any]], np.ndarray], padding: float) -> np.ndarray:
+        cells = self._cells[key]
+        if not holds_lists(key):
+            return convert(cells)
+        return _padded(convert([item for cell in cells for item in cell]), np.array(list(map(len, cells))), padding)
+
+
+def _padded(items: np.ndarray, lengths: np.ndarray, padding: float) -> np.ndarray:
+    padded = np.full((len(lengths), lengths.max(initial=1)), padding, items.dtype)
+    padded[np.arange(padded.shape[1]) < lengths[:, None]] = items
+    return padded
+
+
+def _not_numbers(key: str) -> BroadloomError:
+    return BroadloomError(f"Column {key.partition(':')[2]!r} holds text where numbers are needed. Clean those cells.")

@@ -1,0 +1,59 @@
+"""Feature columns on their own: from rows to the vector that a network would receive."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from broadloom import tables
+from broadloom.columns.base import Column, flatten
+from broadloom.columns.encoder import Encoder
+from broadloom.columns.inputs import FrameInputs
+from broadloom.columns.summary import Summary
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Fitted feature columns. Embeddings have their initial values."""
+
+    schema: tables.Schema
+    encoder: Encoder
+    tables: Mapping[str, np.ndarray]
+
+    @property
+    def names(self) -> list[str]:
+        """What each position of the vector stands for."""
+        inputs = self.encoder.inputs_of("deep")
+        return [inputs[i][1] for i in self.encoder.declared_order()]
+
+    def transform(self, data: Any) -> np.ndarray:
+        """A float32 array (rows, inputs), with the columns in the order given."""
+        frames = tables.read(tables.open_table(data, like=self.schema), self.schema)
+        order = self.encoder.declared_order()
+        return np.concatenate([np.empty((0, len(order)), np.float32), *(self._deep(f)[:, order] for f in frames)])
+
+    def _deep(self, frame: pl.DataFrame) -> np.ndarray:
+        encoded = self.encoder.encode(FrameInputs(frame))
+        return self.encoder.blocks(encoded, self.encoder.gather(encoded, self.tables)).deep()
+
+
+def request_for(columns: Iterable[Column], request: tables.Request) -> tables.Request:
+    """The request with the readings that these columns need."""
+    cells = [cell for column in columns for cell in column.cells()]
+    hints = {**request.hints, **{cell.name: cell.hint for cell in cells if cell.hint}}
+    return replace(
+        request, hints=hints, needs=tuple(dict.fromkeys([*request.needs, *((c.name, c.kind) for c in cells)]))
+    )
+
+
+def fit_columns(columns: Any, data: Any, *, seed: int = 0) -> Features:
+    """Fit feature columns on training rows, to `transform` any rows afterwards."""
+    declared = flatten(columns)
+    schema, frame = tables.load(tables.open_table(data), request_for(declared, tables.Request()))
+    encoder = Encoder.fit(Summary.of(schema, frame), declared)
+    rng = np.random.default_rng(seed)
+    return Features(
+        encoder.narrow(schema), encoder, {name: group.initial(rng) for name, group in encoder.tables.items()}
+    )

@@ -1,0 +1,20 @@
+"""Architectures. Adding one takes a file here and a line in `NAMED`."""
+
+from typing import Any
+
+from broadloom.errors import BroadloomError
+from broadloom.models.base import Architecture, Design, Network
+from broadloom.models.wide_deep import DNN, Linear, WideDeep
+
+__all__ = ["DNN", "Architecture", "Design", "Linear", "Network", "WideDeep", "architecture_of"]
+
+NAMED: dict[str, type[Architecture]] = {"auto": WideDeep, "linear": Linear, "dnn": DNN, "wide-deep": WideDeep}
+
+
+def architecture_of(model: Any) -> Architecture:
+    """What the `model` option stands for."""
+    if isinstance(model, str):
+        return NAMED[model]()
+    if not isinstance(model, Architecture):
+        raise BroadloomError(f"model is {model!r:.60}. Give a name, or an object such as bl.DNN(hidden=[64, 32]).")
+    return model

@@ -1,0 +1,74 @@
+"""What an architecture is: a choice of columns, and a network from their blocks to logits."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from broadloom.arrays import Array, Params
+from broadloom.columns import Blocks, Column, Summary
+from broadloom.errors import BroadloomError
+from broadloom.nn import Training
+from broadloom.objective import Objective
+from broadloom.options import FIELDS, Options
+
+
+class Network(ABC):
+    """A frozen, hashable dataclass with a pure forward pass against the Array API.
+
+    The top level of its parameters is `deep` and `wide`: the parts, each with its own optimizer.
+    """
+
+    @abstractmethod
+    def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
+        """float32 NumPy parameters, for blocks like those of some training rows."""
+
+    @abstractmethod
+    def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
+        """Logits (rows, outputs)."""
+
+    def penalty(self, params: Params) -> Array:
+        """What regularisation adds to the loss."""
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Design:
+    """An architecture's choices for one table. The columns are not yet fitted."""
+
+    network: Network
+    deep: tuple[Column, ...] = ()
+    wide: tuple[Column, ...] = ()
+
+
+class Architecture(ABC):
+    """A frozen dataclass. Its fields that are named like options, such as `hidden`, can be set by those."""
+
+    name: ClassVar[str]
+    bagged: ClassVar[bool] = False
+    """Members validate on different folds, so every row is a training row."""
+
+    @property
+    def declared(self) -> tuple[Column, ...]:
+        """The columns that the user chose."""
+        return ()
+
+    @property
+    def chooses(self) -> bool:
+        """Whether it picks columns of its own."""
+        return not self.declared
+
+    @abstractmethod
+    def design(self, summary: Summary, objective: Objective) -> Design: ...
+
+    def configured(self, options: Options) -> Self:
+        """This architecture with the options of the `model` group applied."""
+        own = {field.name for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        names = [name for name, field in FIELDS.items() if field.metadata["group"] == "model" and name != "model"]
+        given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+        for name in given.keys() - own:
+            remedy = "auto" if name == "effort" else "dnn or wide-deep"
+            raise BroadloomError(f"{name} does not apply to the {self.name} model. Drop it, or choose {remedy}.")
+        return dataclasses.replace(self, **given)  # type: ignore[type-var]

@@ -1,0 +1,91 @@
+"""The columns that a linear, deep or wide-and-deep model picks when the user gives none."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from broadloom import columns
+from broadloom.columns import Categorical, Column, Fitter, FrameInputs, Summary
+from broadloom.tables import Field
+
+_FEW = 16
+_TOKEN_BUCKETS = 1 << 16
+_HEAVY_TAIL = 6.0  # deviations from the mean to the farthest value
+
+
+def linear(summary: Summary) -> tuple[Column, ...]:
+    chosen: list[Column] = [columns.numeric(field.name) for field in _fields(summary, "number")]
+    for field in _fields(summary, "date"):
+        chosen += columns.date(field.name)
+    return (*chosen, *_categories(summary))
+
+
+def deep(summary: Summary, crosses: Sequence[Categorical] = ()) -> tuple[Column, ...]:
+    chosen: list[Column] = []
+    for field in _fields(summary, "number"):
+        x = summary.values(field.key).clip(-1e150, 1e150)
+        heavy = len(x) > 0 and np.abs(x - x.mean()).max() > _HEAVY_TAIL * x.std()
+        chosen.append(columns.numeric(field.name, "robust" if heavy else "auto"))
+    for field in _fields(summary, "date"):
+        chosen += columns.date(field.name, ["trend", *_cycles(summary, field)], clip=True)
+    # The encoder makes a categorical column an indicator if it is small, and an embedding otherwise.
+    return (*chosen, *_categories(summary), *_date_parts(summary), *crosses)
+
+
+def wide(summary: Summary, crosses: Sequence[Categorical]) -> tuple[Column, ...]:
+    count = int(np.clip(summary.rows // 200, 4, 32))
+    buckets = [columns.bucketized(field.name, quantiles=count) for field in _fields(summary, "number")]
+    return (*buckets, *_categories(summary), *_date_parts(summary), *crosses)
+
+
+def crosses(summary: Summary, most: int = 3) -> list[Categorical]:
+    """The pairs of categories that best explain what the categories cannot explain one by one."""
+    fit, inputs = Fitter(summary), FrameInputs(summary.sample)
+    plain = [column for column in _categories(summary) if not fit(column).multi]
+    plain = sorted(plain, key=lambda column: -fit(column).size)
+    plain = [column for column in plain if fit(column).size < summary.sample.height / 10][:8] + _date_parts(summary)[:3]
+    ids = [fit(column).ids(inputs) for column in plain]
+    labels, target = summary.labels, summary.schema.target
+    if target and target.task == "multiclass":
+        labels = 1.0 * (labels == np.bincount(labels.astype(int)).argmax())
+    residual = labels - labels.mean()
+    for values in ids * 2:
+        residual = residual - (np.bincount(values, residual) / (np.bincount(values) + 1))[values]
+    squares, found = residual**2, []
+    for a, b in combinations(range(len(plain)), 2):
+        _, cells, counts = np.unique(ids[a] * (ids[b].max() + 1) + ids[b], return_inverse=True, return_counts=True)
+        # Products of different rows' residuals in a cell have mean 0 unless the pair matters.
+        own = np.bincount(cells, squares)
+        gain = ((np.bincount(cells, residual) ** 2 - own) / (counts + 2)).sum()
+        noise = np.sqrt(2 * ((own**2 - np.bincount(cells, squares**2)).clip(0) / (counts + 2) ** 2).sum())
+        if gain > max(5 * noise, 0.01 * squares.sum()):
+            found.append((-gain, a, b, len(counts)))
+    return [columns.crossed([plain[a], plain[b]], 32 * cells) for _, a, b, cells in sorted(found)[:most]]
+
+
+def _fields(summary: Summary, *kinds: str) -> list[Field]:
+    return [field for field in summary.schema.fields if field.inferred and field.kind in kinds]
+
+
+def _categories(summary: Summary) -> list[Categorical]:
+    chosen: list[Categorical] = []
+    for field in _fields(summary, "category", "list"):
+        # Values met once are better spent on teaching the unknown entry.
+        least = 1 if summary.counts(field.key).height <= 4 * _FEW else 2
+        chosen.append(columns.Vocabulary(columns.Cell(field.name, field.kind), min_count=least))
+    return chosen + [columns.Hashed(columns.Cell(f.name, f.kind), _TOKEN_BUCKETS) for f in _fields(summary, "text")]
+
+
+def _cycles(summary: Summary, field: Field) -> list[str]:
+    """The cycles that the dates vary in, and run through at least once."""
+    seconds = summary.values(field.key)
+    days = np.ptp(seconds) / columns.DAY if len(seconds) else 0
+    lengths = {"time_of_day": 0.9, "weekday": 6, "day_of_year": 350}
+    return [part for part, least in lengths.items() if days >= least and np.ptp(columns.PARTS[part].compute(seconds))]
+
+
+def _date_parts(summary: Summary) -> list[Categorical]:
+    parts = [(field.name, part) for field in _fields(summary, "date") for part in _cycles(summary, field)]
+    made = [columns.date_part(name, "week" if part == "day_of_year" else part) for name, part in parts]
+    return [column for column in made if summary.rows >= 50 * column.buckets]

@@ -1,0 +1,138 @@
+"""The linear, deep, and wide-and-deep models (Cheng et al., arXiv 1606.07792)."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from broadloom.arrays import Array, Params
+from broadloom.columns import Blocks, Column, Summary, flatten
+from broadloom.errors import BroadloomError
+from broadloom.models import choosing
+from broadloom.models.base import Architecture, Design, Network
+from broadloom.nn import BatchNorm, Dense, Dropout, Layer, Sequential, Training
+from broadloom.objective import Objective
+from broadloom.storage import stored
+
+
+@stored
+@dataclass(frozen=True)
+class WideDeepNetwork(Network):
+    """logits = wide table rows + a linear function of the wide numbers + `deep` of the deep inputs."""
+
+    deep: Sequential | None = None
+
+    def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
+        params: Params = {}
+        if self.deep:
+            params["deep"], _ = self.deep.build(sample.deep().shape[1], rng)
+            params["deep"][str(len(self.deep.layers) - 1)]["bias"] = objective.prior
+        else:
+            params["wide"] = {"bias": objective.prior}
+        if sample.wide_numbers is not None:
+            shape = (sample.wide_numbers.shape[1], objective.outputs)
+            params.setdefault("wide", {})["kernel"] = np.zeros(shape, np.float32)
+        return params
+
+    def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
+        if self.deep:
+            logits = self.deep(params["deep"], blocks.deep(), training and training.within("deep"))
+        else:
+            logits = params["wide"]["bias"]
+        if blocks.wide_numbers is not None:
+            logits = logits + blocks.wide_numbers @ params["wide"]["kernel"]
+        return logits if blocks.wide is None else logits + blocks.wide
+
+
+def _columns(given: Any) -> tuple[Column, ...] | None:
+    return None if given is None else flatten(given)
+
+
+@dataclass(frozen=True)
+class Linear(Architecture):
+    """A weight for each number and each category. Without `columns`, it uses every column of the table."""
+
+    columns: Any = None
+    name = "linear"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "columns", _columns(self.columns))
+
+    @property
+    def declared(self) -> tuple[Column, ...]:
+        return self.columns or ()
+
+    def design(self, summary: Summary, objective: Objective) -> Design:
+        return Design(WideDeepNetwork(), wide=choosing.linear(summary) if self.columns is None else self.columns)
+
+
+@dataclass(frozen=True)
+class _Deep(Architecture):
+    _: KW_ONLY
+    hidden: Sequence[int] = (128, 64)
+    activation: str = "relu"
+    dropout: float = 0.0
+    batch_norm: bool = False
+    initializer: Any = "glorot_uniform"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.hidden, Sequence | np.ndarray) or isinstance(self.hidden, str):
+            raise BroadloomError(f"hidden is {self.hidden!r}. Give a list of layer sizes, such as [64, 32].")
+        self._layers(1)
+
+    def _layers(self, outputs: int) -> Sequential:
+        layers: list[Layer] = []
+        for units in self.hidden:
+            layers.append(Dense(units, self.activation, self.initializer))
+            layers += [Dropout(self.dropout)] if self.dropout else []
+            layers += [BatchNorm()] if self.batch_norm else []
+        return Sequential(*layers, Dense(outputs, kernel_initializer=self.initializer))
+
+
+@dataclass(frozen=True)
+class DNN(_Deep):
+    """Hidden layers on numbers, indicators and embeddings. Without `columns`, it chooses them."""
+
+    columns: Any = None
+    name = "dnn"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "columns", _columns(self.columns))
+
+    @property
+    def declared(self) -> tuple[Column, ...]:
+        return self.columns or ()
+
+    def design(self, summary: Summary, objective: Objective) -> Design:
+        deep = choosing.deep(summary) if self.columns is None else self.columns
+        return Design(WideDeepNetwork(self._layers(objective.outputs)), deep=deep)
+
+
+@dataclass(frozen=True)
+class WideDeep(_Deep):
+    """A linear model of the `wide` columns plus a DNN of the `deep` ones. A part that is not given is chosen."""
+
+    wide: Any = None
+    deep: Any = None
+    name = "wide-deep"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "wide", _columns(self.wide))
+        object.__setattr__(self, "deep", _columns(self.deep))
+
+    @property
+    def declared(self) -> tuple[Column, ...]:
+        return (*(self.wide or ()), *(self.deep or ()))
+
+    @property
+    def chooses(self) -> bool:
+        return self.wide is None or self.deep is None
+
+    def design(self, summary: Summary, objective: Objective) -> Design:
+        crosses = choosing.crosses(summary) if self.chooses else []
+        deep = choosing.deep(summary, crosses) if self.deep is None else self.deep
+        wide = choosing.wide(summary, crosses) if self.wide is None else self.wide
+        return Design(WideDeepNetwork(self._layers(objective.outputs) if deep else None), deep, wide)

@@ -1,0 +1,56 @@
+"""What a forward pass may use while it trains. In prediction, layers get None instead."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from broadloom.arrays import Array, namespace
+
+
+@dataclass(frozen=True)
+class Training:
+    seed: Array
+    """A uint32 that differs for every step."""
+    progress: Array = 0.0
+    """How much of the planned training is done, from 0 to 1."""
+    knobs: Mapping[str, Array] = field(default_factory=dict)
+    """Settings that differ between the members of an ensemble without a new compilation."""
+    moved: dict[str, Array] = field(default_factory=dict)
+    """New values, by path, for parameters that follow the data instead of the gradient."""
+    path: str = ""
+
+    def within(self, name: str) -> "Training":
+        """For the layer whose parameters lie under `name`."""
+        return replace(self, path=f"{self.path}{name}/")
+
+    def move(self, **values: Array) -> None:
+        self.moved.update({self.path + name: value for name, value in values.items()})
+
+    def bits(self, shape: tuple[int, ...]) -> Array:
+        """Random uint32, by step and layer: a hash of a counter, several times cheaper than JAX's generator."""
+        xp = namespace(self.seed)
+        start = scramble(xp.reshape(self.seed, (1,)) ^ np.uint32(zlib.crc32(self.path.encode())))
+        return xp.reshape(scramble(xp.arange(math.prod(shape), dtype=xp.uint32) + start), shape)
+
+    def chance(self, shape: tuple[int, ...], rate: Array) -> Array:
+        """True with probability `rate`."""
+        return below(self.bits(shape), rate)
+
+    def dropout(self, x: Array, rate: Array) -> Array:
+        return namespace(x).where(self.chance(x.shape, rate), 0.0, x * (1 / (1 - rate)))
+
+
+def below(bits: Array, rate: Array) -> Array:
+    """Whether random uint32 fall in the lowest share `rate` of their range."""
+    xp = namespace(bits)
+    return xp.astype(bits >> 8, xp.int32) < xp.astype(xp.asarray(rate * 2.0**24), xp.int32)
+
+
+def scramble(x: Array) -> Array:
+    """MurmurHash3's finalizer."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

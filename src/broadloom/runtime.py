@@ -1,0 +1,91 @@
+"""Where compiled code runs, and how it is compiled."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from broadloom.errors import BroadloomError
+
+# Level 1 compiles a tenth sooner, and the code is no slower.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+_LOCK = threading.Lock()
+
+
+def gpu(choice: str) -> Any:
+    """The GPU that the `device` option stands for, or None for the CPU."""
+    found = None if choice == "cpu" or jax.default_backend() == "cpu" else jax.devices()[0]
+    if choice == "gpu" and found is None:
+        raise BroadloomError("JAX finds no GPU. Install a CUDA build (pip install 'jax[cuda]'), or choose device cpu.")
+    return found
+
+
+def all_cores() -> Any:
+    return jax.devices("cpu")[0]
+
+
+def one_core() -> Any:
+    """A CPU device that computes in the calling thread, so that each core can run its own network.
+
+    JAX's own device spreads every small product over a thread pool, which costs more than it gains.
+    """
+    with _LOCK:
+        return _one_core()
+
+
+@cache
+def _one_core() -> Any:
+    from jaxlib.xla_client import make_cpu_client
+
+    all_cores()  # JAX's own client must exist before the variable is set
+    before = os.environ.get("PJRT_NPROC")
+    os.environ["PJRT_NPROC"] = "1"
+    try:
+        return make_cpu_client(asynchronous=False).devices()[0]
+    finally:
+        os.environ.pop("PJRT_NPROC")
+        if before is not None:
+            os.environ["PJRT_NPROC"] = before
+
+
+def compiled(function: Callable[..., Any], static: Hashable, device: Any, *args: Any, donate: bool = False) -> Any:
+    """`function(static, *args)` compiled for arguments of these shapes, and kept for later calls and processes."""
+    values, tree = jax.tree.flatten(args)
+    return _compile(function, static, device, tree, tuple((v.shape, v.dtype) for v in values), donate)
+
+
+@lru_cache(maxsize=64)
+def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[Any, ...], donate: bool) -> Any:
+    _keep_compilations()
+    place = jax.sharding.SingleDeviceSharding(device)
+    args = tree.unflatten([jax.ShapeDtypeStruct(shape, dtype, sharding=place) for shape, dtype in shapes])
+    # GPUs would otherwise multiply in TF32, and predict differently from a CPU.
+    with jax.default_matmul_precision("float32"):
+        lowered = jax.jit(function, static_argnums=0, donate_argnums=(1,) if donate else ()).lower(static, *args)
+    return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+
+
+@cache
+def _keep_compilations() -> None:
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "broadloom")
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            return  # without a home to write to, every process compiles
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", 256 << 20)
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros at an address that lets a CPU device use them without a copy."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,114 @@
+"""Saving a run as it goes, so that the same command continues it exactly."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from broadloom import storage
+from broadloom.errors import BroadloomError, notice
+from broadloom.training.jobs import Result
+from broadloom.training.trainee import Trainee
+
+_KIND = "checkpoint"
+_SECONDS, _PATIENCE = 1.0, 10
+"""The least time between two saves, and how many times as long as a save takes."""
+
+
+class Checkpoint(ExitStack):
+    """Holds the results of the runs that a plan has finished, and the members of the one under way.
+
+    Without a folder it does nothing. `identity` is everything that the final weights depend on.
+    """
+
+    def __init__(self, folder: str | None, identity: Mapping[str, str]) -> None:
+        super().__init__()
+        self._identity, self._due = dict(identity), 0.0
+        self._finished: list[Sequence[Result]] = []
+        self._current: Any = None
+        self._replayed = 0
+        self._path = None if folder is None else Path(folder).expanduser() / "checkpoint.blc"
+        if self._path:
+            with ExitStack() as stack:
+                self._open(self._path, stack)
+                self.push(stack.pop_all())
+
+    def _open(self, path: Path, stack: ExitStack) -> None:
+        import filelock
+
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(path.with_name("lock"), timeout=0))
+            for unfinished in path.parent.glob(f".*.partial{path.suffix}"):
+                unfinished.unlink()
+        except filelock.Timeout as error:
+            raise BroadloomError(
+                f"Another run is using {path.parent}. Wait for it, or choose another folder."
+            ) from error
+        except OSError as error:
+            raise BroadloomError(
+                f"Cannot keep checkpoints in {path.parent}: {error.strerror}. Choose another folder."
+            ) from error
+        if not path.exists():
+            return
+        saved = storage.read(path, _KIND)
+        try:
+            theirs, self._finished, self._current = dict(saved["identity"]), list(saved["finished"]), saved["current"]
+        except storage.DAMAGE as error:
+            raise storage.damaged(path, _KIND, error) from error
+        differences = [
+            f"{name} was {_shown(theirs.get(name))} and is now {_shown(self._identity.get(name))}"
+            for name in sorted(theirs.keys() | self._identity.keys())
+            if theirs.get(name) != self._identity.get(name)
+        ]
+        if differences:
+            raise BroadloomError(
+                f"The checkpoint in {path.parent} is from another run: {'; '.join(differences)}. "
+                "Repeat that run, or choose an empty folder."
+            )
+        notice(f"Resuming from the checkpoint in {path.parent}.")
+
+    def replay(self) -> list[Result] | None:
+        """The results of the plan's next run, if it was finished before."""
+        self._replayed += 1
+        return list(self._finished[self._replayed - 1]) if self._replayed <= len(self._finished) else None
+
+    def restore(self, trainees: Sequence[Trainee]) -> tuple[int, int]:
+        """Put saved states into new members, and return the epoch and the position within it."""
+        current, self._current = self._current, None
+        if current is None:
+            return 0, 0
+        try:
+            for trainee, (values, trainee.result) in zip(trainees, current["members"], strict=True):
+                fresh, tree = jax.tree.flatten(trainee.state._replace(scratch={}))
+                saved = tree.unflatten(new.reshape(old.shape) for old, new in zip(fresh, values, strict=True))
+                trainee.state = saved._replace(scratch=trainee.state.scratch)
+            return current["epoch"], current["position"]
+        except storage.DAMAGE as error:
+            raise storage.damaged(str(self._path), _KIND, error) from error
+
+    def save(self, trainees: Sequence[Trainee], epoch: int, position: int, now: bool = False) -> None:
+        if self._path and (now or time.monotonic() >= self._due):
+            start = time.monotonic()
+            members = [
+                ([np.array(v) for v in jax.tree.leaves(t.state._replace(scratch={}))], t.result) for t in trainees
+            ]
+            self._write({"epoch": epoch, "position": position, "members": members})
+            self._due = time.monotonic() + max(_SECONDS, _PATIENCE * (time.monotonic() - start))
+
+    def finish(self, results: Sequence[Result]) -> None:
+        if self._path:
+            self._finished.append(results)
+            self._write(None)
+
+    def _write(self, current: Any) -> None:
+        content = {"identity": self._identity, "finished": self._finished, "current": current}
+        storage.write(str(self._path), _KIND, content)
+
+
+def _shown(value: str | None) -> str:
+    return "not set" if value is None else value

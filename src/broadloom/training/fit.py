@@ -1,0 +1,158 @@
+"""From a table and options to a trained model."""
+
+import hashlib
+import math
+import re
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from broadloom import tables
+from broadloom.columns import Encoder, Summary, Vocabulary, request_for
+from broadloom.errors import BroadloomError, notice
+from broadloom.evaluation import Tally
+from broadloom.model import Model, Record
+from broadloom.models import Architecture, architecture_of
+from broadloom.objective import Objective
+from broadloom.options import Options
+from broadloom.predictor import Predictor
+from broadloom.spec import request_of
+from broadloom.tables import LABEL
+from broadloom.training import intake
+from broadloom.training.checkpoints import Checkpoint
+from broadloom.training.layout import FOLD, Packer, RowLayout
+from broadloom.training.plans import Outcome, plan
+from broadloom.training.scoring import labels_and_weights
+from broadloom.training.session import Session
+from broadloom.training.split import VALID_ROWS
+from broadloom.training.supply import Supply
+from broadloom.training.watch import Watch
+
+_TIME_FOR_TRAINING = 0.94
+"""The share of a time limit; the rest is for the last validation and for saving."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A model, with what its training knew and its file will not hold."""
+
+    model: Model
+    summary: Summary
+    held_out: list[tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]]
+    """Validation rows: their encoding, answers from members that never trained on them, labels and weights."""
+
+
+def fit(data: tables.Source, options: Options, started: float) -> Fitted:
+    """`started` is when the user's call began, by `time.time()`."""
+    architecture = architecture_of(options.model).configured(options)
+    if options.target is None:
+        raise BroadloomError("No target was given. Name the column to predict with `target`.")
+    with ExitStack() as stack:
+        table = intake.open_rows(data, options)
+        checkpoint = stack.enter_context(Checkpoint(options.checkpoint_dir, _identity(table, options)))
+        request = request_for(architecture.declared, request_of(options))
+        share = intake.read_share(table, request, options, not intake.fits_in_memory(table, options))
+        schema, random = share.schema, intake.first_split(share, architecture.bagged)
+        assert schema.target is not None
+        if options.threshold is not None and schema.target.task != "binary":
+            raise BroadloomError(f"threshold needs a binary target, and {schema.target.name!r} is not one. Drop it.")
+        supply = Supply(share)
+        del share
+        stack.callback(supply.close)
+        survey = supply.survey(random, _counted(architecture, schema, options), not architecture.bagged)
+        taken = intake.settle(survey, random, options, table, architecture.bagged)
+        summary, split = taken.summary, taken.split
+        del survey
+
+        objective = Objective.fit(schema.target, summary, options)
+        design = architecture.design(summary, objective)
+        encoder = Encoder.fit(summary, design.deep, design.wide, objective.outputs)
+        used = encoder.narrow(schema)
+        given = _validation_rows(options, used, split.folds)
+        layout = RowLayout.of(encoder, taken.everything, *([] if given is None else [Summary.of(used, given, ())]))
+        packer = Packer(encoder, layout, objective, summary.weight / summary.rows)
+        fields = tuple(field for field in schema.fields if field in used.fields or field.key == split.key)
+        supply.encode(replace(schema, fields=fields), split, packer, taken.rows)
+
+        deadline = started + _TIME_FOR_TRAINING * options.time_limit if options.time_limit else math.inf
+        encoded = None if given is None else np.concatenate([packer(piece) for piece in packer.slices(given)])
+        watch = stack.enter_context(Watch(options))
+        session = Session(
+            options, summary, taken.rows, split, taken.refits, packer, supply, encoded, deadline, checkpoint, watch
+        )
+        outcome = plan(architecture, design, session)
+    if watch.interrupted:
+        notice("Training was interrupted. This is the best model so far.")
+    return _finish(architecture.name, used, session, outcome)
+
+
+def _finish(name: str, schema: tables.Schema, session: Session, outcome: Outcome) -> Fitted:
+    options, packer = session.options, session.packer
+    record = Record(
+        model=name,
+        rows=session.rows,
+        split=session.split.description,
+        refitted=session.refits,
+        history=tuple(outcome.history),
+        epoch=outcome.epoch,
+        batch_size=outcome.batch_size,
+        optimizers=outcome.optimizers,
+        options=options.plain(),
+        choices=outcome.choices,
+        signal=session.watch.signal,
+    )
+    predictor = Predictor(packer.encoder, packer.objective, outcome.members, outcome.temperature)
+    model, tally, held_out = (
+        Model(schema, predictor, record, options.threshold),
+        Tally(packer.objective, options.threshold),
+        [],
+    )
+    for rows, answers in outcome.held_out:
+        labels, weights = labels_and_weights(rows)
+        held_out.append((packer.layout.unpack(rows), answers, packer.objective.unscale(labels), weights))
+        tally.update(*held_out[-1][1:])
+    if tally.rows:
+        evaluation = model.evaluation(tally, session.split.description, schema.weight is not None)
+        model = replace(model, record=replace(record, validation=asdict(evaluation)))
+    return Fitted(model, session.summary, held_out)
+
+
+def _counted(architecture: Architecture, schema: tables.Schema, options: Options) -> set[str]:
+    """The fields whose categories need counting: hashed ones do not."""
+    if architecture.chooses:
+        return {field.key for field in schema.fields if field.kind in ("category", "list", "text")}
+    learnt = [part for column in architecture.declared for part in column.walk() if isinstance(part, Vocabulary)]
+    names = [column.cell.name for column in learnt] + ([options.group_column] if options.group_column else [])
+    return {schema.field(name, "category").key for name in names}
+
+
+def _validation_rows(options: Options, schema: tables.Schema, fold: int) -> pl.DataFrame | None:
+    if options.valid is None:
+        return None
+    table = tables.open_table(options.valid, like=schema)
+    rows = table.sample(4 * VALID_ROWS, options.seed) if table.estimated_bytes > 64 << 20 else table
+    frames = [frame.filter(frame[LABEL].is_not_nan()) for frame in tables.read(rows, schema, labels=True)]
+    if not sum(frame.height for frame in frames):
+        raise BroadloomError(
+            f"No row of {table.origin} has a value of {options.target!r}. Give labelled rows to validate on."
+        )
+    return pl.concat(frames).with_columns(pl.lit(float(fold)).alias(FOLD))
+
+
+def _identity(table: tables.Table, options: Options) -> dict[str, str]:
+    """All that the trained weights depend on, for a checkpoint to compare."""
+    if options.checkpoint_dir is None:
+        return {}
+    found = {name: repr(value) for name, value in options.plain().items() if name != "time_limit"}
+    found["the data's fingerprint"] = table.fingerprint()
+    if options.valid is not None:
+        found["the validation data's fingerprint"] = tables.open_table(options.valid, names=options.names).fingerprint()
+    for name in ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer"):
+        if name not in found and (value := getattr(options, name)) is not None:
+            text = re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+            found[name] = (
+                text if len(text) < 80 else f"{type(value).__name__} {hashlib.sha256(text.encode()).hexdigest()[:12]}"
+            )
+    return found

@@ -1,0 +1,124 @@
+"""Opening the training rows, in memory or streamed, and choosing how to split them."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from broadloom import tables
+from broadloom.columns import Summary
+from broadloom.errors import BroadloomError, notice
+from broadloom.options import Options
+from broadloom.parallel import batch_bytes
+from broadloom.training import split as splits
+from broadloom.training.layout import FOLD
+from broadloom.training.shares import Share, Survey
+from broadloom.training.split import FOLDS, VALID_ROWS, Split
+
+_TOO_FEW_TO_SPLIT = 24
+_REFIT_ROWS = 10_000
+"""Up to this many rows, the validation rows are too precious not to learn from."""
+
+
+def memory_for(options: Options) -> int:
+    """The bytes that rows may take: as the option says, or half of what the machine or container has."""
+    if options.memory_limit:
+        return options.memory_limit
+    import psutil
+
+    limit = Path("/sys/fs/cgroup/memory.max")
+    allowed = limit.read_text().strip() if os.access(limit, os.R_OK) else "max"
+    return int(min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else np.inf) // 2)
+
+
+def open_rows(data: tables.Source, options: Options, like: tables.Schema | None = None) -> tables.Table:
+    layout = {"names": options.names, "skip_rows": options.skip_rows, "encoding": options.encoding}
+    table = tables.open_table(data, like=like, **layout)  # type: ignore[arg-type]
+    return table.sample(options.sample, options.seed) if options.sample else table
+
+
+def fits_in_memory(table: tables.Table, options: Options) -> bool:
+    return 3 * table.estimated_bytes <= memory_for(options)
+
+
+def read_share(table: tables.Table, request: tables.Request, options: Options, streamed: bool) -> Share:
+    """Decide what the columns mean, with the readings that the split needs."""
+    memory = memory_for(options)
+    if options.group_column:
+        request = replace(request, needs=(*request.needs, (options.group_column, "category")))
+    source: tables.Table | pl.DataFrame = table
+    if streamed:
+        schema = tables.survey(table, request, batch_bytes=batch_bytes(memory))
+    else:
+        schema, source = tables.load(table, request)
+    if options.time_column and not time_field(schema, table.find(options.time_column)):
+        first = next(table.quiet.batches([options.time_column], (), 1 << 16)).columns[options.time_column].drop_nulls()
+        kind: tables.Kind = "number" if first.cast(pl.Float64, strict=False).null_count() == 0 else "date"
+        request = replace(request, needs=(*request.needs, (options.time_column, kind)))
+        return read_share(table.quiet, request, replace(options, time_column=None), streamed)
+    return Share(source, schema, memory, options.seed)
+
+
+def time_field(schema: tables.Schema, name: str) -> tables.Field | None:
+    readings = {field.kind: field for field in schema.fields if field.name == name}
+    return readings.get("date") or readings.get("number")
+
+
+def first_split(share: Share, bagged: bool) -> Split:
+    """The random split that the first pass uses. A large table holds out a smaller share."""
+    source = share.source
+    rows = source.height if isinstance(source, pl.DataFrame) else source.estimated_bytes // (20 * len(source.names))
+    return splits.at_random(FOLDS if bagged else int(np.clip(rows // VALID_ROWS, FOLDS, 1000)))
+
+
+@dataclass(frozen=True)
+class Intake:
+    split: Split
+    summary: Summary
+    """Of the rows that the saved model learns from."""
+    everything: Summary
+    refits: bool
+
+    @property
+    def rows(self) -> int:
+        return self.everything.rows
+
+
+def settle(survey: Survey | None, random: Split, options: Options, table: tables.Table, bagged: bool) -> Intake:
+    """Choose the split, now that the rows have been seen."""
+    if survey is None or survey.rows < 2:
+        raise BroadloomError(
+            f"{table.origin} has fewer than two rows with a value of {options.target!r}. Give more rows."
+        )
+    if survey.unlabelled:
+        notice(f"Left out {survey.unlabelled:,} rows without a value of {options.target!r}.")
+    everything = survey.kept.merge(survey.held)
+    split = _choose(everything, survey.head, random, options, table)
+    if split.key:
+        folds = pl.Series(FOLD, split.assign(everything.sample, np.random.default_rng(0)), pl.Float64)
+        everything = replace(everything, sample=everything.sample.with_columns(folds))
+    refits = split.kind in ("time", "group") or (split.kind == "random" and survey.rows <= _REFIT_ROWS)
+    holds_out = split.kind == "random" and not refits and not bagged
+    return Intake(split, survey.kept if holds_out else everything, everything, refits)
+
+
+def _choose(summary: Summary, head: pl.DataFrame, random: Split, options: Options, table: tables.Table) -> Split:
+    schema = summary.schema
+    if options.valid is not None:
+        return replace(random, kind="given", description="the validation data")
+    if options.group_column:
+        return splits.by_group(schema.field(options.group_column, "category"), summary, options.seed)
+    if options.time_column and options.split is None:
+        field = time_field(schema, table.find(options.time_column))
+        assert field is not None
+        return splits.by_time(field, summary)
+    if options.split == "none" or summary.rows < _TOO_FEW_TO_SPLIT:
+        return replace(random, kind="none", description="no rows")
+    if options.split is None and (field := splits.ordering_date(summary, head)):
+        notice(
+            f"The rows come in order of {field.name!r}, so the latest ones validate. `--split random` overrides that."
+        )
+        return splits.by_time(field, summary)
+    return random

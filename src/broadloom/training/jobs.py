@@ -1,0 +1,88 @@
+"""What a plan asks of the training loop, and what it gets back."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from broadloom.arrays import Params
+from broadloom.columns import Blocks
+from broadloom.optimizers import Optimizer, OwnOptimizer
+from broadloom.storage import stored
+
+SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "constant": np.ones_like,
+    "cosine": lambda progress: (1 + np.cos(np.pi * progress)) / 2,
+    "linear": lambda progress: 1 - progress,
+    "plateau": lambda progress: np.minimum(1, (1 - progress) / 0.3),  # and it drops whenever validation stalls
+}
+
+
+@dataclass(frozen=True)
+class Course:
+    """How one member trains: for `steps` if given, else for `epochs`, unless patience or time runs out first."""
+
+    epochs: float = 1
+    steps: int | None = None
+    schedule: str = "cosine"
+    warmup: float = 0.0
+    """The share of training in which the rate rises from 0."""
+    patience: int | None = None
+    """Checks without improvement before a plateau schedule drops the rate, or any other schedule stops."""
+    check_every: int = 1
+    """Epochs between validations. The end is always validated."""
+    forget_rare: bool = False
+    """Between epochs, shrink what rarely seen ids have learnt, for they memorise their rows' labels."""
+
+    def rates(self, progress: np.ndarray) -> np.ndarray:
+        rates = SHAPES[self.schedule](np.clip((progress - self.warmup) / (1 - self.warmup), 0, 1))
+        return rates * np.minimum(1, progress / self.warmup) if self.warmup else rates
+
+
+@dataclass(frozen=True)
+class Job:
+    """One member to train. Jobs that run together share a compilation, so they differ only in numbers."""
+
+    course: Course
+    optimizers: Mapping[str, Optimizer | OwnOptimizer]
+    """For the parts `deep` and `wide`, with every setting given. `embeddings`, if there, replaces `deep` for tables."""
+    valid: int | None = None
+    """The fold that it validates on and never trains on."""
+    seed: int = 0
+    knobs: Mapping[str, float] = field(default_factory=dict)
+    """Passed to the network in training, as `Training.knobs`."""
+    init: Callable[[Blocks, np.random.Generator], Params] | None = None
+    """Replaces the network's own `init`."""
+    tables: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """By group: tables to start from, (ids, dim); for every fixed group, (ids, folds + 1, dim)."""
+    follows: int | None = None
+    """The index of a job whose validation decides this one's schedule, best epoch and end."""
+    trains_unknown: bool = True
+
+
+@stored
+@dataclass
+class Result:
+    """A member's progress, and its best weights so far."""
+
+    params: Params = field(default_factory=dict)
+    tables: dict[str, np.ndarray] = field(default_factory=dict)
+    """The trained tables, by group."""
+    logits: np.ndarray | None = None
+    """For the rows of `Session.validation(job.valid)`."""
+    loss: float = math.inf
+    """On those rows, in the network's scale."""
+    epoch: float = 0
+    """Where the weights are from."""
+    history: tuple[dict[str, Any], ...] = ()
+    steps: int = 0
+    diverged: bool = False
+    done: bool = False
+    mark: float = math.inf
+    """The loss at the last improvement that counted, `stale` checks ago."""
+    stale: int = 0
+    drops: int = 0
+    totals: tuple[float, float] = (0.0, 0.0)
+    """Training loss and weight since the last check."""

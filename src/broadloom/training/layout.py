@@ -1,0 +1,76 @@
+"""Encoded rows as one int32 matrix, so that shuffling, caching and sending them is one copy."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from broadloom import limits
+from broadloom.arrays import Array
+from broadloom.columns import Encoder, FrameInputs, Summary
+from broadloom.columns.groups import Encoded
+from broadloom.errors import BroadloomError
+from broadloom.objective import Objective
+from broadloom.tables import LABEL, WEIGHT
+
+FOLD = "fold"
+LABEL_AT, WEIGHT_AT, FOLD_AT = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    """The name, width and type of each array in a row. Floats are stored by their bits."""
+
+    parts: tuple[tuple[str, int, str], ...]
+
+    @classmethod
+    def of(cls, encoder: Encoder, *summaries: Summary) -> "RowLayout":
+        """A layout with room for the longest cells of these rows."""
+        example = encoder.encode(FrameInputs(summaries[0].sample.head(1)))
+        widths = {name: array.shape[1] for name, array in example.items()}
+        for name, column in (bag for group in encoder.groups.values() for bag in group.bags.items()):
+            widths[name] = widths[f"{name}/weights"] = max(map(column.source.longest, summaries))
+            if widths[name] > limits.MAX_VALUES_PER_CELL:
+                raise BroadloomError(
+                    f"{column.label!r} gives up to {widths[name]:,} values a row, past the limit of "
+                    f"{limits.MAX_VALUES_PER_CELL:,}. Cross columns with fewer values a cell."
+                )
+        features = ((name, widths[name], array.dtype.name) for name, array in example.items())
+        return cls(((LABEL, 1, "float32"), (WEIGHT, 1, "float32"), (FOLD, 1, "int32"), *features))
+
+    @cached_property
+    def width(self) -> int:
+        return sum(width for _, width, _ in self.parts)
+
+    def unpack(self, rows: Array) -> Encoded:
+        """The arrays of a NumPy or JAX matrix (rows, width); of NumPy's, as views."""
+        encoded, start = {}, 0
+        for name, width, dtype in self.parts:
+            encoded[name] = rows[:, start : start + width].view(dtype)
+            start += width
+        return encoded
+
+
+@dataclass(frozen=True, eq=False)
+class Packer:
+    """Turns typed frames that have a FOLD column into matrices."""
+
+    encoder: Encoder
+    layout: RowLayout
+    objective: Objective
+    mean_weight: float
+
+    def __call__(self, frame: pl.DataFrame) -> np.ndarray:
+        labels = frame[LABEL].to_numpy()
+        weights = frame[WEIGHT].to_numpy() / self.mean_weight if WEIGHT in frame.columns else np.ones(len(labels))
+        extra = {LABEL: self.objective.scale(labels).clip(-1e30, 1e30), WEIGHT: weights, FOLD: frame[FOLD].to_numpy()}
+        encoded = self.encoder.encode(FrameInputs(frame)) | {name: values[:, None] for name, values in extra.items()}
+        rows = np.zeros((frame.height, self.layout.width), np.int32)
+        for name, view in self.layout.unpack(rows).items():
+            view[:, : encoded[name].shape[1]] = encoded[name]
+        return rows
+
+    def slices(self, frame: pl.DataFrame) -> list[pl.DataFrame]:
+        """Pieces small enough that encoding one takes little memory."""
+        return list(frame.iter_slices(int(np.clip(2_000_000 // self.layout.width, 256, 65_536))))

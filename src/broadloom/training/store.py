@@ -1,0 +1,101 @@
+"""Encoded training rows, dealt at random into slabs that lie in memory or on disk.
+
+Every slab is a uniform sample of the table, so shuffling within slabs shuffles well however the file was sorted.
+"""
+
+import math
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from broadloom.errors import BroadloomError
+from broadloom.parallel import ahead
+from broadloom.training.layout import FOLD_AT
+
+_SLAB_ROWS = 131_072
+
+
+class Slab(NamedTuple):
+    rows: np.ndarray
+    folds: np.ndarray
+
+
+class Store:
+    def __init__(
+        self, batches: Iterable[np.ndarray], rows: int, width: int, folds: int, memory: int, seed: int
+    ) -> None:
+        """Take in about `rows` rows. If `memory` is short they go to a nameless file, which ends with the process."""
+        size = rows * width * 4
+        count = max(1, min(math.ceil(rows / _SLAB_ROWS), 256), math.ceil(8 * size / memory))
+        self.counts = np.zeros((count, folds + 1), np.int64)
+        """The rows of each slab in each fold."""
+        self._width, self._lock = width, threading.Lock()
+        self._pieces: list[list[np.ndarray | tuple[int, int]]] = [[] for _ in range(count)]
+        self._slabs: dict[int, Slab] = {}
+        self._file = None
+        try:
+            if 3 * size > memory:
+                self._file = tempfile.TemporaryFile(prefix="broadloom-", buffering=0)  # noqa: SIM115
+            self._deal(batches, np.random.default_rng(seed))
+        except OSError as error:
+            self.close()
+            raise BroadloomError(
+                f"Cannot cache the encoded rows ({size / 1e6:,.0f} MB) in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space, or point TMPDIR at a larger disk."
+            ) from error
+        if self._file is None:
+            for number in range(count):
+                self._slabs[number] = self.slab(number)
+                self._pieces[number] = []
+
+    def _deal(self, batches: Iterable[np.ndarray], rng: np.random.Generator) -> None:
+        count, written = len(self.counts), 0
+        for batch in batches:
+            if count > 1:
+                batch = batch.take(rng.permutation(len(batch)), axis=0)
+            for number, piece in zip(rng.permutation(count), np.array_split(batch, count), strict=True):
+                self.counts[number] += np.bincount(piece[:, FOLD_AT], minlength=self.counts.shape[1])
+                self._pieces[number].append((written, len(piece)) if self._file else piece)
+                written += piece.nbytes
+            left = batch.reshape(-1).view(np.uint8)
+            while self._file and len(left):
+                left = left[self._file.write(left.data) :]
+
+    def slab(self, number: int) -> Slab:
+        if number in self._slabs:
+            return self._slabs[number]
+        rows, start = np.empty((self.counts[number].sum(), self._width), np.int32), 0
+        for piece in self._pieces[number]:
+            height = piece[1] if isinstance(piece, tuple) else len(piece)
+            if self._file and height:
+                with self._lock:
+                    self._file.seek(int(piece[0]))
+                    self._file.readinto(rows[start : start + height].data)
+            elif height:
+                rows[start : start + height] = piece
+            start += height
+        return Slab(rows, rows[:, FOLD_AT].copy())
+
+    def slabs(self, numbers: Iterable[int] | None = None) -> Iterator[Slab]:
+        """The slabs asked for, or all. From disk, the next is read while the caller works."""
+        numbers = range(len(self.counts)) if numbers is None else numbers
+        return ahead(self.slab, numbers, 1) if self._file else map(self.slab, numbers)
+
+    def rows_of(self, fold: int, most: int, *, others: bool = False) -> np.ndarray:
+        """A uniform sample of at most so many rows of a fold, or of all the other folds."""
+        found = []
+        for slab in self.slabs():
+            chosen = np.flatnonzero((slab.folds == fold) != others)
+            if len(chosen) > most:
+                chosen = chosen[np.arange(most) * len(chosen) // most]
+            found.append(slab.rows.take(chosen, axis=0))
+            if not (most := most - len(chosen)):
+                break
+        return np.concatenate(found)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,66 @@
+"""Where the loop gets its rows: this machine's share, here, or the workers' shares, in `cluster`."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from broadloom.tables import Schema
+from broadloom.training.engine import Engine
+from broadloom.training.layout import Packer
+from broadloom.training.shares import Share, Survey
+from broadloom.training.split import Split
+from broadloom.training.store import Store
+from broadloom.training.trainee import Clock, Trainee
+
+
+class Supply:
+    def __init__(self, share: Share) -> None:
+        self._share = share
+        self._store: Future[Store] | None = None
+
+    def survey(self, split: Split, counted: Collection[str], apart: bool) -> Survey | None:
+        return self._share.survey(split, counted, apart)
+
+    def encode(self, schema: Schema, split: Split, packer: Packer, rows: int) -> None:
+        """Start encoding the fields of `schema`. It goes on while the caller compiles."""
+        pool = ThreadPoolExecutor(1)
+        self._store = pool.submit(self._share.narrowed(schema).encode, split, packer, rows)
+        self._seed = self._share.seed
+        del self._share
+        pool.shutdown(wait=False)
+
+    @property
+    def store(self) -> Store:
+        assert self._store is not None
+        return self._store.result()
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The rows in each slab and fold: (slabs, folds + 1)."""
+        return self.store.counts
+
+    def steps_per_epoch(self, steps: np.ndarray, members: int) -> int:
+        """From the steps that each slab takes."""
+        return int(steps.sum())
+
+    def rows_of(self, fold: int, most: int, *, others: bool = False) -> np.ndarray:
+        return self.store.rows_of(fold, most, others=others)
+
+    def each_slab(self, function: Callable[..., Any], *args: Any) -> Iterator[Any]:
+        """`function(slab, *args)` for every slab, in a fixed order."""
+        return (function(slab, *args) for slab in self.store.slabs())
+
+    def visits(
+        self, engine: Engine, trainees: Sequence[Trainee], clock: Clock, epoch: int, position: int
+    ) -> Iterator[tuple[int, float]]:
+        """Train through the rest of an epoch. After each slab, yields the position and the share of the epoch done."""
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self.counts)).tolist()
+        for done, slab in enumerate(self.store.slabs(order[position:]), position + 1):
+            engine.train(trainees, slab, (epoch, done), clock)
+            yield done, done / len(order)
+
+    def close(self) -> None:
+        if self._store and not self._store.exception():
+            self.store.close()

@@ -1,0 +1,160 @@
+"""One member while it trains: its state on the device, and the chunks that it takes from a slab."""
+
+import math
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from broadloom.arrays import leaves
+from broadloom.columns import Encoder
+from broadloom.training.jobs import Course, Job, Result
+from broadloom.training.layout import WEIGHT_AT, Packer
+from broadloom.training.rules import Rule
+from broadloom.training.step import Chunk, Part, Program, Settings, State, Unknown
+from broadloom.training.store import Slab
+
+DROP = 0.25
+"""What each plateau multiplies the learning rate by."""
+
+
+@dataclass
+class Clock:
+    """The time that a run may take, by `time.time()` so that workers can read it too."""
+
+    start: float
+    deadline: float = math.inf
+
+    def progress(self) -> float:
+        return (time.time() - self.start) / max(self.deadline - self.start, 1e-9)
+
+
+@dataclass
+class Trainee:
+    course: Course
+    valid: int | None
+    seed: int
+    state: State
+    settings: Settings
+    result: Result = field(default_factory=Result)
+    planned: int = 1
+    """How many steps the whole course has."""
+    out_of_time: bool = False
+
+    @property
+    def exhausted(self) -> bool:
+        return self.result.done or self.out_of_time or self.result.steps >= self.planned
+
+    @property
+    def progress(self) -> float:
+        return 1.0 if self.exhausted else self.result.steps / self.planned
+
+    def rates(self, progress: np.ndarray) -> np.ndarray:
+        return self.course.rates(progress) * DROP**self.result.drops  # type: ignore[no-any-return]
+
+    def chunks(self, slab: Slab, visit: tuple[int, ...], buffer: np.ndarray, clock: Clock) -> Iterator[Chunk]:
+        """One shuffled pass over the slab's training rows, through `buffer` (steps, batch, width)."""
+        order = np.arange(len(slab.folds)) if self.valid is None else np.flatnonzero(slab.folds != self.valid)
+        np.random.default_rng([self.seed, *visit]).shuffle(order)
+        most, batch, width = buffer.shape
+        rows = buffer.reshape(-1, width)
+        for start in range(0, len(order), most * batch):
+            if self.exhausted:
+                return
+            count = min(most, math.ceil((len(order) - start) / batch), self.planned - self.result.steps)
+            # The last batch is filled up with real rows of weight 0, so that batch normalisation stays sound.
+            chosen = order.take(np.arange(start, start + count * batch), mode="wrap")
+            slab.rows.take(chosen, axis=0, out=rows[: len(chosen)], mode="clip")
+            rows[len(order) - start : len(chosen), WEIGHT_AT] = 0
+            elapsed = clock.progress()
+            self.out_of_time = elapsed >= 1
+            progress = np.clip((self.result.steps + 0.5 + np.arange(most)) / self.planned, min(elapsed, 0.99), 1)
+            schedule = np.array([self.rates(progress), progress], np.float32).T
+            yield Chunk(buffer, schedule, np.array([self.result.steps % 2**30, count], np.int32))
+            self.result.steps += count
+
+    def add(self, totals: Any) -> None:
+        loss, weight = np.asarray(totals).tolist()
+        self.result.totals = self.result.totals[0] + loss, self.result.totals[1] + weight
+
+
+def prepare(
+    network: Any, loss: Any, packer: Packer, sample: np.ndarray, job: Job, batch: int, rows: int, seed: int
+) -> tuple[Program, Trainee]:
+    """A member before its first step, with its state still on the host. `sample` holds some of the `rows` rows."""
+    encoder, rng = packer.encoder, np.random.default_rng([seed, job.seed])
+    encoded = packer.layout.unpack(sample)
+    start = {name: job.tables[name] if name in job.tables else g.initial(rng) for name, g in encoder.tables.items()}
+    gathered = {
+        name: table[encoder.groups[name].shape.ids(encoded), *([encoded["fold"]] if table.ndim == 3 else [])]
+        for name, table in start.items()
+    }
+    blocks = encoder.blocks(encoded, gathered)
+    params = job.init(blocks, rng) if job.init else network.init(blocks, packer.objective, rng)
+
+    state, parts, table_rules, numbers = State({}, {}, {}, {}), [], [], {}
+    for name, tree in params.items():
+        part = Part.of(name, Rule.of(job.optimizers[name]), tree)
+        numbers[name] = _floats(job.optimizers[name].settings)
+        if part.rule.kind == "adamw":  # biases and scales do not decay
+            decay = np.concatenate([np.full(value.size, value.ndim > 1) for value in leaves(tree).values()])
+            numbers[name]["weight_decay"] = numbers[name]["weight_decay"] * decay
+        state.params[name] = part.pack(tree)
+        state.moments[name] = part.rule.init(numbers[name], state.params[name])
+        parts.append(part)
+    for name, group in encoder.tables.items():
+        if group.role == "fixed":
+            continue
+        optimizer = job.optimizers.get("embeddings" if group.role == "deep" else "", job.optimizers[group.role])
+        rule, numbers[name] = Rule.of(optimizer), _floats(optimizer.settings)
+        state.tables[name] = _padded(start[name])
+        state.moments[name] = rule.init(numbers[name], state.tables[name])
+        if rule.elementwise and group.rows > 1024 + 4 * batch * gathered[name].shape[1]:
+            state.scratch[name] = np.zeros(len(state.tables[name]), np.int32)
+        table_rules.append((name, rule))
+
+    settings = Settings(
+        seed=rng.integers(2**32, dtype=np.uint32),
+        optimizers=numbers,
+        knobs=_floats(job.knobs),
+        loss=packer.objective.settings,
+        rows_per_step=np.float32(min(batch, rows)),
+        unknown=_unknown(encoder) if job.trains_unknown else {},
+        unknown_rate=np.float32(np.clip(0.5 / math.sqrt(rows), 0.002, 0.05)),
+        fixed={name: _padded(table) for name, table in start.items() if name not in state.tables},
+    )
+    shapes = tuple(group.shape for group in encoder.groups.values())
+    program = Program(network, loss, packer.layout, shapes, tuple(parts), tuple(table_rules))
+    return program, Trainee(job.course, job.valid, int(rng.integers(2**63)), state, settings)
+
+
+def _floats(values: Any) -> dict[str, Any]:
+    return dict(jax.tree.map(np.float32, dict(values)))
+
+
+def _padded(table: np.ndarray) -> np.ndarray:
+    """Round a small table's rows up to a power of two, so that slightly different vocabularies share a compilation."""
+    spare = max(64, 1 << (len(table) - 1).bit_length()) - len(table) if len(table) < 65_536 else 0
+    return np.concatenate([table, np.zeros((spare, *table.shape[1:]), np.float32)]) if spare else table
+
+
+def _unknown(encoder: Encoder) -> dict[str, Unknown]:
+    found = {}
+    for name, group in encoder.groups.items():
+        slots = [
+            (start + 1, min(column.source.unknown, 1 << 14), zlib.crc32(column.label.encode()))
+            for column, start in zip(group.columns, group.starts, strict=True)
+        ]
+        plain = group.shape.plain
+        for key, some in [
+            (name, slots[:plain]),
+            *((bag, [slot]) for bag, slot in zip(group.bags, slots[plain:], strict=True)),
+        ]:
+            if any(count for _, count, _ in some):
+                first, count, salt = zip(*some, strict=True)
+                found[key] = Unknown(np.array(first, np.int32), np.array(count, np.int32), np.array(salt, np.uint32))
+    return found

@@ -32,7 +32,7 @@ def map_params(function: Callable[..., Any], params: Any, *others: Any) -> Any:
 
 def leaves(params: Params, prefix: str = "") -> dict[str, Array]:
     """Every array under its path, such as `deep/0/kernel`, sorted by name at each level."""
-    found = {}
+    found: dict[str, Array] = {}
     for name, item in sorted(params.items()):
         found |= leaves(item, f"{prefix}{name}/") if isinstance(item, dict) else {f"{prefix}{name}": item}
     return found

@@ -71,7 +71,7 @@ class Predictor:
 
     def __call__(self, inputs: Inputs, expected_rows: int = 0) -> np.ndarray:
         """Answers for some rows. If `expected_rows` are to come in all, compiling may pay."""
-        return self.combine(self.logits(self.encoder.encode(inputs), expected_rows))  # type: ignore[no-any-return]
+        return self.combine(self.logits(self.encoder.encode(inputs), expected_rows))
 
     def logits(self, encoded: Encoded, expected_rows: int = 0) -> list[np.ndarray]:
         """Each member's logits (rows, outputs)."""

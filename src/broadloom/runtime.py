@@ -13,7 +13,7 @@ import numpy as np
 from broadloom.errors import BroadloomError
 
 # Level 1 compiles a tenth sooner, and the code is no slower.
-_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
 _LOCK = threading.Lock()
 
 
@@ -46,7 +46,8 @@ def _one_core() -> Any:
     before = os.environ.get("PJRT_NPROC")
     os.environ["PJRT_NPROC"] = "1"
     try:
-        return make_cpu_client(asynchronous=False).devices()[0]
+        client: Any = make_cpu_client(asynchronous=False)
+        return client.devices()[0]
     finally:
         os.environ.pop("PJRT_NPROC")
         if before is not None:

@@ -53,8 +53,8 @@ def _interpreted(found: dict[str, Any], folder: Path, model: Any) -> dict[str, A
     wide, deep = (_made(found.pop(part, None), folder) for part in ("wide", "deep"))
     if wide is None and deep is None:
         return found
-    name = model if isinstance(model, str) else found.get("model")
-    name = name or ("linear" if deep is None else "dnn" if wide is None else "wide-deep")
+    named = model if isinstance(model, str) else found.get("model")
+    name = named or ("linear" if deep is None else "dnn" if wide is None else "wide-deep")
     if name not in ("linear", "dnn", "wide-deep"):
         raise BroadloomError(f"The model {name!r} takes no wide or deep columns. Choose linear, dnn or wide-deep.")
     return found | {"model": Linear(wide) if name == "linear" else DNN(deep) if name == "dnn" else WideDeep(wide, deep)}

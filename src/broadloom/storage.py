@@ -98,7 +98,7 @@ class _Packer:
         if isinstance(value, Mapping):
             return {"map": {key: self.pack(item, f"{place}/{key}") for key, item in value.items()}}
         name = type(value).__name__
-        if _CLASSES.get(name) is not type(value):
+        if _CLASSES.get(name) is not type(value) or not dataclasses.is_dataclass(value):
             raise BroadloomError(f"A {name} cannot be saved: a file holds no code. Use Broadloom's own parts.")
         if id(value) in self._numbers:
             return {"same": self._numbers[id(value)]}

@@ -41,6 +41,6 @@ def linear(x: Array) -> Array:
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    function.__name__: function  # type: ignore[misc]
+    function.__name__: function
     for function in (relu, leaky_relu, elu, selu, gelu, silu, tanh, sigmoid, softplus, softmax, linear)
 }

@@ -88,7 +88,7 @@ class Engine:
         buffers = vars(self._local).setdefault("buffers", {})
         if number not in buffers:
             buffers[number] = runtime.aligned(self._shape, np.int32)
-        return buffers[number]  # type: ignore[no-any-return]
+        return buffers[number]
 
 
 def _weights(trainee: Trainee) -> step.State:

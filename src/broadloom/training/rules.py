@@ -47,7 +47,7 @@ def ftrl(
         updates, squares, linear = (jax.tree.map(lambda _, r, i=i: r[i], gradients, results) for i in range(3))
         return updates, FtrlState(squares, None if l1 is None else linear)
 
-    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformation(init, update)
 
 
 @dataclass(frozen=True)

@@ -100,4 +100,4 @@ def ordering_date(summary: Summary, head: pl.DataFrame) -> Field | None:
 
 def _one_way(steps: np.ndarray) -> bool:
     up, down = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return max(up, down) >= max(0.98 * (up + down), 3)
+    return bool(max(up, down) >= max(0.98 * (up + down), 3))

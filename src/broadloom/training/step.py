@@ -82,7 +82,7 @@ class Part:
 
     def unpack(self, packed: Any) -> Params:
         if not self.rule.elementwise:
-            return packed  # type: ignore[no-any-return]
+            return packed
         pieces = namespace(packed).split(packed, np.cumsum([math.prod(shape) for shape in self.shapes])[:-1])
         return self.tree.unflatten(piece.reshape(shape) for piece, shape in zip(pieces, self.shapes, strict=True))
 
@@ -127,7 +127,7 @@ def advance(program: Program, state: State, settings: Settings, chunk: Chunk) ->
         )
         return state, carry[1] + totals
 
-    return jax.lax.fori_loop(0, chunk.span[1], body, (state, jnp.zeros(2, jnp.float32)))  # type: ignore[no-any-return]
+    return jax.lax.fori_loop(0, chunk.span[1], body, (state, jnp.zeros(2, jnp.float32)))
 
 
 def advance_together(

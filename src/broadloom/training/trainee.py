@@ -54,7 +54,7 @@ class Trainee:
         return 1.0 if self.exhausted else self.result.steps / self.planned
 
     def rates(self, progress: np.ndarray) -> np.ndarray:
-        return self.course.rates(progress) * DROP**self.result.drops  # type: ignore[no-any-return]
+        return self.course.rates(progress) * DROP**self.result.drops
 
     def chunks(self, slab: Slab, visit: tuple[int, ...], buffer: np.ndarray, clock: Clock) -> Iterator[Chunk]:
         """One shuffled pass over the slab's training rows, through `buffer` (steps, batch, width)."""

@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _LOG = logging.getLogger("broadloom")
 
@@ -14,6 +15,18 @@ class BroadloomError(ValueError):
 def notice(message: str) -> None:
     """Tell the user something on standard error, through the `broadloom` logger."""
     _LOG.warning("%s", message)
+
+
+@contextmanager
+def needs_extra(extra: str, what: str) -> Iterator[None]:
+    """Around imports of an extra's libraries: if one is missing, say how to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise BroadloomError(
+            f"{what} needs the extra broadloom[{extra}] ({error.name} is missing). "
+            f"In Broadloom's source folder, run: pip install '.[{extra}]'"
+        ) from error
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -172,6 +173,10 @@ class Bucketized(Categorical):
     def size(self) -> int:
         return 2 + len(self.boundaries)
 
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array([-math.inf, *self.boundaries])
+
     def finish(self, summary: Summary) -> Self:
         x = self.source.values(FrameInputs(summary.sample))
         x = np.sort(x[~np.isnan(x)])
@@ -188,7 +193,7 @@ class Bucketized(Categorical):
     def compute(self, inputs: Inputs) -> Array:
         xp, x = inputs.xp, self.source.values(inputs)
         blank = xp.isnan(x)
-        edges = xp.asarray(np.array([-math.inf, *self.boundaries]))
+        edges = xp.asarray(self._edges)
         return xp.where(blank, self.blank, xp.searchsorted(edges, xp.where(blank, 0.0, x), side="right"))
 
     def describe(self, index: int) -> str:

@@ -32,6 +32,8 @@ class Summary:
     """`value` and `count` of the counted categories, where one value may still stand in several rows."""
     capacity: int
     """How many distinct values to keep per column."""
+    by_time: bool = False
+    """The rows are split by time, so whatever is chosen from their labels must look backwards."""
 
     @classmethod
     def of(

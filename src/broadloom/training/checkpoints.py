@@ -83,10 +83,11 @@ class Checkpoint(ExitStack):
         if current is None:
             return 0, 0
         try:
-            for trainee, (values, trainee.result) in zip(trainees, current["members"], strict=True):
+            for trainee, (values, result) in zip(trainees, current["members"], strict=True):
                 fresh, tree = jax.tree.flatten(trainee.state._replace(scratch={}))
-                saved = tree.unflatten(new.reshape(old.shape) for old, new in zip(fresh, values, strict=True))
-                trainee.state = saved._replace(scratch=trainee.state.scratch)
+                shaped = [new.reshape(old.shape) for old, new in zip(fresh, values, strict=True)]
+                trainee.state = jax.tree.unflatten(tree, shaped)._replace(scratch=trainee.state.scratch)
+                trainee.result = result
             return current["epoch"], current["position"]
         except storage.DAMAGE as error:
             raise storage.damaged(str(self._path), _KIND, error) from error

@@ -64,7 +64,8 @@ class Engine:
                 results = advance(
                     [trainee.state for trainee in team], [trainee.settings for trainee in team], list(chunks)
                 )
-                for trainee, (trainee.state, totals) in zip(team, results, strict=True):
+                for trainee, (state, totals) in zip(team, results, strict=True):
+                    trainee.state = state
                     trainee.add(totals)
 
         self.each(run, [trainees] if self.gpu else [[trainee] for trainee in trainees if not trainee.exhausted])

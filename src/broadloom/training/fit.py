@@ -94,7 +94,7 @@ def _finish(name: str, schema: tables.Schema, session: Session, outcome: Outcome
         model=name,
         rows=session.rows,
         split=session.split.description,
-        refitted=session.refits,
+        refitted=outcome.refitted,
         history=tuple(outcome.history),
         epoch=outcome.epoch,
         batch_size=outcome.batch_size,

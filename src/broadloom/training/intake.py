@@ -98,7 +98,7 @@ def settle(survey: Survey | None, random: Split, options: Options, table: tables
     split = _choose(everything, survey.head, random, options, table)
     if split.key:
         folds = pl.Series(FOLD, split.assign(everything.sample, np.random.default_rng(0)), pl.Float64)
-        everything = replace(everything, sample=everything.sample.with_columns(folds))
+        everything = replace(everything, sample=everything.sample.with_columns(folds), by_time=split.kind == "time")
     refits = split.kind in ("time", "group") or (split.kind == "random" and survey.rows <= _REFIT_ROWS)
     holds_out = split.kind == "random" and not refits and not bagged
     return Intake(split, survey.kept if holds_out else everything, everything, refits)

@@ -33,6 +33,8 @@ class Course:
     """Checks without improvement before a plateau schedule drops the rate, or any other schedule stops."""
     check_every: int = 1
     """Epochs between validations. The end is always validated."""
+    keeps_last: bool = False
+    """Keep the weights and scores of the end, instead of the best."""
     forget_rare: bool = False
     """Between epochs, shrink what rarely seen ids have learnt, for they memorise their rows' labels."""
 

@@ -33,6 +33,8 @@ class Outcome:
     optimizers: Mapping[str, Mapping[str, Any]]
     held_out: Sequence[tuple[np.ndarray, np.ndarray]]
     """Encoded validation rows, each with `Objective.answer`s from members that never trained on them."""
+    refitted: bool = False
+    """The members have learnt from the validation rows too."""
     temperature: float = 1.0
     choices: Mapping[str, Any] = field(default_factory=dict)
     """What else was decided, as plain values for people to read."""
@@ -69,9 +71,7 @@ def train_alike(session: Session, network: Any, starts: Sequence[Job]) -> Outcom
     rows, answer = session.validation(jobs[0].valid), session.packer.objective.answer
     held_out = [] if rows is None else [(rows, np.mean([answer(result.logits) for result in leaders], axis=0))]
     described = {part: optimizer.describe() for part, optimizer in optimizers.items()}
-    return Outcome(
-        members, leaders[0].history, leaders[0].epoch, batch, described, held_out, choices={"schedule": course.schedule}
-    )
+    return Outcome(members, leaders[0].history, leaders[0].epoch, batch, described, held_out, session.refits)
 
 
 def member_of(network: Any, job: Job, result: Result, weight: float = 1.0) -> Member:

@@ -68,7 +68,7 @@ def check(
         score = scorer.loss(logits, valid)
         entry["valid_loss"] = in_units(score)
         entry |= {f"valid_{name}": value for name, value in scorer.metrics(logits, valid).items()}
-        if score < result.loss and keep(trainee, engine, epoch):
+        if (score < result.loss or trainee.course.keeps_last) and keep(trainee, engine, epoch):
             result.loss, result.logits = score, logits
         _be_patient(trainee, score)
     elif result.done:

@@ -1,17 +1,22 @@
-"""How rows are read, seen from a trained model. The rows are made up, except in the last tests."""
+"""How rows are read, seen from a trained model. The rows are made up, except in the last test."""
 
 import io
 import os
+import random
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from table_helpers import write
+from table_helpers import load, write
 
 import broadloom as bl
+from broadloom import limits
 from broadloom.cli import main
+from broadloom.errors import BroadloomError
 
 RAW = Path(os.environ.get("BROADLOOM_DATA", Path(__file__).parents[3] / "shared" / "data")) / "raw"
 needs_real_files = pytest.mark.skipif(not RAW.is_dir(), reason="set BROADLOOM_DATA to the folder of public tables")
@@ -113,10 +118,67 @@ def test_predictions_are_the_users_labels(labels, expected):
     assert trained.predict({"x": [-2, 2]}).tolist() == expected
 
 
+def test_an_inspected_spec_changes_nothing(saved, tmp_path):
+    data, spec = saved.with_name("train.csv"), tmp_path / "spec.toml"
+    assert main(["inspect", str(data), "--target", "price", "--out", str(spec)]) == 0
+    inferred, declared = bl.inspect(data, "price")["columns"], bl.inspect(data, spec=spec)["columns"]
+    assert [row | {"reason": ""} for row in declared] == [row | {"reason": ""} for row in inferred]
+
+
+ODD_VALUES = ["-1", "0", "1e400", "nan", '""', '"x"', "true", "[]", "[[1]]", '["age"]', "{}", "{a = 1}", "2024-01-01"]
+
+
+def test_damaged_specs_give_results_or_our_errors(tmp_path):
+    lines = ["version = 1", 'target = "price"', 'task = "regression"', 'weight = "w"', 'ignore = ["text"]', "seed = 1"]
+    lines += ["hidden = [4]", 'loss = "mae"', "sample = 20", 'wide = [{hashed = "code", buckets = 9}]']
+    lines += ['columns.listed.format = "%d/%m/%Y"', 'columns.age.kind = "number"', 'columns.f7.separator = "|"']
+    rng, rows, outcomes = random.Random(0), listings(30, 2), set()
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 150))):
+        damaged = list(lines)
+        name, _, value = damaged[at := rng.randrange(len(lines))].partition(" = ")
+        cut = rng.randrange(len(value))
+        damaged[at] = f"{name} = {rng.choice([rng.choice(ODD_VALUES), value[:cut] + value[cut + 1 :]])}"
+        try:
+            outcomes.add(bool(bl.inspect(rows, spec=write(tmp_path, "\n".join(damaged), "spec.toml"))))
+        except BroadloomError:
+            outcomes.add(False)
+    assert outcomes == {True, False}
+
+
+def test_damaged_model_files_give_results_or_our_errors(saved, tmp_path):
+    with zipfile.ZipFile(saved) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    document = entries["document.json"].decode()
+    values = list(re.finditer(r'(?<=: )(?:"[^"]*"|[-\w.]+|\[[^][{}]*\])', document))
+    rng, path, outcomes = random.Random(0), tmp_path / "damaged.blm", set()
+    for attempt in range(int(os.environ.get("FUZZ_ROUNDS", 100))):
+        if attempt % 4:
+            value, odd = rng.choice(values), rng.choice(["-1", "0", "2.5", "null", '"x"', "[]", "{}", "true", "[0]"])
+            with zipfile.ZipFile(path, "w") as archive:
+                changed = document[: value.start()] + odd + document[value.end() :]
+                for name, content in (entries | {"document.json": changed}).items():
+                    archive.writestr(name, content)
+        else:
+            content, at = saved.read_bytes(), rng.randrange(saved.stat().st_size)
+            path.write_bytes(content[:at] + rng.choice([b"", b"\xff" + content[at + 1 :]]))
+        try:
+            outcomes.add(len(bl.load(path).predict(NEW.head(3))) == 3)
+        except BroadloomError:
+            outcomes.add(False)
+    assert outcomes == {True, False}
+
+
+def test_limits_on_models(saved, monkeypatch):
+    huge = bl.DNN([bl.embedding(bl.hashed("code", buckets=2**30), dim=64)])
+    with pytest.raises(BroadloomError, match="limit"):
+        bl.train(NEW, "price", model=huge)
+    monkeypatch.setattr(limits, "MAX_MODEL_BYTES", 1000)
+    with pytest.raises(BroadloomError, match="past the limit"):
+        bl.load(saved)
+
+
 @needs_real_files
 def test_the_credit_workbook_and_csv_hold_the_same_rows():
-    from table_helpers import load
-
     book = load(RAW / "credit_card_clients.xls.gz", "default payment next month")[1]
     text = load(RAW / "UCI_Credit_Card.csv.gz", "default.payment.next.month")[1]
     assert book.equals(text)

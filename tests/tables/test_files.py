@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 from polars.testing import assert_frame_equal
 from table_helpers import HEADER, as_csv, houses, load, plain, read, write
 
@@ -266,6 +267,12 @@ def test_samples_shares_and_fingerprints(tmp_path):
 def test_limits(tmp_path):
     with pytest.raises(BroadloomError, match="limit is 20,000"):
         tables.open_table(write(tmp_path, as_csv([[f"c{i}" for i in range(limits.MAX_COLUMNS + 1)]] * 2)))
+    with xlsxwriter.Workbook(tmp_path / "sparse.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write("A1", "x")
+        sheet.write("XFD1048576", 1)
+    with pytest.raises(BroadloomError, match="limit of 2 GiB"):
+        tables.open_table(tmp_path / "sparse.xlsx")
     long = "x" * (limits.MAX_CELL_BYTES + 1)
     with pytest.raises(BroadloomError, match="line 3: a cell is longer"):
         load(write(tmp_path, f"a,b\n1,y\n2,{long}\n"))

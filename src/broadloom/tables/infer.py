@@ -12,12 +12,13 @@ from broadloom.tables import cells, convert, dates
 from broadloom.tables.categories import category_field
 from broadloom.tables.column import Column
 from broadloom.tables.names import suggests
-from broadloom.tables.schema import Field, Hint, Kind
+from broadloom.tables.schema import Field, Kind
 from broadloom.tables.typist import proven_order, unsettled_order
 
 IDENTIFIER, CONSTANT, ALL_BLANK, IGNORED = "identifier", "constant", "all blank", "ignored"
 
 _MIN_IDENTIFIER_ROWS = 20
+_SERIALS = (36_526, 49_310)  # the years 2000 to 2034, as a spreadsheet counts days
 
 
 def infer(column: Column) -> list[Field] | str:
@@ -81,6 +82,8 @@ def _date_field(column: Column, reason: str) -> Field:
     elif format is None and column.is_numbers and len(column.finite) and np.median(column.finite) > 1e8:
         typical = np.median(column.finite)
         format = next((unit for unit, scale in dates.EPOCH_UNITS.items() if typical / scale < 1e11), None)
+    elif format is None and column.is_numbers and len(column.finite) and 10_000 < np.median(column.finite) < 80_000:
+        format = dates.SERIAL
     elif format is None:
         order, doubtful = proven_order(column.name, [column.raw], column.origin)
         if doubtful and not order:
@@ -115,10 +118,9 @@ def _of_numbers(column: Column) -> list[Field] | str:
             return CONSTANT
         if not _has_leading_zeros(column):
             return [reading(column, "category", "one value or blank")]
-    if low >= 36526 and high <= 49310 and says != "amount" and len(values) >= 10:
+    if low >= _SERIALS[0] and high <= _SERIALS[1] and says != "amount" and len(values) >= 10:
         if says == "time" and "date" in column.name.lower():
-            column.hint = Hint(format=dates.SERIAL)
-            return [dataclasses.replace(reading(column, "date", "a spreadsheet's day numbers"), declared=False)]
+            return [reading(column, "date", "a spreadsheet's day numbers")]
         if says != "code":
             notice(
                 f"Column {column.name!r} is read as numbers, but its values could be a spreadsheet's dates. "

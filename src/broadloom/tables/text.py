@@ -24,8 +24,11 @@ def encoding_of(lines: bytes) -> str:
 def blocks(stored: Stored, encoding: str | None, size: int, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
     """Yield about `size` bytes at a time, up to a line end. Lone carriage returns become line feeds."""
     rest = b""
-    for chunk in _chunks(stored, encoding, size, start, stop):
+    chunks = _chunks(stored, encoding, size, start, stop)
+    for chunk in chunks:
         block = rest + chunk
+        if not block.endswith(b"\n"):  # look ahead, so that an unfinished last line is no block of its own
+            block += next(chunks, b"\n")
         end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
         block, rest = block[:end], block[end:]
         if len(rest) > limits.MAX_ROW_BYTES:

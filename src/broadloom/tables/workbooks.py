@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 import zipfile
+import zlib
 from typing import Any
 
 from broadloom import limits
@@ -19,11 +21,11 @@ def first_sheet(stored: Stored) -> Stored:
     try:
         _check_size(len(content), stored)
         if content.startswith(b"PK"):
-            _check_size(sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist()), stored)
+            _check_size(_unpacked_size(zipfile.ZipFile(io.BytesIO(content))), stored)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible]
         sheets = [sheet for name in names if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).start]
-    except (calamine.CalamineError, zipfile.BadZipFile, NotImplementedError, OSError) as error:
+    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, OSError) as error:
         raise BroadloomError(
             f"Cannot read {stored.path} as a workbook ({error}). If it is a zip archive, unpack it; "
             "otherwise save it again without a password, or as CSV."
@@ -35,8 +37,6 @@ def first_sheet(stored: Stored) -> Stored:
     if len(sheets) > 1:
         notice(f"{stored.path} has {len(sheets)} sheets; reading {sheet.name!r}.")
     assert sheet.start is not None
-    if sheet.height * sheet.width > limits.MAX_WORKBOOK_BYTES // 16:
-        raise BroadloomError(f"Sheet {sheet.name!r} of {stored.path} has too many cells. Save it as CSV.")
     out = io.StringIO()
     out.write("\n" * sheet.start[0])
     writer = csv.writer(out, lineterminator="\n")
@@ -53,8 +53,20 @@ def _spell(value: Any) -> str:
     return text + "0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text  # not thousands
 
 
+def _unpacked_size(archive: zipfile.ZipFile) -> int:
+    """The parts' bytes or, if that is more, 8 for each cell of a sheet's range: the empty ones take memory too."""
+    size = sum(entry.file_size for entry in archive.infolist())
+    for name in archive.namelist():
+        with archive.open(name) as part:
+            if corner := re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', part.read(4096)):
+                columns = sum((letter - 64) * 26**power for power, letter in enumerate(corner[1][::-1]))
+                size = max(size, 8 * columns * int(corner[2]))
+    return size
+
+
 def _check_size(size: int, stored: Stored) -> None:
     if size > limits.MAX_WORKBOOK_BYTES:
         raise BroadloomError(
-            f"{stored.path} unpacks to more than the limit of {limits.MAX_WORKBOOK_BYTES >> 30} GiB. Save it as CSV."
+            f"{stored.path} unpacks to more than the limit of {limits.MAX_WORKBOOK_BYTES >> 30} GiB. "
+            "Clear any stray cell far from the table, or save it as CSV."
         )

@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# ONNX Runtime reports usage to its makers unless told not to.
+export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test lint wheel pins
 

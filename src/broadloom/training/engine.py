@@ -26,7 +26,7 @@ class Engine:
 
     def __init__(self, program: step.Program, trainees: Sequence[Trainee], batch: int, device: str) -> None:
         first, width = trainees[0], program.layout.width
-        self.program, self.gpu = program, runtime.gpu(device)
+        self.program, self.batch, self.gpu = program, batch, runtime.gpu(device)
         large = batch * sum(leaf.size for leaf in jax.tree.leaves(first.state.params)) >= _SHARED_PRODUCTS
         self.device = self.gpu or (
             runtime.all_cores() if large and 2 * len(trainees) <= cores() else runtime.one_core()
@@ -74,11 +74,7 @@ class Engine:
         predict, most, found = self._predict.result(), self._score_shape[0], []
         for start in range(0, len(rows), most):
             piece = rows[start : start + most]
-            full = (
-                piece
-                if len(piece) == most
-                else np.concatenate([piece, np.zeros((most - len(piece), rows.shape[1]), np.int32)])
-            )
+            full = piece if len(piece) == most else np.resize(piece, self._score_shape)
             found.append(np.asarray(predict(_weights(trainee), trainee.settings.fixed, full))[: len(piece)])
         return np.concatenate(found)
 

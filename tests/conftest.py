@@ -1,0 +1,25 @@
+import os
+
+import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process, and return its status, output and notices."""
+    import logging
+    import sys
+
+    from broadloom.cli import main
+
+    def run(*words):
+        handler = logging.StreamHandler(sys.stderr)  # pytest's own handlers displace the default one
+        logging.getLogger("broadloom").addHandler(handler)
+        try:
+            status = main([str(word) for word in words])
+        finally:
+            logging.getLogger("broadloom").removeHandler(handler)
+        return status, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,29 @@
+"""Made-up tables for the tests."""
+
+import datetime
+
+import numpy as np
+import polars as pl
+
+CITIES = {"Leeds": 0.0, "York": 60_000.0, "Bath": 120_000.0, "Hull": -40_000.0}
+
+
+def houses(rows=400, seed=0):
+    """Houses whose price follows from area, city and garden, and which sell if they are small for their rooms."""
+    rng = np.random.default_rng(seed)
+    area, rooms = rng.uniform(40, 200, rows).round(1), rng.integers(1, 7, rows)
+    city = rng.choice(list(CITIES), rows)
+    tags = [[tag for tag in ("garden", "garage", "pool", "loft") if rng.random() < 0.4] for _ in range(rows)]
+    garden = np.array(["garden" in each for each in tags])
+    price = 50_000 + 2000 * area + np.array([CITIES[name] for name in city]) + 30_000 * garden
+    return pl.DataFrame(
+        {
+            "area": area,
+            "rooms": rooms,
+            "city": city,
+            "listed": [datetime.date(2024, 1, 1) + datetime.timedelta(int(day)) for day in rng.integers(0, 700, rows)],
+            "tags": ["|".join(each) or None for each in tags],
+            "sold": np.where(area + rng.normal(0, 10, rows) < 85 + 10 * rooms, "yes", "no"),
+            "price": (price + rng.normal(0, 8000, rows)).round(-2),
+        }
+    )

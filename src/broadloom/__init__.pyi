@@ -1,6 +1,7 @@
 from . import losses as losses
 from . import metrics as metrics
 from . import nn as nn
+from . import plots as plots
 from .api import inspect as inspect
 from .api import train as train
 from .columns import bucketized as bucketized

@@ -3,12 +3,13 @@
 from typing import Any
 
 from broadloom.errors import BroadloomError
+from broadloom.models.auto import Auto
 from broadloom.models.base import Architecture, Design, Network
 from broadloom.models.wide_deep import DNN, Linear, WideDeep
 
-__all__ = ["DNN", "Architecture", "Design", "Linear", "Network", "WideDeep", "architecture_of"]
+__all__ = ["DNN", "Architecture", "Auto", "Design", "Linear", "Network", "WideDeep", "architecture_of"]
 
-NAMED: dict[str, type[Architecture]] = {"auto": WideDeep, "linear": Linear, "dnn": DNN, "wide-deep": WideDeep}
+NAMED: dict[str, type[Architecture]] = {"auto": Auto, "linear": Linear, "dnn": DNN, "wide-deep": WideDeep}
 
 
 def architecture_of(model: Any) -> Architecture:

@@ -28,7 +28,7 @@ def deep(summary: Summary, crosses: Sequence[Categorical] = ()) -> tuple[Column,
         heavy = len(x) > 0 and np.abs(x - x.mean()).max() > _HEAVY_TAIL * x.std()
         chosen.append(columns.numeric(field.name, "robust" if heavy else "auto"))
     for field in _fields(summary, "date"):
-        chosen += columns.date(field.name, ["trend", *_cycles(summary, field)], clip=True)
+        chosen += columns.date(field.name, ["trend", *cycles(summary, field)], clip=True)
     # The encoder makes a categorical column an indicator if it is small, and an embedding otherwise.
     return (*chosen, *_categories(summary), *_date_parts(summary), *crosses)
 
@@ -77,7 +77,7 @@ def _categories(summary: Summary) -> list[Categorical]:
     return chosen + [columns.Hashed(columns.Cell(f.name, f.kind), _TOKEN_BUCKETS) for f in _fields(summary, "text")]
 
 
-def _cycles(summary: Summary, field: Field) -> list[str]:
+def cycles(summary: Summary, field: Field) -> list[str]:
     """The cycles that the dates vary in, and run through at least once."""
     seconds = summary.values(field.key)
     days = np.ptp(seconds) / columns.DAY if len(seconds) else 0
@@ -86,6 +86,6 @@ def _cycles(summary: Summary, field: Field) -> list[str]:
 
 
 def _date_parts(summary: Summary) -> list[Categorical]:
-    parts = [(field.name, part) for field in _fields(summary, "date") for part in _cycles(summary, field)]
+    parts = [(field.name, part) for field in _fields(summary, "date") for part in cycles(summary, field)]
     made = [columns.date_part(name, "week" if part == "day_of_year" else part) for name, part in parts]
     return [column for column in made if summary.rows >= 50 * column.buckets]

@@ -20,7 +20,7 @@ from broadloom.options import Options
 from broadloom.predictor import Predictor
 from broadloom.spec import request_of
 from broadloom.tables import LABEL
-from broadloom.training import intake
+from broadloom.training import ensemble, intake  # noqa: F401 (`ensemble` registers its plan)
 from broadloom.training.checkpoints import Checkpoint
 from broadloom.training.layout import FOLD, Packer, RowLayout
 from broadloom.training.plans import Outcome, plan

@@ -1,0 +1,53 @@
+"""The default model: an ensemble of small networks whose features and training are chosen for each table."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from broadloom.checks import check_choice, check_count, check_number
+from broadloom.columns import Summary
+from broadloom.errors import BroadloomError
+from broadloom.models.auto import features
+from broadloom.models.auto.network import RampNetwork
+from broadloom.models.base import Architecture, Design
+from broadloom.nn.activations import ACTIVATIONS
+from broadloom.objective import Objective
+from broadloom.tables import LABEL
+
+__all__ = ["Auto", "RampNetwork"]
+
+_CROSSES = {"fast": 8, "normal": 10, "best": 16}
+
+
+@dataclass(frozen=True)
+class Auto(Architecture):
+    """`effort` is "fast", "normal" or "best". Without `hidden` and `dropout`, validation chooses them."""
+
+    _: KW_ONLY
+    effort: str = "normal"
+    hidden: Sequence[int] | None = None
+    activation: str = "relu"
+    dropout: float | None = None
+    name = "auto"
+    bagged = True
+
+    def __post_init__(self) -> None:
+        check_choice("effort", self.effort, _CROSSES)
+        check_choice("activation", self.activation, ACTIVATIONS)
+        if self.dropout is not None:
+            check_number("dropout", self.dropout, zero=True, below=1)
+        if self.hidden is not None and (not isinstance(self.hidden, Sequence) or not self.hidden):
+            raise BroadloomError(f"hidden is {self.hidden!r}. Give a list of layer sizes, such as [64, 32].")
+        for units in self.hidden or ():
+            check_count("hidden", units, 1, 100_000)
+
+    def design(self, summary: Summary, objective: Objective) -> Design:
+        with threadpool_limits(1, "blas"):  # its products are small, and idle threads would spin
+            chosen, bounds = features.choose(summary, objective, _CROSSES[self.effort]), None
+        if objective.task == "regression" and objective.loss not in ("poisson", "custom"):
+            low, high = objective.scale(np.array(summary.ranges[LABEL])).clip(-1e30, 1e30).tolist()
+            bounds = (low, high)
+        hidden = tuple(self.hidden or RampNetwork.hidden)
+        return Design(RampNetwork(chosen.ramps, hidden, self.activation, bounds, chosen.level), chosen.columns)

@@ -1,0 +1,98 @@
+"""One member of the automatic ensemble: ramps, a learnt scale for each input, and a few small layers."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from broadloom.arrays import Array, Params, join, map_params, namespace
+from broadloom.columns import Blocks
+from broadloom.models.base import Network
+from broadloom.nn import Training, ramps
+from broadloom.nn.activations import ACTIVATIONS
+from broadloom.objective import Objective
+from broadloom.storage import stored
+
+_SPREAD = 0.5
+"""Of a hidden unit's input at the start."""
+_LIMIT, _STATISTIC_LIMIT = 1e4, 6.0
+
+
+@stored
+@dataclass(frozen=True)
+class RampNetwork(Network):
+    """Its parameters are `lines`, which are never trained, `kernels`, `biases`, `scale` and `head`."""
+
+    ramps: tuple[int, ...]
+    """How many each number has."""
+    hidden: tuple[int, ...] = (64, 64)
+    activation: str = "relu"
+    bounds: tuple[float, float] | None = None
+    """The range of the training labels as outputs, which predictions stay within."""
+    level: float = 0.0
+    """For a skewed amount, the distance from 0 to the typical value. Effects then multiply instead of adding."""
+
+    def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
+        x = self._inputs(sample)
+        parts = [ramps.ramps(sample.numbers, self.ramps, rng)] if len(self._owners) else []
+        statistics = [] if sample.fixed is None else [ramps.standardised(sample.fixed, _STATISTIC_LIMIT)]
+        plain = sum(block.shape[1] for block in sample[:4] if block is not None)
+        lines = map_params(lambda *each: np.concatenate(each), *parts, ramps.unchanged(plain, _LIMIT), *statistics)
+        lines = ramps.centred(map_params(np.float32, lines), x)
+        x = ramps.line(lines, x)
+        params: Params = {"lines": lines, "scale": np.ones(x.shape[1]), "kernels": {}, "biases": {}}
+        for i, units in enumerate(self.hidden):
+            kernel = rng.standard_normal((x.shape[1], units), np.float32)
+            x = x @ kernel
+            factor = _SPREAD / max(math.sqrt(x.var(axis=0).mean()), 0.1)
+            bias = rng.standard_normal(units, np.float32) * 0.4 * _SPREAD - x.mean(axis=0) * factor
+            params["kernels"][str(i)], params["biases"][str(i)] = kernel * factor, bias
+            x = ACTIVATIONS[self.activation](x * factor + bias)
+        params["head"] = {"kernel": np.zeros((x.shape[1], objective.outputs)), "bias": objective.prior}
+        return {"deep": map_params(np.float32, params)}
+
+    def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
+        own = params["deep"]
+        x = ramps.line(own["lines"], self._inputs(blocks))
+        for name in map(str, range(len(self.hidden))):
+            kernel = own["kernels"][name]
+            if name == "0" and "scale" in own:
+                # Scaling the kernel's rows instead of the inputs spares the inputs' gradient.
+                kernel = kernel * own["scale"][:, None]
+            x = ACTIVATIONS[self.activation](x @ kernel + own["biases"][name])
+            if training and "dropout" in training.knobs:
+                x = training.within(name).dropout(x, training.knobs["dropout"])
+        return self._output(x @ own["head"]["kernel"] + own["head"]["bias"], training)
+
+    @staticmethod
+    def folded(params: Params) -> Params:
+        """Trained parameters with the scale multiplied into the first kernel."""
+        own = dict(params["deep"])
+        first = own["kernels"]["0"] * own.pop("scale")[:, None]
+        return {"deep": own | {"kernels": own["kernels"] | {"0": first}}}
+
+    @cached_property
+    def _owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.ramps)), self.ramps)
+
+    def _inputs(self, blocks: Blocks) -> Array:
+        if not len(self._owners):
+            return blocks.deep()
+        xp = namespace(blocks.numbers)
+        return join([xp.take(blocks.numbers, xp.asarray(self._owners), axis=-1), *blocks[:5]])
+
+    def _output(self, logits: Array, training: Training | None) -> Array:
+        xp = namespace(logits)
+        if self.level:
+            ratio = xp.exp(xp.minimum(logits / self.level, 20.0))
+            outputs = (ratio - 1) * self.level
+            if training:
+                from jax.lax import stop_gradient
+
+                # The gradient of a Poisson likelihood: that of exp itself lets the largest amounts drown the rest.
+                return stop_gradient(outputs - logits) + logits
+            logits = outputs
+        if self.bounds and not training:
+            return xp.minimum(xp.maximum(logits, self.bounds[0]), self.bounds[1])
+        return logits

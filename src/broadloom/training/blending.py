@@ -1,0 +1,48 @@
+"""Choosing a mixture of members, and a temperature for it, by their answers on validation rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from broadloom.training.layout import WEIGHT_AT
+from broadloom.training.scoring import Scorer
+
+_MOST_VALUES = 200_000
+_TEMPERATURES = np.geomspace(0.5, 2, 25)
+_CONVINCING = 2.0
+"""The rise in log-likelihood that a temperature must bring. Chance gives half a chi-squared."""
+
+
+class Blender:
+    """For encoded validation rows. Answers are those of `Objective.answer`."""
+
+    def __init__(self, scorer: Scorer, rows: np.ndarray) -> None:
+        self._scorer, self._every = scorer, -(-len(rows) * scorer.objective.outputs // _MOST_VALUES)
+        self._rows = np.ascontiguousarray(rows[:: self._every, : WEIGHT_AT + 1])
+
+    def loss(self, answers: np.ndarray, temperature: float = 1.0) -> float:
+        objective, answers = self._scorer.objective, answers[:: self._every]
+        if objective.task == "regression":
+            scaled = objective.scale(answers)[:, None]
+            return self._scorer.loss(np.log(scaled + 1e-300) if objective.loss == "poisson" else scaled, self._rows)
+        logs = np.log(answers + 1e-300) / temperature
+        return self._scorer.loss(logs[:, 1:] - logs[:, :1] if objective.task == "binary" else logs, self._rows)
+
+    def pick(self, answers: Sequence[np.ndarray], count: int) -> Counter[int]:
+        """How often each candidate is taken, when the one that helps most is added `count` times (Caruana, 2004)."""
+        picks: Counter[int] = Counter()
+        total = np.zeros_like(answers[0])
+        for size in range(1, count + 1):
+            best = int(np.argmin([self.loss((total + each) / size) for each in answers]))
+            picks[best] += 1
+            total += answers[best]
+        return picks
+
+    def temperature(self, answers: np.ndarray) -> float:
+        """1, unless the rows show that the probabilities are too bold or too timid."""
+        if self._scorer.objective.task == "regression" or self._scorer.objective.loss == "custom":
+            return 1.0
+        gains = len(self._rows) * (self.loss(answers) - np.array([self.loss(answers, t) for t in _TEMPERATURES]))
+        trust = max(0.0, 1 - _CONVINCING / max(gains.max(), 1e-9))
+        return float(_TEMPERATURES[gains.argmax()] ** trust)

@@ -14,7 +14,7 @@ BROADLOOM = Path(sys.executable).with_name("broadloom")
 PEERS = {
     "trees": ["catboost", "lightgbm", "pandas", "scikit-learn", "fastapi", "uvicorn[standard]"],
     "tensorflow": ["tensorflow-cpu==2.15.1", "pandas<2.3"],
-    "keras": ["keras>=3", "jax", "pandas", "scikit-learn"],
+    "keras": ["keras>=3", "jax", "ml-dtypes!=0.7.0", "pandas", "scikit-learn"],
     "torch": ["torch==2.13.0", "numpy"],
     "vowpalwabbit": ["vowpalwabbit"],
     "ydf": ["ydf", "pandas"],

@@ -1,3 +1,3 @@
-from broadloom.cli import main
+from broadloom.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

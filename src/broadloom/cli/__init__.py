@@ -1,16 +1,25 @@
 """The command line: parse, call the API, print. A command imports what it needs only when it runs."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
 
 from broadloom import __version__
-from broadloom.cli import core, demo
+from broadloom.cli import core, demo, deploy
 from broadloom.cli.parsing import Parser
 from broadloom.errors import BroadloomError
 
-_FAMILIES = (demo, core)
+_FAMILIES = (demo, core, deploy)
+
+
+def run() -> int:
+    """`main` as a process of its own. Collecting the imported libraries' objects would cost half a second."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -88,6 +88,7 @@ KINDS = {
     "zipcode": (drawn([98001, 98002, 98178]), ["category"]),
     "plant": (drawn(["007", "7", "120"]), ["category"]),
     "f1": (drawn(RNG.integers(117_000, 120_000, 40)), ["category", "number"]),
+    "f2": (RNG.integers(117_000, 120_000, 300)[(RNG.zipf(1.3, 600) - 1) % 300], ["category"]),
     "Store": (drawn(range(1, 20)), ["category", "number"]),
     "user_id": (drawn(range(100)), ["category"]),
     "limit": (drawn(range(10_000, 90_000, 10_000)), ["number"]),

@@ -150,6 +150,8 @@ def _of_numbers(column: Column) -> list[Field] | str:
     if says == "group" and len(distinct) > 2 and len(values) >= 3 * len(distinct):
         return _both(column, "whole numbers that recur, under a name for a group")
     if _look_like_codes(distinct, counts):
+        if len(distinct) > 50 and high >= 10_000 and _are_rough(counts):
+            return _of_codes(column, "long whole numbers that recur like codes")
         return _both(column, "whole numbers that recur like codes")
     return [reading(column, "number", "whole numbers")]
 
@@ -182,9 +184,13 @@ def _look_like_codes(distinct: np.ndarray, counts: np.ndarray) -> bool:
     same_length = distinct[0] >= 1000 and len(str(int(distinct[0]))) == len(str(int(distinct[-1])))
     if same_length and counts.sum() >= 5 * len(distinct) and distinct[0] >= 10_000:
         return True
+    return _are_rough(counts)
+
+
+def _are_rough(counts: np.ndarray) -> bool:
     roughness = np.abs(np.diff(counts)).sum() / (2 * counts.sum())
     commonest = np.sort(counts)[-10:].sum() / counts.sum()
-    return bool(len(distinct) > 4 and roughness > 0.5 and commonest > 0.08 and counts.max() >= 30)
+    return bool(len(counts) > 4 and roughness > 0.5 and commonest > 0.08 and counts.max() >= 30)
 
 
 def _both(column: Column, reason: str) -> list[Field]:

@@ -24,8 +24,8 @@ def corners(values: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
 
 
 def ramps(x: np.ndarray, counts: Sequence[int], rng: np.random.Generator) -> Params:
-    """The `line` of each ramp of the columns of x: 0 below its bin and 1 above it."""
-    each = [corners(column, count, rng) for column, count in zip(x.T, counts, strict=False) if count]
+    """The `line` of each ramp of x (numbers, rows): 0 below its bin and 1 above it."""
+    each = [corners(values, count, rng) for values, count in zip(x, counts, strict=True) if count]
     starts = np.concatenate([np.zeros(0), *(points[:-1] for points in each)])
     widths = np.concatenate([np.zeros(0), *(np.diff(points) for points in each)])
     slopes = np.where(widths > 0, 1 / np.maximum(widths, 1e-4), 0)
@@ -33,10 +33,10 @@ def ramps(x: np.ndarray, counts: Sequence[int], rng: np.random.Generator) -> Par
 
 
 def standardised(x: np.ndarray, limit: float) -> Params:
-    """The `line` that gives each column of x a mean of 0 and a deviation of 1, and bounds it."""
-    deviations = x.std(axis=0)
+    """The `line` that gives each input of x (inputs, rows) a mean of 0 and a deviation of 1, and bounds it."""
+    deviations = x.std(axis=1)
     slopes = np.where(deviations > 1e-6, 1 / np.maximum(deviations, 1e-6), 0)
-    return unchanged(x.shape[1], limit) | {"slope": slopes, "offset": -x.mean(axis=0) * slopes}
+    return unchanged(len(x), limit) | {"slope": slopes, "offset": -x.mean(axis=1) * slopes}
 
 
 def unchanged(width: int, limit: float) -> Params:
@@ -46,11 +46,11 @@ def unchanged(width: int, limit: float) -> Params:
 
 def centred(params: Params, x: np.ndarray) -> Params:
     """The same lines, lowered by their means on x."""
-    means = line(params, x).mean(axis=0)
+    means = line(params, x).mean(axis=1, keepdims=True)
     return {name: values if name == "slope" else values - means for name, values in params.items()}
 
 
 def line(params: Params, x: Array) -> Array:
-    """slope * x + offset, kept between low and high."""
+    """slope * x + offset, kept between low and high. Each of those is (inputs, 1)."""
     xp = namespace(x)
     return xp.minimum(xp.maximum(x * params["slope"] + params["offset"], params["low"]), params["high"])

@@ -99,7 +99,7 @@ class _Ensemble:
             spare = not self.session.refits and trial.complete and 4 * times > self.size
             if results or not finished:
                 mixture[recipe] = times, [*results, *(trial.results[:2] if spare or not finished else ())]
-        answers = sum(times * trial.answers for times, trial in chosen.values()) / self.size
+        answers = np.sum([times / self.size * trial.answers for times, trial in chosen.values()], axis=0)
         temperature = blender.temperature(answers)
         if temperature != 1:
             answers = answers ** (1 / temperature) / (answers ** (1 / temperature)).sum(axis=1, keepdims=True)
@@ -120,7 +120,8 @@ class _Ensemble:
 
     def _try(self, blender: Blender) -> list[Trial]:
         """Rounds of ever longer recipes, for as long as the longest ones win."""
-        session, trials, lead = self.session, [], math.inf
+        session, lead = self.session, math.inf
+        trials: list[Trial] = []
         for round_ in self.effort.rounds[: 1 if self.epochs else None]:
             left = session.deadline - time.time()
             # A resumed run must repeat its rounds, so with checkpoints the clock only hurries them.

@@ -21,12 +21,13 @@ _RATES = {"biases": 1.0, "head": 0.3, "scale": 4.0}
 
 def orthogonal(matrix: Array) -> Array:
     """Roughly the nearest matrix whose singular values are all 1, by Newton-Schulz iterations."""
-    tall = matrix.shape[0] > matrix.shape[1]
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonal(matrix.T).T
 
     def iterate(_: Array, x: Array) -> Array:
-        gram = x.T @ x if tall else x @ x.T
+        gram = x @ x.T
         factor = 3.4445 * np.eye(len(gram), dtype=np.float32) - 4.775 * gram + 2.0315 * (gram @ gram)
-        return x @ factor if tall else factor @ x
+        return factor @ x
 
     return jax.lax.fori_loop(0, _ITERATIONS, iterate, matrix * jax.lax.rsqrt(jnp.vdot(matrix, matrix) + 1e-24))
 

@@ -50,7 +50,8 @@ class Tables:
 
 def slab_sums(slab: Slab, encoder: Encoder, layout: RowLayout, name: str, folds: int) -> np.ndarray:
     group, encoded = encoder.groups[name], layout.unpack(slab.rows)
-    assert isinstance(column := group.columns[0], Statistic)
+    column = group.columns[0]
+    assert isinstance(column, Statistic)
     labels, weights = labels_and_weights(slab.rows)
     ids, signals = group.shape.ids(encoded), column.signals.of(labels)
     return statistics.sums(ids, encoded[FOLD][:, 0], signals, weights, (group.rows, folds))  # type: ignore[no-any-return]

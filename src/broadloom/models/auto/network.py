@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from broadloom.arrays import Array, Params, join, map_params, namespace
+from broadloom.arrays import Array, Params, map_params, namespace
 from broadloom.columns import Blocks
 from broadloom.models.base import Network
 from broadloom.nn import Training, ramps
@@ -22,7 +22,10 @@ _LIMIT, _STATISTIC_LIMIT = 1e4, 6.0
 @stored
 @dataclass(frozen=True)
 class RampNetwork(Network):
-    """Its parameters are `lines`, which are never trained, `kernels`, `biases`, `scale` and `head`."""
+    """Its parameters are `lines`, which are never trained, `kernels`, `biases`, `scale` and `head`.
+
+    Inside, each row of the table is a column: XLA then finds the kernels' gradients in half the time.
+    """
 
     ramps: tuple[int, ...]
     """How many each number has."""
@@ -35,22 +38,22 @@ class RampNetwork(Network):
 
     def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
         x = self._inputs(sample)
-        parts = [ramps.ramps(sample.numbers, self.ramps, rng)] if len(self._owners) else []
-        statistics = [] if sample.fixed is None else [ramps.standardised(sample.fixed, _STATISTIC_LIMIT)]
+        parts = [ramps.ramps(sample.numbers.T, self.ramps, rng)] if len(self._owners) else []
+        statistics = [] if sample.fixed is None else [ramps.standardised(sample.fixed.T, _STATISTIC_LIMIT)]
         plain = sum(block.shape[1] for block in sample[:4] if block is not None)
         lines = map_params(lambda *each: np.concatenate(each), *parts, ramps.unchanged(plain, _LIMIT), *statistics)
-        lines = ramps.centred(map_params(np.float32, lines), x)
+        lines = ramps.centred(map_params(lambda values: values.astype(np.float32)[:, None], lines), x)
         x = ramps.line(lines, x)
-        params: Params = {"lines": lines, "scale": np.ones(x.shape[1]), "kernels": {}, "biases": {}}
+        params: Params = {"lines": lines, "scale": np.ones(len(x)), "kernels": {}, "biases": {}}
         for i, units in enumerate(self.hidden):
-            kernel = rng.standard_normal((x.shape[1], units), np.float32)
-            x = x @ kernel
-            factor = _SPREAD / max(math.sqrt(x.var(axis=0).mean()), 0.1)
-            bias = rng.standard_normal(units, np.float32) * 0.4 * _SPREAD - x.mean(axis=0) * factor
+            kernel = rng.standard_normal((units, len(x)), np.float32)
+            x = kernel @ x
+            factor = _SPREAD / max(math.sqrt(x.var(axis=1).mean()), 0.1)
+            bias = rng.standard_normal((units, 1), np.float32) * 0.4 * _SPREAD - x.mean(axis=1, keepdims=True) * factor
             params["kernels"][str(i)], params["biases"][str(i)] = kernel * factor, bias
             x = ACTIVATIONS[self.activation](x * factor + bias)
-        params["head"] = {"kernel": np.zeros((x.shape[1], objective.outputs)), "bias": objective.prior}
-        return {"deep": map_params(np.float32, params)}
+        params["head"] = {"kernel": np.zeros((objective.outputs, len(x))), "bias": objective.prior}
+        return {"deep": map_params(lambda values: values.astype(np.float32), params)}
 
     def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
         own = params["deep"]
@@ -58,18 +61,18 @@ class RampNetwork(Network):
         for name in map(str, range(len(self.hidden))):
             kernel = own["kernels"][name]
             if name == "0" and "scale" in own:
-                # Scaling the kernel's rows instead of the inputs spares the inputs' gradient.
-                kernel = kernel * own["scale"][:, None]
-            x = ACTIVATIONS[self.activation](x @ kernel + own["biases"][name])
+                # Scaling the kernel instead of the inputs spares the inputs' gradient.
+                kernel = kernel * own["scale"]
+            x = ACTIVATIONS[self.activation](kernel @ x + own["biases"][name])
             if training and "dropout" in training.knobs:
                 x = training.within(name).dropout(x, training.knobs["dropout"])
-        return self._output(x @ own["head"]["kernel"] + own["head"]["bias"], training)
+        return self._output((own["head"]["kernel"] @ x).mT + own["head"]["bias"], training)
 
     @staticmethod
     def folded(params: Params) -> Params:
         """Trained parameters with the scale multiplied into the first kernel."""
         own = dict(params["deep"])
-        first = own["kernels"]["0"] * own.pop("scale")[:, None]
+        first = own["kernels"]["0"] * own.pop("scale")
         return {"deep": own | {"kernels": own["kernels"] | {"0": first}}}
 
     @cached_property
@@ -77,10 +80,11 @@ class RampNetwork(Network):
         return np.repeat(np.arange(len(self.ramps)), self.ramps)
 
     def _inputs(self, blocks: Blocks) -> Array:
-        if not len(self._owners):
-            return blocks.deep()
-        xp = namespace(blocks.numbers)
-        return join([xp.take(blocks.numbers, xp.asarray(self._owners), axis=-1), *blocks[:5]])
+        """(inputs, rows): a copy of each number for each of its ramps, then all the blocks."""
+        parts = [block.mT for block in blocks[:5] if block is not None]
+        xp = namespace(parts[0])
+        copies = [xp.take(parts[0], xp.asarray(self._owners), axis=0)] if len(self._owners) else []
+        return xp.concat(copies + parts, axis=0)
 
     def _output(self, logits: Array, training: Training | None) -> Array:
         xp = namespace(logits)

@@ -1,13 +1,18 @@
 """`train` and `inspect`."""
 
 import time
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from broadloom import tables
 from broadloom.model import Model
 from broadloom.options import Options
 from broadloom.spec import options_from, request_of
 from broadloom.training import intake
+
+if TYPE_CHECKING:
+    from broadloom.training.fit import Fitted
 
 _INSPECTED_ROWS = 200_000
 
@@ -23,9 +28,19 @@ def train(data: tables.Source, target: str | None = None, **options: Any) -> Mod
 
 def train_with(data: tables.Source, options: Options, started: float) -> Model:
     """`started`, by `time.time()`, is when the time limit began to run."""
+    return fit_with(data, options, started).model
+
+
+def fit_with(data: tables.Source, options: Options, started: float) -> "Fitted":
+    """The model together with its validation rows, which a report on them needs."""
+    from broadloom.analysis.events import event_log
+    from broadloom.analysis.remembering import remember
     from broadloom.training.fit import fit
 
-    return fit(data, options, started).model
+    with ExitStack() as stack:
+        logs = [] if options.log_dir is None else [stack.enter_context(event_log(options.log_dir))]
+        fitted = fit(data, replace(options, callbacks=(*logs, *options.callbacks)), started)
+    return replace(fitted, model=remember(fitted.model, fitted.summary.sample, fitted.held_out))
 
 
 def inspect(data: tables.Source, target: str | None = None, **options: Any) -> dict[str, Any]:

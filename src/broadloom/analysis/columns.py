@@ -1,0 +1,85 @@
+"""The table's own columns in typed frames, where one column may have several readings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from broadloom.tables import Field, Schema
+
+
+def originals(schema: Schema) -> dict[str, list[Field]]:
+    """The readings of each column that a model uses, the main one first."""
+    found: dict[str, list[Field]] = {}
+    for field in schema.fields:
+        found.setdefault(field.name, []).append(field)
+    return found
+
+
+def some(rows: int, most: int) -> np.ndarray:
+    """The positions of up to `most` rows, drawn at random but repeatably, in order."""
+    return np.arange(rows) if rows <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def amounts(column: pl.Series) -> np.ndarray:
+    """Numbers and dates as they are, and the lengths of lists and texts; NaN for blanks."""
+    if column.dtype != pl.List:
+        return column.to_numpy()
+    lengths = column.list.len().to_numpy()
+    return np.where(lengths > 0, lengths, np.nan)
+
+
+def ranks(column: pl.Series) -> np.ndarray:
+    """0 for a blank, and otherwise the place of the value among the distinct ones, from 1."""
+    if column.dtype == pl.String:
+        return column.rank("dense").fill_null(0).to_numpy().astype(np.intp)
+    values = amounts(column)
+    return np.where(np.isnan(values), 0, np.unique(values, return_inverse=True)[1] + 1)
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A few groups of a column's values. Group 0 holds the blanks; of categories, the last holds the unnamed."""
+
+    edges: tuple[float, ...] = ()
+    values: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, column: pl.Series, count: int) -> "Bins":
+        """The commonest categories, or about equally filled ranges in which a very common number stands alone."""
+        if column.dtype == pl.String:
+            codes = ranks(column)
+            counts, example = np.bincount(codes, minlength=1), np.zeros(codes.max(initial=0) + 1, np.intp)
+            example[codes] = np.arange(len(codes))
+            return cls(values=tuple(column.gather(example[1 + np.argsort(-counts[1:], kind="stable")[:count]])))
+        x = amounts(column)
+        x = np.sort(x[~np.isnan(x)])
+        later = x[1:][x[1:] > x[:-1]]
+        if len(later) < count:
+            return cls(tuple(later.tolist()))
+        picked = x[np.arange(count + 1) * (len(x) - 1) // count]
+        after_common = np.searchsorted(later, picked[1:][picked[1:] == picked[:-1]], side="right")
+        edges = np.union1d(picked[1:-1], later[after_common[after_common < len(later)]])
+        return cls(tuple(edges[edges > x[0]].tolist()))
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + len(self.values) + 2
+
+    def __call__(self, column: pl.Series) -> np.ndarray:
+        """The group of each row."""
+        if column.dtype != pl.String:
+            x = amounts(column)
+            return np.where(np.isnan(x), 0, 1 + np.searchsorted(self.edges, x, side="right"))
+        found = column.cast(pl.Enum(pl.Series(self.values, dtype=pl.String)), strict=False).to_physical()
+        places = found.cast(pl.Int64).fill_null(len(self.values)).to_numpy()
+        return np.where(column.is_null().to_numpy(), 0, 1 + places)
+
+
+def explained(groups: np.ndarray, values: np.ndarray) -> float:
+    """The share of the values' variance that the other rows of each row's group explain."""
+    centred = values - values.mean()
+    others = np.bincount(groups)[groups] - 1
+    errors = centred - (np.bincount(groups, centred)[groups] - centred) / np.maximum(others, 1)
+    total = (centred**2).sum()
+    return float(1 - (errors**2).sum() / total) if total > 0 else 0.0

@@ -1,0 +1,141 @@
+"""Prediction intervals by normalised conformal prediction (Lei et al., arXiv 1604.04173, section 5.2).
+
+A small additive model predicts the size of a row's error. The validation errors, each divided by its predicted size,
+then tell how many such sizes an interval needs. Each half of those rows is scored by a model of the other half.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from broadloom.analysis.columns import some
+from broadloom.checks import check_number
+from broadloom.columns import FrameInputs
+from broadloom.columns.groups import Encoded
+from broadloom.errors import BroadloomError
+from broadloom.model import Model
+
+HeldOut = Sequence[tuple[Encoded, np.ndarray, np.ndarray, np.ndarray]]
+
+_ROWS, _KEPT_SCORES = 16_384, 500
+_ROWS_PER_KNOT, _KNOTS = 60, 12
+_SCREENED_ROWS, _INPUTS, _BUCKETS = 2048, 4, 256
+_PRIOR_ROWS = 20.0
+"""A group of rows moves the size halfway to its own once it has this many."""
+
+
+def calibrate(model: Model, held_out: HeldOut, lowest: float) -> dict[str, Any] | None:
+    """What `bounds` needs, from validation rows. `lowest` is the least training label."""
+    if model.task != "regression" or not held_out:
+        return None
+    predictions, labels, weights = (np.concatenate([part[i] for part in held_out]) for i in (1, 2, 3))
+    rows = np.flatnonzero((weights > 0) & np.isfinite(predictions - labels))
+    rows = np.random.default_rng(0).permutation(rows[some(len(rows), _ROWS)])
+    if not len(rows):
+        return None
+    encoded = {name: np.concatenate([part[0][name] for part in held_out]) for name in _plain(model, held_out[0][0])}
+    errors, sizes, scores = np.abs(labels - predictions), [], []
+    for own, other in ((rows[::2], rows[1::2]), (rows[1::2], rows[::2])):
+        own = own if len(rows) >= 4 * _ROWS_PER_KNOT else rows  # too few to split, and the size is one number
+        sizes.append(_fit_size(predictions[own], errors[own], _take(encoded, own), len(rows) >= 4 * _ROWS_PER_KNOT))
+        scores.append(errors[other] / np.exp(_log_size(sizes[-1], predictions[other], _take(encoded, other))))
+    places = np.unique(np.ceil(np.linspace(1, len(rows), _KEPT_SCORES)).astype(np.int32))
+    kept = np.sort(np.concatenate(scores))[places - 1].astype(np.float32)
+    return {"sizes": sizes, "places": places, "scores": kept, "never_negative": bool(lowest >= 0)}
+
+
+def multiple(model: Model, level: float) -> float:
+    """How many predicted error sizes an interval reaches to each side."""
+    check_number("interval", level, below=1)
+    if model.task != "regression":
+        raise BroadloomError(
+            f"Intervals need a number to predict, and {model.target.name!r} holds classes. Use the probabilities."
+        )
+    if (saved := model.extras.get("intervals")) is None:
+        raise BroadloomError("Intervals come from validation rows, and this model had none. Train it with some.")
+    rows = int(saved["places"][-1])
+    if (place := math.ceil((rows + 1) * level - 1e-9)) > rows:
+        raise BroadloomError(
+            f"An interval of {level:g} needs {math.ceil(level / (1 - level) - 1e-9):,} validation rows, and this model "
+            f"had {rows:,}. Ask for at most {math.floor(1e4 * rows / (rows + 1)) / 1e4:g}, or train on more rows."
+        )
+    return float(saved["scores"][np.searchsorted(saved["places"], place)])
+
+
+def bounds(model: Model, frame: pl.DataFrame, predictions: np.ndarray, level: float) -> np.ndarray:
+    """The lower and upper ends (rows, 2) for typed rows with these predictions."""
+    factor, saved = multiple(model, level), model.extras["intervals"]
+    if not frame.height:
+        return np.empty((0, 2))
+    encoded = model.predictor.encoder.encode(FrameInputs(frame))
+    reach = factor * np.exp(np.mean([_log_size(size, predictions, encoded) for size in saved["sizes"]], axis=0))
+    floor = np.minimum(predictions, 0.0) if saved["never_negative"] else -np.inf
+    return np.column_stack([np.maximum(predictions - reach, floor), predictions + reach])
+
+
+def _plain(model: Model, encoded: Encoded) -> list[str]:
+    """The encoded arrays with one value a row for each input."""
+    groups = model.predictor.encoder.groups
+    return [name for name in encoded if name in groups or name in ("numbers", "flags", "wide_numbers")]
+
+
+def _take(encoded: Encoded, rows: np.ndarray) -> Encoded:
+    return {name: array[rows] for name, array in encoded.items()}
+
+
+def _fit_size(predictions: np.ndarray, errors: np.ndarray, encoded: Encoded, varies: bool) -> dict[str, Any]:
+    """log(size) = a curve of the prediction + a step for the group of each of a few inputs."""
+    # The logarithm tames outliers; the offset keeps errors near 0 from dominating instead.
+    logs = np.log(errors + (0.1 * np.median(errors) or 0.01 * errors.mean() or 1e-30))
+    count = min(_KNOTS, len(logs) // _ROWS_PER_KNOT) if varies else 1
+    parts = np.array_split(np.argsort(predictions, kind="stable"), count)
+    knots = np.array([predictions[part].mean() for part in parts])
+    heights = np.array([logs[part].mean() for part in parts])
+    size: dict[str, Any] = {"knots": knots, "heights": heights, "steps": []}
+    rest = logs - _log_size(size, predictions, encoded)
+    for name, slot, centre, spread in _promising(encoded, rest) if varies else ():
+        groups = _groups(encoded[name][:, slot], centre, spread)
+        if _evidence(groups, rest) > 3:
+            steps = np.bincount(groups, rest, _BUCKETS) / (np.bincount(groups, minlength=_BUCKETS) + _PRIOR_ROWS)
+            size["steps"].append((name, slot, centre, spread, steps.astype(np.float32)))
+            rest = rest - steps[groups]
+    return size
+
+
+def _promising(encoded: Encoded, rest: np.ndarray) -> Iterator[tuple[str, int, float, float]]:
+    found = []
+    for name, array in encoded.items():
+        for slot, values in enumerate(np.array(array[:_SCREENED_ROWS].T, np.float64, order="C")):
+            place = (float(values.mean()), float(values.std()) or 1.0) if array.dtype.kind == "f" else (0.0, 0.0)
+            found.append((-_evidence(_groups(values, *place), rest[:_SCREENED_ROWS]), name, slot, *place))
+    return (candidate[1:] for candidate in sorted(found)[:_INPUTS])
+
+
+def _groups(values: np.ndarray, centre: float, spread: float) -> np.ndarray:
+    """Numbers by half deviations from their mean; ids, which have no spread, as they are."""
+    if spread:
+        return (2 * (values.astype(np.float64) - centre) / spread + 5).clip(0, 9).astype(np.intp)
+    return values.astype(np.intp) % _BUCKETS
+
+
+def _evidence(groups: np.ndarray, rest: np.ndarray) -> float:
+    """By how many deviations the groups' means differ more than chance would make them."""
+    counts = np.bincount(groups)
+    between = (np.bincount(groups, rest - rest.mean()) ** 2 / np.maximum(counts, 1)).sum() / (rest.var() or 1.0)
+    freedom = max(1, np.count_nonzero(counts) - 1)
+    return float((between - freedom) / math.sqrt(2 * freedom))
+
+
+def _log_size(size: Mapping[str, Any], predictions: np.ndarray, encoded: Encoded) -> np.ndarray:
+    knots, heights = size["knots"], size["heights"]
+    total = np.interp(predictions, knots, heights)
+    if len(knots) > 1 and knots[-1] > knots[-2] > 0:
+        # Past the last knot, errors go on growing by the same power of the prediction, at most in proportion.
+        power = np.clip((heights[-1] - heights[-2]) / math.log(knots[-1] / knots[-2]), 0, 1)
+        total += power * np.log(np.maximum(predictions / knots[-1], 1))
+    for name, slot, centre, spread, steps in size["steps"]:
+        total += steps[_groups(encoded[name][:, slot], centre, spread)]
+    return total

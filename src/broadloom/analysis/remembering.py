@@ -1,0 +1,30 @@
+"""What a model keeps from training for reports, explanations and intervals. It runs in every `train`."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from broadloom.analysis.intervals import HeldOut, calibrate
+from broadloom.analysis.leaks import leaks
+from broadloom.analysis.profile import profile
+from broadloom.errors import notice
+from broadloom.model import Model
+from broadloom.tables import LABEL
+
+
+def remember(model: Model, sample: pl.DataFrame, held_out: HeldOut = ()) -> Model:
+    """The model with its `extras`, from typed training rows and from validation rows. Leaks are announced."""
+    found = leaks(model.schema, sample)
+    for columns, sentence in found:
+        notice(f"Possible leak: {sentence}. {leak_remedy(columns)}")
+    extras = {
+        "leaks": found,
+        "profile": profile(model, sample),
+        "intervals": calibrate(model, held_out, sample[LABEL].to_numpy().min()),
+    }
+    return replace(model, extras={**model.extras, **extras})
+
+
+def leak_remedy(columns: list[str]) -> str:
+    subject, them = ("it is", "it") if len(columns) == 1 else ("they are", "them")
+    return f"If {subject} not known at the time of a prediction, the scores mislead: leave {them} out with `ignore`."

@@ -60,6 +60,16 @@ def timed(*command, cache=None, env=None):
         return Run(seconds, usage.ru_maxrss / 1024, out.read())
 
 
+def microseconds(call, arguments):
+    """The median time of one call, over the last of two passes through the arguments."""
+    times = []
+    for argument in [*arguments, *arguments]:
+        start = time.perf_counter()
+        call(argument)
+        times.append(time.perf_counter() - start)
+    return 1e6 * sorted(times[len(arguments) :])[len(arguments) // 2]
+
+
 def print_table(header, rows):
     """Print rows as they arrive, as a Markdown table for the docs."""
     print("| " + " | ".join(header) + " |\n|---|" + "--:|" * (len(header) - 1), flush=True)

@@ -220,6 +220,12 @@ class Model:
         }
         storage.write(path, _KIND, content)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX graph that takes raw columns. It needs the extra `broadloom[onnx]`."""
+        from broadloom.deploy.exporting import export
+
+        export(self, path)
+
     @cached_property
     def _labels(self) -> np.ndarray:
         return np.array(self.classes, object if isinstance(self.classes[0], str) else None)
@@ -236,8 +242,14 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         encoder, members = content["encoder"], []
         encoder.check_size()
+        stacked: dict[tuple[int, ...], np.ndarray] = {}
         for saved in content["members"]:
-            arrays = {name: group.stack(saved["tables"]) for name, group in encoder.tables.items()}
+            arrays = {}
+            for name, group in encoder.tables.items():
+                parts = tuple(id(saved["tables"][table]) for table in group.spans)
+                if parts not in stacked:  # members that shared a table still do
+                    stacked[parts] = group.stack(saved["tables"])
+                arrays[name] = stacked[parts]
             members.append(replace(Member(**saved), tables=arrays))
         predictor = Predictor(encoder, content["objective"], members, content["temperature"])
         schema = tables.Schema.from_dict(content["schema"])

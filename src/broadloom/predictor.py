@@ -1,21 +1,22 @@
 """From typed cells to answers, by a weighted list of members."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from broadloom.arrays import Array, Params, leaves, namespace, softmax
-from broadloom.columns import Encoder, Inputs
+from broadloom.arrays import Array, Params, leaves, map_params, namespace, softmax
+from broadloom.columns import Blocks, Encoder, Inputs
 from broadloom.columns.encoder import assemble
 from broadloom.columns.groups import Encoded, Shape
 from broadloom.models import Network
 from broadloom.objective import Objective
 
-_PIECE_ROWS, _PIECE_VALUES = 1024, 4_000_000
+Gather = Callable[[Array, Array], Array]
+_FEW_ROWS, _PIECE_ROWS, _PIECE_VALUES = 64, 1024, 4_000_000
 _WORTH_COMPILING = 1e10
 """From this many multiplications, loading JAX and compiling takes less time than it saves."""
 
@@ -34,12 +35,34 @@ def member_logits(
 ) -> Array:
     """One member's forward pass, on NumPy, JAX or ndonnx arrays."""
     network, groups = program
-    gathered = {
-        g.name: namespace(tables[g.name]).take(tables[g.name], g.ids(encoded), axis=-2)
-        for g in groups
-        if g.name in tables
-    }
-    return network(params, assemble(groups, encoded, gathered))
+    return network(params, _blocks(groups, tables, encoded))
+
+
+def _gather(table: Array, ids: Array) -> Array:
+    return namespace(table).take(table, ids, axis=-2)
+
+
+def _blocks(groups: Sequence[Shape], tables: Mapping[str, Array], encoded: Encoded, gather: Gather = _gather) -> Blocks:
+    return assemble(
+        groups, encoded, {g.name: gather(tables[g.name], g.ids(encoded)) for g in groups if g.name in tables}
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Stack:
+    """Members with one network and the same tables, which run as one. Several have a leading axis of members."""
+
+    network: Network
+    params: Params
+    places: tuple[int, ...]
+    """Where they are in `Predictor.members`."""
+
+    @classmethod
+    def of(cls, members: Sequence[Member], places: Sequence[int]) -> "_Stack":
+        each = [members[place].params for place in places]
+        # Vectors become (members, 1, width), to broadcast over rows.
+        params = map_params(lambda *a: np.stack([*map(np.atleast_2d, a)]), *each) if len(each) > 1 else each[0]
+        return cls(members[places[0]].network, params, tuple(places))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,15 +86,47 @@ class Predictor:
 
     def combine(self, logits: Sequence[Array]) -> Array:
         """The answer from each member's logits."""
-        first, *rest = (
-            member.weight * self.objective.answer(each) for member, each in zip(self.members, logits, strict=True)
-        )
-        mean = sum(rest, first)
+        return self._blend(namespace(logits[0]).stack(list(logits)), np.array([m.weight for m in self.members]))
+
+    def answer(
+        self, encoded: Encoded, constant: Callable[[np.ndarray], Array] | None = None, gather: Gather = _gather
+    ) -> Array:
+        """The answers in few operations: for a few NumPy rows, or for a graph with its own `constant` and `gather`."""
+        logits = []
+        for tables, stacks in self._stacks:
+            blocks = _blocks(self.groups, tables, encoded, gather)
+            for stack in stacks:
+                found = stack.network(map_params(constant, stack.params) if constant else stack.params, blocks)
+                logits.append(found if len(stack.places) > 1 else found[None, ...])
+        return self._blend(namespace(logits[0]).concat(logits) if len(logits) > 1 else logits[0], self._weights)
+
+    @cached_property
+    def _stacks(self) -> list[tuple[dict[str, np.ndarray], list[_Stack]]]:
+        """Each set of tables, with the members that use it."""
+        found: dict[Any, tuple[dict[str, np.ndarray], dict[Any, list[int]]]] = {}
+        for place, member in enumerate(self.members):
+            _, alike = found.setdefault(tuple(map(id, member.tables.values())), (dict(member.tables), {}))
+            shapes = tuple((name, leaf.shape) for name, leaf in leaves(member.params).items())
+            alike.setdefault((member.network, shapes), []).append(place)
+        return [(tables, [_Stack.of(self.members, p) for p in alike.values()]) for tables, alike in found.values()]
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """Of the members, in the order of the stacks."""
+        return np.array([self.members[i].weight for _, stacks in self._stacks for s in stacks for i in s.places])
+
+    def _blend(self, logits: Array, weights: np.ndarray) -> Array:
+        """The answer from logits (members, rows, outputs)."""
+        xp, answers = namespace(logits), self.objective.answer(logits)
+        mean = xp.sum(answers * xp.asarray(weights.reshape(-1, *[1] * (answers.ndim - 1))), axis=0)
         return mean if self.temperature == 1 else softmax(namespace(mean).log(mean + 1e-300) / self.temperature)
 
     def __call__(self, inputs: Inputs, expected_rows: int = 0) -> np.ndarray:
         """Answers for some rows. If `expected_rows` are to come in all, compiling may pay."""
-        return self.combine(self.logits(self.encoder.encode(inputs), expected_rows))
+        encoded = self.encoder.encode(inputs)
+        if len(next(iter(encoded.values()))) <= _FEW_ROWS:
+            return self.answer(encoded)
+        return self.combine(self.logits(encoded, expected_rows))
 
     def logits(self, encoded: Encoded, expected_rows: int = 0) -> list[np.ndarray]:
         """Each member's logits (rows, outputs)."""

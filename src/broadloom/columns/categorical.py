@@ -191,10 +191,7 @@ class Bucketized(Categorical):
         return replace(self, boundaries=tuple(edges.tolist()), blank=0 if self.source.flagged else typical)
 
     def compute(self, inputs: Inputs) -> Array:
-        xp, x = inputs.xp, self.source.values(inputs)
-        blank = xp.isnan(x)
-        edges = xp.asarray(self._edges)
-        return xp.where(blank, self.blank, xp.searchsorted(edges, xp.where(blank, 0.0, x), side="right"))
+        return inputs.bucket(self._edges, self.source.values(inputs), self.blank)
 
     def describe(self, index: int) -> str:
         if not index:

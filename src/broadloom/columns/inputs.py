@@ -65,6 +65,17 @@ class Inputs(ABC):
     def hash(self, key: str) -> Array:
         """int64 holding the unsigned MurmurHash3 (x86, 32 bits, seed 0) of the UTF-8 text, or BLANK."""
 
+    def bucket(self, edges: np.ndarray, x: Array, blank: int) -> Array:
+        """How many of the rising `edges`, of which the first is -inf, are at most x; `blank` for NaN."""
+        found = edges.searchsorted(x, "right")
+        found[np.isnan(x)] = blank
+        return found
+
+    def find(self, known: np.ndarray, x: Array) -> Array:
+        """The positions of x among the rising integers `known`, or 0 where they lack it."""
+        places = known.searchsorted(x, "right") - 1
+        return places * (known[places] == x)
+
     def stack(self, vectors: Sequence[Array]) -> Array:
         """Vectors as the columns of a matrix."""
         return np.array(vectors).T if self.xp is np else self.xp.stack(vectors, axis=1)

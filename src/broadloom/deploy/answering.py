@@ -1,0 +1,140 @@
+"""From a request's body to its reply. Small requests that arrive together share one pass through the model."""
+
+import asyncio
+import json
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from broadloom import tables
+from broadloom.columns import RowInputs
+from broadloom.deploy import protocol
+from broadloom.errors import BroadloomError, suggest
+from broadloom.model import Model
+from broadloom.tables import cells
+from broadloom.tables.names import Names
+
+_SMALL_BYTES, _SMALL_ROWS, _SMALL_LIST = 32 << 10, 64, 64
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def encoded(content: Any) -> bytes:
+    return _encode(content).encode()
+
+
+@dataclass(slots=True)
+class _Waiting:
+    asked: protocol.Question
+    typed: dict[str, list[Any]]
+    done: asyncio.Future[bytes]
+
+
+class Answerer:
+    """Small requests are answered in the event loop. The others take turns in one thread, which bounds memory."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[Model, list[_Waiting]] = {}
+        self._thread = ThreadPoolExecutor(1)
+
+    def __call__(self, model: Model, verb: str, body: bytes) -> asyncio.Future[bytes]:
+        loop = asyncio.get_running_loop()
+        if len(body) <= _SMALL_BYTES:
+            asked = protocol.question(model, verb, body)
+            typed = tables.read_rows(asked.rows, model.schema) if 0 < len(asked.rows) <= _SMALL_ROWS else None
+            if typed is not None and not _has_long_lists(model, typed):
+                if not self._waiting:
+                    loop.call_soon(self._flush)  # it runs after every request that is ready now, so nobody waits
+                self._waiting.setdefault(model, []).append(waiting := _Waiting(asked, typed, loop.create_future()))
+                return waiting.done
+        return loop.run_in_executor(self._thread, _answer_alone, model, verb, body)
+
+    def _flush(self) -> None:
+        by_model, self._waiting = self._waiting, {}
+        for model, waiting in by_model.items():
+            for start in range(0, len(waiting), _SMALL_ROWS):
+                _answer_together(model, waiting[start : start + _SMALL_ROWS])
+
+
+def _has_long_lists(model: Model, typed: dict[str, list[Any]]) -> bool:
+    """Rows that share a pass are all padded to the longest."""
+    return any(max(map(len, column)) > _SMALL_LIST for column in typed.values() if type(column[0]) is list)
+
+
+def _answer_together(model: Model, batch: list[_Waiting]) -> None:
+    typed = {key: [cell for each in batch for cell in each.typed[key]] for key in batch[0].typed}
+    try:
+        predictions, answers = protocol.outputs(model, model.predictor(RowInputs(typed)))
+    except Exception as error:  # it belongs to the request that caused it, and to no other
+        for each in batch:
+            if len(batch) > 1:
+                _answer_together(model, [each])
+            elif not each.done.cancelled():
+                each.done.set_exception(error)
+        return
+    start = 0
+    for each in batch:
+        own = slice(start, start := start + len(each.asked.rows))
+        if not each.done.cancelled():
+            each.done.set_result(encoded(protocol.reply(model, each.asked, predictions[own], answers[own])))
+
+
+def _answer_alone(model: Model, verb: str, body: bytes) -> bytes:
+    asked = protocol.question(model, verb, body)
+    answers = np.empty((0, len(model.classes)) if model.classes else 0)
+    if asked.rows:
+        columns = _columns(model, asked)
+        found = list(model.batches(_named(tables.open_table(columns))))
+        start = 0
+        for frame, _ in found:
+            _refuse_strays(model, asked, columns, frame, start)
+            start += frame.height
+        answers = np.concatenate([each for _, each in found])
+    return encoded(protocol.reply(model, asked, *protocol.outputs(model, answers)))
+
+
+def _named(table: tables.Table) -> tables.Table:
+    return replace(table, parts=(replace(table.parts[0], origin="the request"),))  # type: ignore[type-var]
+
+
+def _columns(model: Model, asked: protocol.Question) -> dict[str, list[Any]]:
+    """The cells of the model's columns. Every row must name every one of them."""
+    lists = {field.name for field in model.schema.fields if field.kind == "list"}
+    columns: dict[str, list[Any]] = {field.name: [] for field in model.schema.fields}
+    for i, row in enumerate(asked.rows):
+        names = None
+        for name, column in columns.items():
+            key: str | None = name
+            if name not in row and (key := (names := names or Names(row)).find(name)) is None:
+                advice = suggest(name, [other[:80] for other in row if other not in columns][:100])
+                advice = advice if advice.startswith("Did") else "Add it; null stands for a blank."
+                raise BroadloomError(f"{_place(asked, name, i)} is missing. {advice}")
+            value = row[key]  # type: ignore[index]
+            if type(value) is list and name not in lists and len(value) < 2:
+                value = value[0] if value else None  # as a feature of an Example is written
+            items = value if type(value) is list and name in lists else (value,)
+            if any(type(item) in (list, dict) for item in items):
+                wanted = "a list of texts or numbers" if name in lists else "one text or number"
+                raise BroadloomError(f"{_place(asked, name, i)} is {protocol.json_text(value)}. Give {wanted}.")
+            column.append(value)
+    return columns
+
+
+def _refuse_strays(
+    model: Model, asked: protocol.Question, columns: dict[str, list[Any]], frame: Any, start: int
+) -> None:
+    """In a file, a few words among numbers are read as blanks with a notice. A client would never see that."""
+    for field in (field for field in model.schema.fields if field.kind in ("number", "date")):
+        for i in (start + np.flatnonzero(np.isnan(frame[field.key].to_numpy()))).tolist():
+            text = cells.clean(cells.spell(value := columns[field.name][i]))
+            if text not in field.strays and not math.isnan(cells.number(text) or 0):
+                raise BroadloomError(
+                    f"{_place(asked, field.name, i)} is {protocol.json_text(value)}, which is not a {field.kind}. "
+                    "Correct it, or give null for a blank."
+                )
+
+
+def _place(asked: protocol.Question, name: str, row: int) -> str:
+    return f"Field {name!r} of {asked.key}[{row}]"

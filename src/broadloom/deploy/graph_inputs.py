@@ -1,0 +1,148 @@
+"""The graph's inputs, and how it reads them: the ONNX version of look-up and hash."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ndonnx as ndx
+import numpy as np
+
+from broadloom.arrays import Array
+from broadloom.columns import Column, Hashed, Inputs, Vocabulary
+from broadloom.columns.inputs import BLANK, UNKNOWN, Values, holds_lists
+from broadloom.deploy import operators
+from broadloom.model import Model
+from broadloom.tables import Field
+
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
+_WHOLE_WITH_POINT = r"-?[0-9]+\.0+"
+_PRECEDENCE = ("category", "number", "date", "list", "text")
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input of the graph, and the readings of a column that come from it."""
+
+    name: str
+    fields: tuple[Field, ...]
+    textual: bool
+
+    @property
+    def padded(self) -> bool:
+        return holds_lists(self.fields[0].key)
+
+    def argument(self) -> Array:
+        shape = ("rows", None) if self.padded else ("rows",)
+        return ndx.argument(shape=shape, dtype=ndx.utf8 if self.textual else ndx.float64)
+
+
+def columns_of(model: Model) -> list[Column]:
+    """Every column of a model, with all those that it is made from."""
+    encoder = model.predictor.encoder
+    return list({id(part): part for column in encoder.deep + encoder.wide for part in column.walk()}.values())
+
+
+def ports_of(model: Model) -> list[Port]:
+    """An input for each column. A further reading that the graph cannot derive from it gets one called NAME:KIND."""
+    columns, ports = columns_of(model), []
+    readings: dict[str, dict[str, Field]] = {}
+    for field in model.schema.fields:
+        readings.setdefault(field.name, {})[field.kind] = field
+    for name, own in readings.items():
+        if "number" in own and "category" in own:
+            fields = own.pop("category"), own.pop("number")
+            ports.append(Port(name, fields, not _fits_floats(fields[0], columns)))
+        for kind in (kind for kind in _PRECEDENCE if kind in own):
+            taken = bool(ports) and ports[-1].fields[0].name == name
+            ports.append(Port(f"{name}:{kind}" if taken else name, (own[kind],), kind not in ("number", "date")))
+    return ports
+
+
+def _fits_floats(field: Field, columns: Iterable[Column]) -> bool:
+    """Whether a float64 says all that the model wants to know about these categories."""
+    own = [column for column in columns if isinstance(column, Vocabulary | Hashed) and column.cell.key == field.key]
+    return all(
+        isinstance(column, Vocabulary)
+        and column.oov_buckets == 1
+        and all(_is_number(item, field) for item in column.known.items)
+        for column in own
+    )
+
+
+def _is_number(item: str, field: Field) -> bool:
+    try:
+        return abs(float(item)) < 2**53 and field.canonical(float(item)) == item
+    except ValueError:
+        return False
+
+
+def _spellings(field: Field, items: Iterable[str], blank: bool = False) -> dict[str, str | None]:
+    """The usual ways to write these categories, or marks for a blank, each with what `predict` makes of it.
+
+    ONNX cannot trim a text or fold its case, so the graph lists what it accepts.
+    """
+    found: dict[str, str | None] = {}
+    for item in items:
+        meaning = None if blank else item
+        found[item] = meaning
+        if field.kind != "text":
+            others = {item.lower(), item.upper(), item.title(), f" {item}", f"{item} "}
+            others = {f"{item}.0", item.lstrip("0"), f" {item}"} if item.isdecimal() else others
+            found |= {other: meaning for other in sorted(others) if field.canonical(other) == meaning}
+    return found
+
+
+def _blanks(field: Field) -> list[str]:
+    return [""] if field.kind == "text" else list(_spellings(field, [*sorted(field.missing), "NaN", "NaT"], blank=True))
+
+
+class GraphInputs(Inputs):
+    xp = ndx
+    _LISTED = 20_000
+    """A larger vocabulary gets no other spellings, which would multiply the size of the file."""
+
+    def __init__(self, ports: Sequence[Port]) -> None:
+        super().__init__()
+        self.arguments = {port.name: port.argument() for port in ports}
+        self._cells = {field.key: (field, self.arguments[port.name]) for port in ports for field in port.fields}
+        self._numbers: dict[str, Array] = {}
+
+    def numbers(self, key: str) -> Array:
+        if key not in self._numbers:
+            x = self._cells[key][1]
+            if x.dtype == ndx.utf8:
+                x = ndx.astype(ndx.where(operators.matches(x, _NUMBER), x, ndx.asarray("nan")), ndx.float64)
+            self._numbers[key] = x - x + x  # an infinity becomes NaN
+        return self._numbers[key]
+
+    def lookup(self, key: str, values: Values) -> Array:
+        field, x = self._cells[key]
+        if x.dtype != ndx.utf8:
+            known = {float(item): place for place, item in enumerate(values.items)}
+            return operators.mapped(x - x + x, known | {math.nan: BLANK}, UNKNOWN)
+        spelt = _spellings(field, values.items[: self._LISTED])
+        places: dict[Any, int] = {text: values.positions[item] for text, item in spelt.items()}
+        places |= {item: place for place, item in enumerate(values.items)}
+        return operators.mapped(x, places | dict.fromkeys(_blanks(field), BLANK), UNKNOWN)
+
+    def hash(self, key: str) -> Array:
+        import mmh3
+
+        field, text = self._cells[key]
+        spelt = _spellings(field, field.spellings[: self._LISTED])
+        known = {text: mmh3.hash(str(item), 0, False) for text, item in spelt.items() if text != item}
+        found = operators.mapped(text, known | dict.fromkeys(_blanks(field), BLANK), UNKNOWN)
+        if field.kind != "text" and (field.decimal == "." or not field.numeric):
+            text = ndx.where(operators.matches(text, _WHOLE_WITH_POINT), operators.before(text, "."), text)
+        return ndx.where(found == UNKNOWN, operators.murmur3(text), found)
+
+    def bucket(self, edges: np.ndarray, x: Array, blank: int) -> Array:
+        return operators.rank(edges, x, blank)
+
+    def find(self, known: np.ndarray, x: Array) -> Array:
+        return operators.mapped(x, dict(zip(known.tolist(), range(len(known)), strict=True)), 0)
+
+    def stack(self, vectors: Sequence[Array]) -> Array:
+        # Three operators, however many vectors there are.
+        return ndx.reshape(ndx.concat(list(vectors)), (len(vectors), -1)).T

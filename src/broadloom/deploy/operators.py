@@ -1,0 +1,91 @@
+"""The ONNX operators that ndonnx lacks, or builds too slowly for large tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import ndonnx as ndx
+import numpy as np
+import onnx
+import spox
+import spox.opset.ai.onnx.ml.v4 as ml
+import spox.opset.ai.onnx.v21 as op
+
+from broadloom.arrays import Array
+
+
+def mapped(x: Array, mapping: Mapping[Any, int], default: int) -> Array:
+    """int64 values from a hash table, for int64, float64 or text keys."""
+    return ndx.extensions.static_map(x, mapping, default)
+
+
+def gather(table: np.ndarray, ids: Array) -> Array:
+    """The rows of a table for ids of any shape."""
+    return ndx.asarray(op.gather(op.const(table), ids.unwrap_spox(), axis=0))
+
+
+def matches(text: Array, pattern: str) -> Array:
+    return ndx.asarray(op.regex_full_match(text.unwrap_spox(), pattern=pattern))
+
+
+def before(text: Array, mark: str) -> Array:
+    """Each text up to its first `mark`."""
+    parts, _ = op.string_split((text + mark).unwrap_spox(), delimiter=mark, maxsplit=1)
+    return ndx.reshape(ndx.asarray(parts)[..., :1], text.dynamic_shape)
+
+
+def murmur3(text: Array) -> Array:
+    """ONNX Runtime's own MurmurHash3 operator, as unsigned values in int64."""
+    shape = [None] * text.ndim
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("MurmurHash3", ["text"], ["hash"], domain="com.microsoft", positive=1, seed=0)],
+        "murmur3",
+        [onnx.helper.make_tensor_value_info("text", onnx.TensorProto.STRING, shape)],
+        [onnx.helper.make_tensor_value_info("hash", onnx.TensorProto.UINT32, shape)],
+    )
+    opsets = [onnx.helper.make_opsetid("", 21), onnx.helper.make_opsetid("com.microsoft", 1)]
+    hashes = spox.inline(onnx.helper.make_model(graph, opset_imports=opsets))(text.unwrap_spox())["hash"]
+    return ndx.astype(ndx.asarray(hashes), ndx.int64)
+
+
+@dataclass(frozen=True)
+class _Node:
+    edge: float = 0.0
+    below: int = 0
+    above: int = 0
+    rank: int | None = None
+    """Only leaves have one."""
+
+
+def rank(edges: np.ndarray, x: Array, blank: int) -> Array:
+    """How many of the rising `edges` are at most x, for x (rows,). `blank` stands for 0, which NaN gets.
+
+    A balanced decision tree is a binary search in one operator. ndonnx would compare every row with every edge.
+    """
+    nodes: list[_Node] = []
+
+    def grow(low: int, high: int) -> int:
+        nodes.append(_Node(rank=low or blank))
+        own, middle = len(nodes) - 1, (low + high) // 2
+        if low < high:
+            nodes[own] = _Node(edges[middle], grow(low, middle), grow(middle + 1, high))
+        return own
+
+    grow(0, len(edges))
+    leaves = {number: node.rank for number, node in enumerate(nodes) if node.rank is not None}
+    found = ml.tree_ensemble_regressor(
+        x[:, None].unwrap_spox(),
+        n_targets=1,
+        nodes_treeids=[0] * len(nodes),
+        nodes_featureids=[0] * len(nodes),
+        nodes_nodeids=range(len(nodes)),
+        nodes_modes=["BRANCH_GTE" if node.rank is None else "LEAF" for node in nodes],
+        nodes_values_as_tensor=np.array([node.edge for node in nodes], np.float64),
+        nodes_truenodeids=[node.above for node in nodes],
+        nodes_falsenodeids=[node.below for node in nodes],
+        target_treeids=[0] * len(leaves),
+        target_ids=[0] * len(leaves),
+        target_nodeids=list(leaves),
+        target_weights_as_tensor=np.array(list(leaves.values()), np.float64),
+    )
+    return ndx.reshape(ndx.astype(ndx.asarray(found), ndx.int64), (-1,))

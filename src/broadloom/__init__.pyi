@@ -2,6 +2,8 @@ from . import losses as losses
 from . import metrics as metrics
 from . import nn as nn
 from . import plots as plots
+from .analysis.explaining import Explanation as Explanation
+from .analysis.report import Report as Report
 from .api import inspect as inspect
 from .api import train as train
 from .columns import bucketized as bucketized
@@ -17,13 +19,17 @@ from .columns import numeric as numeric
 from .columns import shared_embedding as shared_embedding
 from .columns import vocabulary as vocabulary
 from .columns import weighted as weighted
+from .dataset import Dataset as Dataset
 from .errors import BroadloomError as BroadloomError
 from .evaluation import Evaluation as Evaluation
+from .minimizing import minimize as minimize
 from .model import Model as Model
 from .model import load as load
 from .models import DNN as DNN
 from .models import Linear as Linear
 from .models import WideDeep as WideDeep
 from .optimizers import Optimizer as Optimizer
+from .trainer import Trainer as Trainer
+from .trainer import to_model as to_model
 
 __version__: str

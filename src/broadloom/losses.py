@@ -7,8 +7,12 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+import numpy as np
+
 from broadloom.arrays import Array, log_softmax, namespace, softplus
 from broadloom.errors import BroadloomError
+
+_TINY = 1e-15
 
 
 def as_vector(values: Array, what: str) -> Array:
@@ -18,23 +22,32 @@ def as_vector(values: Array, what: str) -> Array:
     raise BroadloomError(f"The {what} have shape {tuple(values.shape)}. Give one value a row: (rows,) or (rows, 1).")
 
 
+def _array(values: Any) -> Array:
+    return values if hasattr(values, "__array_namespace__") else np.asarray(values)
+
+
 def _loss(rows: Callable[..., Array]) -> Callable[..., Array]:
+    name = rows.__name__
+
     @wraps(rows)
     def loss(output: Array, labels: Array, weights: Array = None, *, reduce: bool = True, **settings: Any) -> Array:
+        output, labels = _array(output), _array(labels)
         if output.shape[:1] != labels.shape[:1]:
             raise BroadloomError(
-                f"{rows.__name__} got outputs of shape {tuple(output.shape)} for labels of shape "
+                f"{name} got outputs of shape {tuple(output.shape)} for labels of shape "
                 f"{tuple(labels.shape)}. Give one label for each row."
             )
-        if rows.__name__ != "softmax_cross_entropy":
-            output = as_vector(output, f"outputs given to {rows.__name__}")
-        each = rows(output, as_vector(labels, "labels"), **settings)
+        if name.endswith("entropy") and output.dtype.kind in "iub" and labels.dtype.kind == "f":
+            raise BroadloomError(f"{name} got whole numbers as its outputs. Give the outputs first, then the labels.")
+        if name != "softmax_cross_entropy":
+            output, labels = as_vector(output, f"outputs given to {name}"), as_vector(labels, "labels")
+        each = rows(output, labels, **settings)
         if not reduce:
             return each
         xp = namespace(each)
         if weights is None:
             return xp.mean(each)
-        weights = as_vector(weights, "weights")
+        weights = as_vector(_array(weights), "weights")
         return xp.sum(each * weights) / xp.sum(weights)
 
     return loss
@@ -73,18 +86,62 @@ def poisson(output: Array, labels: Array) -> Array:
 
 
 @_loss
-def binary_cross_entropy(output: Array, labels: Array) -> Array:
-    """From one logit a row, and labels 0 and 1."""
+def binary_cross_entropy(output: Array, labels: Array, from_logits: bool = True) -> Array:
+    """From one logit (or probability) a row, and labels 0 and 1."""
+    output = output if from_logits else logits_of(output[:, None])[:, 0]
     return softplus(output) - labels * output
 
 
 @_loss
-def softmax_cross_entropy(output: Array, labels: Array) -> Array:
-    """From logits (rows, classes), and class indices."""
+def softmax_cross_entropy(output: Array, labels: Array, from_logits: bool = True) -> Array:
+    """From logits (or probabilities) (rows, classes), and class indices or one-hot rows.
+
+    An index that no output stands for gives NaN, since compiled code cannot raise.
+    """
     if output.ndim != 2 or output.shape[1] < 2:
         raise BroadloomError(
             f"softmax_cross_entropy got logits of shape {tuple(output.shape)}. Give one for each row and class."
         )
-    xp = namespace(output)
+    logs = log_softmax(output if from_logits else logits_of(output))
+    if labels.shape == output.shape:
+        return -namespace(logs).sum(labels * logs, axis=1)
+    labels, xp = as_vector(labels, "labels"), namespace(logs)
     chosen = labels[:, None] == xp.arange(output.shape[1], dtype=labels.dtype)
-    return -xp.sum(xp.where(chosen, log_softmax(output), 0.0), axis=1)
+    each = -xp.sum(xp.where(chosen, logs, 0.0), axis=1)
+    return xp.where((labels >= 0) & (labels < output.shape[1]), each, xp.nan)
+
+
+def logits_of(probabilities: Array) -> Array:
+    """Undo a softmax, or with a single column a sigmoid."""
+    xp = namespace(probabilities)
+    logs = xp.log(probabilities + _TINY)
+    return logs if probabilities.shape[-1] > 1 else logs - xp.log(xp.maximum(1 - probabilities, _TINY))
+
+
+def check_own(loss: Callable[..., Array], classes: int, labels: np.ndarray) -> None:
+    """Refuse a user's function that would mean something else when it is applied to each row alone."""
+    import jax
+
+    rng = np.random.default_rng(0)
+    labels = rng.choice(labels, 5).astype(np.int32 if classes > 2 else np.float32)
+    noise = rng.uniform(0.2, 2, (5, classes) if classes > 2 else 5).astype(np.float32)
+    outputs = noise if classes else noise * (labels + noise * labels.std())
+
+    def both(outputs: Array, labels: Array) -> tuple[Array, Array]:
+        alone = jax.vmap(lambda output, label: jax.numpy.sum(loss(output[None], label[None])))
+        return jax.numpy.asarray(loss(outputs, labels)), alone(outputs, labels)
+
+    given = f"outputs of shape {'(rows, classes)' if classes > 2 else '(rows,)'} and labels of shape (rows,)"
+    try:
+        whole, each = map(np.asarray, jax.jit(both)(outputs, labels))
+    except (TypeError, ValueError, IndexError) as error:
+        raise BroadloomError(
+            f"The loss function failed: {str(error).splitlines()[0]:.300} It is called with {given}. "
+            "Write it for those, with jax.numpy."
+        ) from error
+    ways = (each.sum(), each.mean())
+    if np.isfinite(each).all() and not np.isclose(whole.sum(), ways, 1e-3, 1e-4 * np.abs(each).max()).any():
+        raise BroadloomError(
+            f"The loss function is no mean or sum of a loss for each row. It is called with {given}: "
+            "check that those do not broadcast against each other, and drop any step after the mean, such as a root."
+        )

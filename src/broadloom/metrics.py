@@ -20,9 +20,13 @@ class Mean:
         self.total = self.weight = 0.0
 
     def update(self, values: Any, weights: Any = None) -> None:
-        values = np.asarray(values, np.float64)
+        if type(values) is float and (weights is None or type(weights) is int):  # a batch's loss, in a hot loop
+            self.total += values if weights is None else values * weights
+            self.weight += 1 if weights is None else weights
+            return
+        values = np.asarray(values)
         if weights is None:
-            self.total += float(values.sum())
+            self.total += np.count_nonzero(values) if values.dtype == bool else float(values.sum(dtype=np.float64))
             self.weight += values.size
         else:
             weights = np.broadcast_to(np.asarray(weights, np.float64).ravel(), values.size)
@@ -30,7 +34,7 @@ class Mean:
             self.weight += float(weights.sum())
 
     def result(self) -> float:
-        return self.total / self.weight if self.weight else math.nan
+        return float(self.total / self.weight) if self.weight else math.nan
 
 
 class Metric(ABC):
@@ -49,22 +53,22 @@ class Metric(ABC):
                 f"{type(self).__name__} got predictions of shape {predictions.shape} for {len(labels)} labels. "
                 "Give one label for each row."
             )
-        self._add(predictions, labels, np.ones(len(labels)) if weights is None else np.ravel(weights))
+        self._add(predictions, labels, None if weights is None else np.ravel(weights))
 
     @abstractmethod
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None: ...
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None: ...
 
     def result(self) -> float:
         return self._mean.result()
 
 
 class MAE(Metric):
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self._mean.update(np.abs(_errors(predictions, labels)), weights)
 
 
 class RMSE(Metric):
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self._mean.update(_errors(predictions, labels) ** 2, weights)
 
     def result(self) -> float:
@@ -78,7 +82,7 @@ class R2(Metric):
         self._mean, self._first, self._second = Mean(), Mean(), Mean()
         self._origin: float | None = None  # moments about one label keep their digits when labels are large
 
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         if not len(labels):
             return
         self._origin = float(labels[0]) if self._origin is None else self._origin
@@ -94,17 +98,24 @@ class R2(Metric):
 class Accuracy(Metric):
     """Takes a score for each class, or predicted classes, or probabilities of class 1."""
 
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
+        if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
+            raise BroadloomError("Accuracy got fractions as labels. Give the predictions first, then the classes.")
         if predictions.ndim == 2 and predictions.shape[1] > 1:
             predictions = predictions.argmax(axis=1)
-        predictions = as_vector(predictions, "predictions")
-        self._mean.update((np.rint(predictions) if predictions.dtype.kind == "f" else predictions) == labels, weights)
+        elif (predictions := as_vector(predictions, "predictions")).dtype.kind == "f":
+            scores, predictions = predictions, np.rint(predictions)
+            if (np.abs(scores - 0.5) > 0.5001).any() and (scores != predictions).any():
+                raise BroadloomError(
+                    "Accuracy got values outside 0 to 1. Turn logits into probabilities: bl.nn.sigmoid."
+                )
+        self._mean.update(predictions == labels, weights)
 
 
 class LogLoss(Metric):
     """Takes probabilities: (rows, classes), or those of class 1."""
 
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         if predictions.ndim == 2 and predictions.shape[1] > 1:
             likelihood = predictions[np.arange(len(labels)), labels.astype(np.intp)]
         else:
@@ -122,13 +133,21 @@ class AUC(Metric):
 
     def reset(self) -> None:
         self._parts = [np.empty((3, 0))]  # rows: score, weight of negatives, weight of positives
+        self._held = 0
 
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         scores = predictions[:, 1] if predictions.shape[1:] == (2,) else as_vector(predictions, "scores")
-        self._parts.append(np.array([scores, weights * (labels != 1), weights * (labels == 1)], np.float64))
-        if sum(part.shape[1] for part in self._parts) > 2 * self._EXACT:
+        part = np.array([scores, labels == 0, labels == 1], np.float64)
+        if np.count_nonzero(part[1:]) != len(labels):
+            raise BroadloomError("AUC got labels other than 0 and 1. Give the scores first, then the labels.")
+        if weights is not None:
+            part[1:] *= weights
+        self._parts.append(part)
+        self._held += len(labels)
+        if self._held > 2 * self._EXACT:
             pooled = self._by_score()
             self._parts = [_pool(pooled, np.arange(0, pooled.shape[1], -(-pooled.shape[1] // self._EXACT)))]
+            self._held = self._parts[0].shape[1]
 
     def _by_score(self) -> np.ndarray:
         rows = np.concatenate(self._parts, axis=1)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -14,10 +14,15 @@ from broadloom import storage, tables
 from broadloom.columns import FrameInputs, RowInputs
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Evaluation, Tally, decide
+from broadloom.models import own
 from broadloom.options import Options
 from broadloom.parallel import ahead, batch_bytes, cores
 from broadloom.predictor import Member, Predictor
 from broadloom.tables import LABEL, WEIGHT, Source
+
+if TYPE_CHECKING:
+    from broadloom.analysis.explaining import Explanation
+    from broadloom.analysis.report import Report
 
 _KIND = "model"
 _FEW_ROWS = 64
@@ -110,6 +115,35 @@ class Model:
             raise BroadloomError(f"This model predicts the number {self.target.name!r}, not classes. Call predict.")
         return self.answers(data, **layout)
 
+    def predict_interval(self, data: Source, level: float = 0.9, **layout: Any) -> np.ndarray:
+        """The lower and upper ends (rows, 2) of intervals that hold about the share `level` of actual values."""
+        from broadloom.analysis.intervals import predict_interval
+
+        return predict_interval(self, self.open(data, **layout), level)
+
+    def explain(
+        self, data: Source, *, label: Any = None, background: Source = None, repeats: int = 1, **layout: Any
+    ) -> "Explanation":
+        """Each column's contribution to each row's prediction, or to its probability of the class `label`.
+
+        Rows are compared with `background`, or else with made-up typical rows. More `repeats` give less noise.
+        """
+        from broadloom.analysis.explaining import explain
+
+        return explain(self, self.open(data, **layout), label=label, background=background, repeats=repeats)
+
+    def report(
+        self, data: Source, *, train: Source = None, new: Source = None, examples: int | None = None, **layout: Any
+    ) -> "Report":
+        """Scores, findings and drivers on these rows. It shows in a notebook, and its `save` writes a page.
+
+        `train` gives the training rows, to check that `data` does not repeat them; `new` gives rows to show.
+        """
+        from broadloom.analysis.reporting import report
+
+        training, shown = (None if rows is None else self.open(rows) for rows in (train, new))
+        return report(self, self.open(data, **layout), training, shown, examples)
+
     def evaluate(self, data: Source, **layout: Any) -> Evaluation:
         """Score labelled rows, weighted if they have the weight column."""
         table, tally, weighted, unlabelled = (
@@ -177,25 +211,32 @@ class Model:
         _report_unseen(unseen)
 
     def prediction_frames(
-        self, table: tables.Table, keep: Sequence[str] = (), **reading: Any
+        self, table: tables.Table, keep: Sequence[str] = (), interval: float | None = None, **reading: Any
     ) -> Iterator[pl.DataFrame]:
-        """What `broadloom predict` writes: the kept columns, `prediction`, and `probability_<class>`."""
+        """What `broadloom predict` writes: the kept columns, `prediction`, and `probability_<class>` or an interval."""
+        from broadloom.analysis import intervals
+
         names = [f"probability_{label}" for label in self.classes]
+        if interval is not None:
+            intervals.multiple(self, interval)
+            names = ["lower", "upper"]
         for name in set(keep) & {"prediction", *names}:
             raise BroadloomError(f"Cannot keep {name!r}: the output has a column of that name. Rename it in the input.")
 
-        def output(kept: list[pl.Series], answers: np.ndarray) -> pl.DataFrame:
+        def output(frame: pl.DataFrame, kept: list[pl.Series], answers: np.ndarray) -> pl.DataFrame:
             if self.task == "regression":
-                return pl.DataFrame([*kept, pl.Series("prediction", answers)])
+                ends = () if interval is None else intervals.bounds(self, frame, answers, interval).T
+                return pl.DataFrame([*kept, pl.Series("prediction", answers), *map(pl.Series, names, ends)])
             labels = pl.Series("prediction", self.classes).gather(decide(answers, self.threshold))
             return pl.DataFrame([*kept, labels, *map(pl.Series, names, answers.T)])
 
         keep, empty = list(dict.fromkeys(keep)), True
         for frame, answers in self.batches(table, keep=keep, **reading):
             empty = False
-            yield output([frame[f"keep:{name}"].alias(name) for name in keep], answers)
+            yield output(frame, [frame[f"keep:{name}"].alias(name) for name in keep], answers)
         if empty:
-            yield output([pl.Series(name, dtype=pl.String) for name in keep], np.empty((0, len(names)) if names else 0))
+            none = np.empty((0, len(self.classes)) if self.classes else 0)
+            yield output(pl.DataFrame(), [pl.Series(name, dtype=pl.String) for name in keep], none)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically. It holds weights, vocabularies and summaries, but no training rows."""
@@ -236,9 +277,10 @@ class Model:
         return any(field.kind != "list" for field in self.schema.fields)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a model that `Model.save` wrote. A file holds no code, and loading runs none."""
+def load(path: str | os.PathLike[str], network: Any = None) -> Model:
+    """Open a model that `Model.save` wrote. A file holds no code: hand over your own class as `network`."""
     content = storage.read(path, _KIND)
+    own.attach(content, network, path)
     try:
         encoder, members = content["encoder"], []
         encoder.check_size()

@@ -51,6 +51,8 @@ class Objective:
         if not weights.sum() > 0:
             raise BroadloomError(f"Every row has weight 0 in {summary.schema.weight!r}. Give some rows weight.")
         name = _loss_name(target, options.loss)
+        if name == "custom":
+            losses.check_own(options.loss, len(target.classes), labels)
         for option, needed in (("huber_delta", "huber"), ("quantile", "quantile")):
             if getattr(options, option) is not None and name != needed:
                 raise BroadloomError(f"{option} only applies with loss {needed!r}. Choose that loss, or drop it.")

@@ -81,6 +81,11 @@ def _as_given(name: str, value: Any) -> Any:
     return value
 
 
+def _loss(name: str, value: Any) -> Any:
+    """A function of `bl.losses` counts as its name."""
+    return value.__name__ if getattr(value, "__module__", None) == "broadloom.losses" else value
+
+
 def _bytes(name: str, value: Any) -> int:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])i?)?b?", str(value).strip().lower())
     if not found or (size := int(float(found[1]) * _UNITS[found[2] or ""])) < 10**6:
@@ -137,7 +142,7 @@ class Options:
     batch_norm: bool | None = _option("model", _flag, "", "batch normalisation in each hidden layer")
     initializer: Any = _option("model", _as_given, "NAME", "initial weights, such as glorot_uniform or he_normal")
 
-    loss: Any = _option("loss", _as_given, "NAME", "mse, mae, huber, quantile, poisson or cross_entropy")
+    loss: Any = _option("loss", _loss, "NAME", "mse, mae, huber, quantile, poisson or cross_entropy")
     huber_delta: float | None = _option("loss", _number(), "X", "the error, in the target's units, where huber turns linear")
     quantile: float | None = _option("loss", _number(below=1), "Q", "the quantile to predict")
     class_weights: Any = _option("loss", _class_weights, "WEIGHTS", "balanced, or such as no=1,yes=5")
@@ -193,7 +198,7 @@ class Options:
             if FIELDS[name].metadata["group"] not in (None, "running")
             and name not in ("valid", "warm_start")
             and isinstance(value, str | int | float | tuple | dict)
-            and not hasattr(value, "_fields")
+            and not (isinstance(value, tuple) and any(map(callable, value)))  # Optax's, or a module with its state
             and value != FIELDS[name].default
         }
 

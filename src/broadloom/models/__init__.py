@@ -5,7 +5,9 @@ from typing import Any
 from broadloom.errors import BroadloomError
 from broadloom.models.auto import Auto
 from broadloom.models.base import Architecture, Design, Network
+from broadloom.models.own import Own
 from broadloom.models.wide_deep import DNN, Linear, WideDeep
+from broadloom.nn import Sequential
 
 __all__ = ["DNN", "Architecture", "Auto", "Design", "Linear", "Network", "WideDeep", "architecture_of"]
 
@@ -16,6 +18,8 @@ def architecture_of(model: Any) -> Architecture:
     """What the `model` option stands for."""
     if isinstance(model, str):
         return NAMED[model]()
+    if isinstance(model, tuple) or (callable(model) and model not in NAMED.values()):
+        return Own(Sequential(model))
     if not isinstance(model, Architecture):
         raise BroadloomError(f"model is {model!r:.60}. Give a name, or an object such as bl.DNN(hidden=[64, 32]).")
     return model

@@ -1,7 +1,13 @@
 """Layers and initializers. They run on NumPy, JAX and ONNX arrays alike, and import none but NumPy."""
 
+from broadloom.arrays import sigmoid, softmax
 from broadloom.nn import initializers
-from broadloom.nn.layers import BatchNorm, Dense, Dropout, Layer, Sequential
+from broadloom.nn.layers import Activation, BatchNorm, Dense, Dropout, Input, Layer, LayerNorm
+from broadloom.nn.layers import EmbeddingLayer as Embedding
+from broadloom.nn.sequential import Sequential
 from broadloom.nn.training import Training
 
-__all__ = ["BatchNorm", "Dense", "Dropout", "Layer", "Sequential", "Training", "initializers"]
+__all__ = [
+    "Activation", "BatchNorm", "Dense", "Dropout", "Embedding", "Input", "Layer", "LayerNorm", "Sequential", "Training",
+    "initializers", "sigmoid", "softmax",
+]  # fmt: skip

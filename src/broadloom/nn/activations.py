@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from broadloom.arrays import Array, namespace, sigmoid, softmax, softplus
+from broadloom.checks import check_choice
+from broadloom.errors import BroadloomError
 
 
 def relu(x: Array) -> Array:
@@ -44,3 +47,22 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     function.__name__: function
     for function in (relu, leaky_relu, elu, selu, gelu, silu, tanh, sigmoid, softplus, softmax, linear)
 }
+
+
+def name_of(activation: Any) -> str:
+    """The name of an activation that is given by name, as None, or as our function or JAX's."""
+    if activation is None:
+        return "linear"
+    if callable(activation):
+        name, home = getattr(activation, "__name__", ""), getattr(activation, "__module__", None) or ""
+        # JAX's leaky_relu has another slope.
+        if ACTIVATIONS.get(name) is activation or (
+            home.startswith("jax") and name in ACTIVATIONS.keys() - {"leaky_relu"}
+        ):
+            return name
+        raise BroadloomError(
+            f"The function {name} is none of the activations. Give a name, or put the function after this layer, "
+            "as a layer of its own."
+        )
+    check_choice("activation", activation, ACTIVATIONS)
+    return str(activation)

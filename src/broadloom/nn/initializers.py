@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
-from broadloom.checks import check_choice, check_number
+from broadloom.checks import check_choice, check_count, check_number
+from broadloom.errors import BroadloomError
 from broadloom.storage import stored
 
 _TRUNCATED_STD = 0.87962566103423978  # of a standard normal cut at ±2
@@ -16,7 +18,9 @@ _TRUNCATED_STD = 0.87962566103423978  # of a standard normal cut at ±2
 class Initializer(ABC):
     def __call__(self, shape: int | Sequence[int], seed: int | np.random.Generator = 0) -> np.ndarray:
         """A float32 array of this shape."""
-        sizes = (shape,) if isinstance(shape, int) else tuple(shape)
+        sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+        for size in sizes:
+            check_count(f"{type(self).__name__}: a size in the shape", size, 0)
         return np.asarray(self.draw(sizes, np.random.default_rng(seed)), np.float32)
 
     @abstractmethod
@@ -38,6 +42,10 @@ class Uniform(Initializer):
     low: float = -0.05
     high: float = 0.05
 
+    def __post_init__(self) -> None:
+        if not self.low <= self.high:
+            raise BroadloomError(f"Uniform: low is {self.low} and high is {self.high}. Give the lower bound first.")
+
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return rng.uniform(self.low, self.high, shape)
 
@@ -46,10 +54,11 @@ class Uniform(Initializer):
 @dataclass(frozen=True)
 class Normal(Initializer):
     stddev: float = 0.05
+    _: KW_ONLY  # Keras takes the mean first, so Normal(0, 1) must not pass
     mean: float = 0.0
 
     def __post_init__(self) -> None:
-        check_number("An initializer's stddev", self.stddev, zero=True)
+        check_number(f"{type(self).__name__}: stddev", self.stddev)
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         return self.mean + self.stddev * rng.standard_normal(shape, np.float32)
@@ -77,6 +86,7 @@ class VarianceScaling(Initializer):
     distribution: str = "uniform"
 
     def __post_init__(self) -> None:
+        check_number("VarianceScaling: scale", self.scale)
         check_choice("mode", self.mode, ("fan_in", "fan_avg"))
         check_choice("distribution", self.distribution, ("uniform", "normal"))
 
@@ -89,22 +99,54 @@ class VarianceScaling(Initializer):
         return Uniform(-std * math.sqrt(3), std * math.sqrt(3)).draw(shape, rng)
 
 
+def Zeros() -> Constant:
+    return Constant(0.0)
+
+
+def Ones() -> Constant:
+    return Constant(1.0)
+
+
+def GlorotUniform() -> VarianceScaling:
+    return VarianceScaling(1.0, "fan_avg", "uniform")
+
+
+def GlorotNormal() -> VarianceScaling:
+    return VarianceScaling(1.0, "fan_avg", "normal")
+
+
+def HeUniform() -> VarianceScaling:
+    return VarianceScaling(2.0, "fan_in", "uniform")
+
+
+def HeNormal() -> VarianceScaling:
+    return VarianceScaling(2.0, "fan_in", "normal")
+
+
 NAMED: dict[str, Initializer] = {
-    "zeros": Constant(0.0),
-    "ones": Constant(1.0),
+    "zeros": Zeros(),
+    "ones": Ones(),
+    "constant": Constant(),
     "uniform": Uniform(),
     "normal": Normal(),
     "truncated_normal": TruncatedNormal(),
-    "glorot_uniform": VarianceScaling(1.0, "fan_avg", "uniform"),
-    "glorot_normal": VarianceScaling(1.0, "fan_avg", "normal"),
-    "he_uniform": VarianceScaling(2.0, "fan_in", "uniform"),
-    "he_normal": VarianceScaling(2.0, "fan_in", "normal"),
+    "glorot": GlorotUniform(),
+    "glorot_uniform": GlorotUniform(),
+    "glorot_normal": GlorotNormal(),
+    "he": HeNormal(),
+    "he_uniform": HeUniform(),
+    "he_normal": HeNormal(),
 }
 
 
-def get(initializer: "str | Initializer") -> Initializer:
+def get(initializer: Any) -> Initializer:
     """The initializer with this name, or the object itself."""
     if isinstance(initializer, Initializer):
         return initializer
+    if not isinstance(initializer, str):
+        raise BroadloomError(
+            f"{initializer!r:.60} is no initializer. Give a name such as 'he', or an object such as "
+            "bl.nn.initializers.Normal(0.1)."
+        )
     check_choice("initializer", initializer, NAMED)
     return NAMED[initializer]

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from broadloom.arrays import Array, namespace
+from broadloom.arrays import Array, Params, namespace
 
 
 @dataclass(frozen=True)
 class Training:
     seed: Array
-    """A uint32 that differs for every step."""
+    """An integer, or an array of one, that differs for every step."""
     progress: Array = 0.0
     """How much of the planned training is done, from 0 to 1."""
     knobs: Mapping[str, Array] = field(default_factory=dict)
@@ -21,6 +21,10 @@ class Training:
     moved: dict[str, Array] = field(default_factory=dict)
     """New values, by path, for parameters that follow the data instead of the gradient."""
     path: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.seed, int):
+            object.__setattr__(self, "seed", np.uint32(self.seed % 2**32))
 
     def within(self, name: str) -> "Training":
         """For the layer whose parameters lie under `name`."""
@@ -32,7 +36,7 @@ class Training:
     def bits(self, shape: tuple[int, ...]) -> Array:
         """Random uint32, by step and layer: a hash of a counter, several times cheaper than JAX's generator."""
         xp = namespace(self.seed)
-        start = scramble(xp.reshape(self.seed, (1,)) ^ np.uint32(zlib.crc32(self.path.encode())))
+        start = scramble(xp.astype(xp.reshape(self.seed, (1,)), xp.uint32) ^ np.uint32(zlib.crc32(self.path.encode())))
         return xp.reshape(scramble(xp.arange(math.prod(shape), dtype=xp.uint32) + start), shape)
 
     def chance(self, shape: tuple[int, ...], rate: Array) -> Array:
@@ -41,6 +45,14 @@ class Training:
 
     def dropout(self, x: Array, rate: Array) -> Array:
         return namespace(x).where(self.chance(x.shape, rate), 0.0, x * (1 / (1 - rate)))
+
+
+def with_moved(params: Params, moved: Mapping[str, Array], path: str = "") -> Params:
+    """The parameters under `path`, with the new values that `Training.moved` has for some of them."""
+    return {
+        name: with_moved(item, moved, f"{path}{name}/") if isinstance(item, dict) else moved.get(path + name, item)
+        for name, item in params.items()
+    }
 
 
 def below(bits: Array, rate: Array) -> Array:

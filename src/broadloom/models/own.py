@@ -1,0 +1,200 @@
+"""A user's own network as an architecture: which inputs it gets, and what its outputs mean."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from broadloom import columns, losses, storage
+from broadloom.arrays import Array, Params, leaves, namespace
+from broadloom.columns import Blocks, Column, Encoder, Summary
+from broadloom.errors import BroadloomError
+from broadloom.models import choosing
+from broadloom.models.base import Architecture, Design, Network
+from broadloom.nn import Activation, Embedding, Input, Layer, Sequential, Training
+from broadloom.nn.blueprints import Missing
+from broadloom.nn.foreign import Foreign
+from broadloom.objective import Objective
+from broadloom.storage import stored
+
+_RANGES = {"linear": "any", "sigmoid": "probabilities", "softmax": "probabilities", "tanh": "bounded"}
+"""What the outputs after an activation are. After the others they are "positive", or nearly so."""
+_OWN_UNITS = 30.0
+"""An untrained module with outputs this large must scale them to the target itself."""
+
+
+@stored
+@dataclass(frozen=True)
+class OwnNetwork(Network):
+    """logits = link(layers(inputs)) * factor + offset."""
+
+    layers: Sequential
+    order: tuple[int, ...] = ()
+    """The positions in `Blocks.deep()` of the inputs, unless those are all of them in their order."""
+    link: str = "none"
+    """ "logit" turns probabilities into logits, and "log" a rate into its logarithm."""
+    factor: float = 1.0
+    offset: float = 0.0
+    binary: bool = False
+    """Two outputs stand for one logit."""
+
+    @classmethod
+    def around(cls, layers: Sequential, width: int, objective: Objective) -> "OwnNetwork":
+        """Work out how the outputs for `width` inputs become the objective's logits."""
+        params, outputs = layers.build(width, np.random.default_rng(0))
+        _check_outputs(layers, outputs, objective)
+        ending = layers.final_activation
+        span = _probe(layers, params, width) if ending is None else _RANGES.get(ending, "positive")
+        if objective.task != "regression":
+            link = "logit" if ending is None and span == "probabilities" else "none"
+            return cls(layers.until_logits(), link=link, binary=objective.task == "binary")
+        if span == "any":
+            return cls(layers)
+        # A limit on the outputs is meant for the predictions, so it must not move with the scaling of the target.
+        factor = 1.0 if span == "positive" else 1 / objective.spread
+        if objective.loss == "poisson":
+            return cls(layers, link="log", offset=float(np.log(factor)))
+        return cls(layers, factor=factor, offset=-objective.center / objective.spread)
+
+    def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
+        return {"deep": self.layers.build(len(self.order) or sample.deep().shape[1], rng)[0]}
+
+    def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
+        x = blocks.deep()
+        if self.order:
+            x = namespace(x).take(x, namespace(x).asarray(np.array(self.order)), axis=1)
+        return self.logits(self.layers(params["deep"], x, training and training.within("deep")))
+
+    def logits(self, outputs: Array) -> Array:
+        if self.link == "logit":
+            outputs = losses.logits_of(outputs)
+        elif self.link == "log":
+            outputs = namespace(outputs).log(namespace(outputs).maximum(outputs, 1e-15))
+        if self.binary and outputs.shape[1] == 2:
+            outputs = outputs[:, 1:] - outputs[:, :1]
+        return outputs if (self.factor, self.offset) == (1, 0) else outputs * self.factor + self.offset
+
+    def penalty(self, params: Params) -> Array:
+        return self.layers.penalty(params["deep"])
+
+    def fed(self, order: Iterable[int], width: int) -> "OwnNetwork":
+        """For an encoder that gives `width` inputs, and does the work of the `Input` layer."""
+        layers = [Activation("linear") if isinstance(layer, Input) else layer for layer in self.layers.layers]
+        order = tuple(map(int, order))
+        return replace(self, layers=Sequential(layers), order=() if order == tuple(range(width)) else order)
+
+
+@dataclass(frozen=True)
+class Own(Architecture):
+    layers: Sequential
+    name = "own"
+
+    @property
+    def declared(self) -> tuple[Column, ...]:
+        return self.layers.columns or ()
+
+    def design(self, summary: Summary, objective: Objective) -> Design:
+        first = next((layer for layer in self.layers.layers if not isinstance(layer, Input)), None)
+        deep = self.declared or _automatic(summary, raw=isinstance(first, Embedding))
+        encoder = Encoder.fit(summary, deep)
+        inputs, order = encoder.inputs_of("deep"), encoder.declared_order()
+        if isinstance(first, Embedding) and any(getattr(c, "scale", "") != "none" for c in encoder.deep):
+            raise BroadloomError(
+                f"The layer {first.label} takes whole numbers as they are, which not all of its columns give. "
+                "Start with bl.nn.Input([...]) instead, and put bl.embedding columns there."
+            )
+        if not self.declared and isinstance(first, Foreign | Embedding):
+            # Its width is fixed, so it must not depend on whether a column has blanks.
+            order = order[[inputs[i][1] == inputs[i][0].label or not hasattr(inputs[i][0], "fill") for i in order]]
+        try:
+            network = OwnNetwork.around(self.layers, len(order), objective)
+        except BroadloomError as error:
+            if error.__cause__ is None:
+                raise
+            names = ", ".join(inputs[i][1] for i in order[:40]) + (", ..." if len(order) > 40 else "")
+            raise BroadloomError(f"{error} The network's {len(order)} inputs are: {names}.") from error.__cause__
+        if not leaves(self.layers.build(len(order), np.random.default_rng(0))[0]):
+            raise BroadloomError("The network has no weights to train. Give it a layer such as bl.nn.Dense(1).")
+        return Design(network.fed(order, len(inputs)), deep=deep)
+
+
+def attach(content: Any, handed: Any, path: Any) -> None:
+    """Give the users' own layers in a file's content the code that the caller of `load` hands over."""
+    members = content.get("members") if isinstance(content, dict) else None
+    if not isinstance(members, tuple):
+        return  # `load` reports the damage
+    networks = [member.get("network") for member in members if isinstance(member, dict)]
+    given = [] if handed is None else handed if isinstance(handed, list) else [handed]
+    given = [
+        layer.code if isinstance(layer, Foreign) else layer
+        for item in given
+        for layer in (item.layers if isinstance(item, Sequential) else [item])
+    ]
+    for layers in (network.layers.layers for network in networks if isinstance(network, OwnNetwork)):
+        for layer in (layer for layer in layers if isinstance(layer, Foreign)):
+            try:
+                if not given:
+                    raise Missing(f"{layer.name:.60}")
+                layer.attach(given)
+            except Missing as missing:
+                raise Missing(
+                    f"{path} was trained with {missing!s:.100}, and a file holds no code. Hand that over in Python: "
+                    "bl.load(path, network=...) takes the class, a list of classes, or a newly made network."
+                ) from None
+            except storage.DAMAGE as error:
+                raise storage.damaged(path, "model", error) from error
+
+
+def _automatic(summary: Summary, raw: bool) -> tuple[Column, ...]:
+    """The DNN's columns in the table's order, but a column of numbers is one input and never a category as well."""
+    numbers = {field.name for field in summary.schema.fields if field.inferred and field.kind == "number"}
+    chosen = [
+        columns.numeric(name, "none") if raw and name in numbers else column
+        for column in choosing.deep(summary)
+        if (name := column.cells()[0].name) not in numbers or column.cells()[0].kind == "number"
+    ]
+    position = {field.name: i for i, field in enumerate(summary.schema.fields)}
+    return tuple(sorted(chosen, key=lambda column: position[column.cells()[0].name]))
+
+
+def _check_outputs(layers: Sequential, outputs: int, objective: Objective) -> None:
+    last, classes = f"The last layer, {layers.layers[-1].label},", len(objective.baseline)
+    if outputs != objective.outputs and not (objective.task == "binary" and outputs == 2):
+        target = "a number" if objective.task == "regression" else f"{classes} classes"
+        raise BroadloomError(
+            f"{last} gives {outputs} outputs a row, but the target has {target}, which takes {objective.outputs}. "
+            f"End the network with {objective.outputs}, as bl.nn.Dense({objective.outputs}) does."
+        )
+    if outputs == 1 and layers.final_activation == "softmax":
+        raise BroadloomError(f"{last} always gives 1, as the softmax of one output. Use sigmoid, or no activation.")
+
+
+def _probe(layers: Sequential, params: Params, width: int) -> str:
+    """What a user's final layer can put out, found by trying it on wild inputs and weights."""
+    position = max(i for i, layer in enumerate(layers.layers) if isinstance(layer, Foreign))
+    last: Layer = layers.layers[position]
+    rng, own = np.random.default_rng(0), params[str(position)]
+    width = Sequential(layers.layers[:position]).build(width, rng)[1] if position else width
+
+    def outputs(wildness: float) -> np.ndarray:
+        def shaken(name: str, value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: shaken(key, item) for key, item in value.items()}
+            noise = 0 if name.startswith("moving_") else wildness * rng.standard_normal(value.shape, np.float32)
+            return np.asarray(value + noise)
+
+        x = rng.standard_normal((16, width), np.float32) * max(wildness, 1)
+        with np.errstate(all="ignore"):
+            found = np.concatenate([np.ravel(last(shaken("", own), x)) for _ in range(12 if wildness else 1)])
+        return found[~np.isnan(found)]
+
+    calm, wild, wilder = outputs(0), outputs(3), outputs(100)
+    both = np.concatenate([wild, wilder])
+    if not both.any():
+        return "any"
+    if both.min() >= 0 and both.max() <= 1 + 1e-6:
+        return "probabilities"
+    if np.abs(wilder).max(initial=0) <= 2 * np.abs(wild).max(initial=0) or np.abs(calm).mean() > _OWN_UNITS:
+        return "bounded"
+    return "positive" if both.min() >= 0 else "any"

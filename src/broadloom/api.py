@@ -12,6 +12,7 @@ from broadloom.spec import options_from, request_of
 from broadloom.training import intake
 
 if TYPE_CHECKING:
+    from broadloom.analysis.report import Report
     from broadloom.training.fit import Fitted
 
 _INSPECTED_ROWS = 200_000
@@ -41,6 +42,15 @@ def fit_with(data: tables.Source, options: Options, started: float) -> "Fitted":
         logs = [] if options.log_dir is None else [stack.enter_context(event_log(options.log_dir))]
         fitted = fit(data, replace(options, callbacks=(*logs, *options.callbacks)), started)
     return replace(fitted, model=remember(fitted.model, fitted.summary.sample, fitted.held_out))
+
+
+def report_on_training(data: tables.Source, options: Options, fitted: "Fitted") -> "Report":
+    """A report on the rows that validated a training run."""
+    from broadloom.analysis.reporting import training_report
+
+    model = fitted.model.using(memory_limit=options.memory_limit)
+    table = intake.open_rows(data, options) if options.valid is None else model.open(options.valid)
+    return training_report(model, table, fitted.held_out)
 
 
 def inspect(data: tables.Source, target: str | None = None, **options: Any) -> dict[str, Any]:

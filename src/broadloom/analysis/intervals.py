@@ -17,6 +17,7 @@ from broadloom.columns import FrameInputs
 from broadloom.columns.groups import Encoded
 from broadloom.errors import BroadloomError
 from broadloom.model import Model
+from broadloom.tables import Table
 
 HeldOut = Sequence[tuple[Encoded, np.ndarray, np.ndarray, np.ndarray]]
 
@@ -76,6 +77,11 @@ def bounds(model: Model, frame: pl.DataFrame, predictions: np.ndarray, level: fl
     return np.column_stack([np.maximum(predictions - reach, floor), predictions + reach])
 
 
+def predict_interval(model: Model, table: Table, level: float) -> np.ndarray:
+    multiple(model, level)
+    return np.concatenate([np.empty((0, 2)), *(bounds(model, *batch, level) for batch in model.batches(table))])
+
+
 def _plain(model: Model, encoded: Encoded) -> list[str]:
     """The encoded arrays with one value a row for each input."""
     groups = model.predictor.encoder.groups
@@ -89,7 +95,7 @@ def _take(encoded: Encoded, rows: np.ndarray) -> Encoded:
 def _fit_size(predictions: np.ndarray, errors: np.ndarray, encoded: Encoded, varies: bool) -> dict[str, Any]:
     """log(size) = a curve of the prediction + a step for the group of each of a few inputs."""
     # The logarithm tames outliers; the offset keeps errors near 0 from dominating instead.
-    logs = np.log(errors + (0.1 * np.median(errors) or 0.01 * errors.mean() or 1e-30))
+    logs = np.log(errors + (0.1 * float(np.median(errors)) or 0.01 * errors.mean() or 1e-30))
     count = min(_KNOTS, len(logs) // _ROWS_PER_KNOT) if varies else 1
     parts = np.array_split(np.argsort(predictions, kind="stable"), count)
     knots = np.array([predictions[part].mean() for part in parts])

@@ -38,6 +38,15 @@ def figure(value: float | None, digits: int = 3, sign: bool = False) -> str:
     return f"{value:{plus},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def beside(value: float, other: float, sign: bool = True) -> str:
+    """With the decimals that `figure` gives `other`, so that the two can be compared or added by eye."""
+    shown = figure(other)
+    if "e" in shown or not other:
+        return figure(value, sign=sign)
+    decimals = len(shown.partition(".")[2])
+    return f"{round(value, decimals) + 0.0:{'+' if sign else ''},.{decimals}f}"
+
+
 def percent(share: float | None) -> str:
     """Only none and all are 0% and 100%."""
     if share is None or math.isnan(share):
@@ -56,7 +65,7 @@ def score(name: str, value: float | None) -> str:
 
 def cell(value: Any, kind: str) -> str:
     """A typed cell."""
-    if value is None or value != value or value == []:
+    if value is None or value != value or (isinstance(value, list) and not value):
         return "blank"
     if kind == "date" and abs(value) < 1e14:
         return str(np.datetime64(int(value), "s")).removesuffix("T00:00:00").replace("T", " ")

@@ -7,11 +7,11 @@ import sys
 from collections.abc import Sequence
 
 from broadloom import __version__
-from broadloom.cli import core, demo, deploy
+from broadloom.cli import analysis, core, demo, deploy
 from broadloom.cli.parsing import Parser
 from broadloom.errors import BroadloomError
 
-_FAMILIES = (demo, core, deploy)
+_FAMILIES = (demo, core, analysis, deploy)
 
 
 def run() -> int:

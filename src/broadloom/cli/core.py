@@ -4,9 +4,11 @@ import json
 import sys
 import time
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from broadloom.cli.parsing import add_command, add_options, check_output, layout_in, options_in
+from broadloom.errors import BroadloomError
 from broadloom.options import FIELDS
 
 
@@ -20,6 +22,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, train, "data")
     parser.add_argument("--out", metavar="MODEL", required=True, help="the model file to write")
     parser.add_argument("--spec", metavar="FILE.toml", help="read options from this spec; flags override it")
+    parser.add_argument("--report", metavar="FILE.html", help="also write a report on the validation rows")
     add_options(parser, *FIELDS)
 
     parser = add_command(commands, evaluate, "model", "data")
@@ -29,6 +32,9 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, predict, "model", "data")
     parser.add_argument("--out", metavar="FILE", help="a .csv, .parquet or .jsonl file, instead of standard output")
     parser.add_argument("--keep", metavar="A,B", default="", help="input columns to copy to the output")
+    parser.add_argument(
+        "--interval", metavar="P", type=float, help="add lower and upper, which hold this share of rows"
+    )
     add_options(parser, "file", "threshold", "memory_limit")
 
 
@@ -56,10 +62,18 @@ def train(given: Namespace) -> int:
     from broadloom.cli import display
 
     options = spec.options_from(options_in(given))
-    check_output(given.out, [*given.data_path, given.spec, options.valid])
-    model = api.train_with(given.data_path, options, started)
+    for path in (given.out, given.report):
+        check_output(path, [*given.data_path, given.spec, options.valid])
+    if given.report and Path(given.report).expanduser().resolve() == Path(given.out).expanduser().resolve():
+        raise BroadloomError(f"--report and --out both name {given.out}. Give each a file of its own.")
+    check_output(given.report, [options.warm_start])
+    fitted = api.fit_with(given.data_path, options, started)
+    model = fitted.model
     model.save(given.out)
     display.training(model, given.out, time.time() - started)
+    if given.report:
+        api.report_on_training(given.data_path, options, fitted).save(given.report)
+        print(f"Wrote {given.report}.", file=sys.stderr)
     return 128 + model.record.signal if model.record.signal else 0
 
 
@@ -78,7 +92,8 @@ def predict(given: Namespace) -> None:
     check_output(given.out, [given.model_path, *given.data_path])
     model = _model(given)
     keep = [name.strip() for name in given.keep.split(",") if name.strip()]
-    write_table(model.prediction_frames(model.open(given.data_path, **layout_in(given)), keep), given.out)
+    table = model.open(given.data_path, **layout_in(given))
+    write_table(model.prediction_frames(table, keep, given.interval), given.out)
 
 
 def _model(given: Namespace) -> Any:

@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
 
 
 def demo(given: Namespace) -> int:
-    """Train, evaluate and predict on the Iris flowers, showing each command."""
+    """Train, evaluate, predict and report on the Iris flowers, showing each command."""
     from sklearn.datasets import load_iris
 
     from broadloom.cli import main
@@ -38,12 +38,14 @@ def demo(given: Namespace) -> int:
         with replacing(folder / name) as scratch:
             scratch.write_text("\n".join(lines) + "\n")
     print(f"Wrote the Iris table (R. A. Fisher, 1936) to {folder}.")
-    train, test, new, model = (str(folder / name) for name in (*files, "iris.blm"))
+    train, test, new, model, page = (str(folder / name) for name in (*files, "iris.blm", "iris.html"))
     for command in (
         ["inspect", train, "--target", "species"],
         ["train", train, "--target", "species", "--out", model],
         ["evaluate", model, test],
         ["predict", model, new],
+        ["explain", model, new, "--top", "2"],
+        ["report", model, test, "--new", new, "--out", page],
     ):
         print(f"\n$ broadloom {shlex.join(command)}", flush=True)
         if status := main(command):

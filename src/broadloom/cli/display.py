@@ -5,12 +5,12 @@ import sys
 import textwrap
 from typing import Any
 
+import numpy as np
+
+from broadloom.analysis.words import figure, harmless
 from broadloom.model import Model
 
-
-def harmless(text: str) -> str:
-    """Users' text without the control characters that a terminal would obey."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
+_BLOCKS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40
 
 
 def inspection(found: dict[str, Any]) -> None:
@@ -38,12 +38,32 @@ def training(model: Model, path: str, seconds: float) -> None:
     if left_out := model.schema.left_out:
         lines.append(textwrap.shorten(f"Left out: {', '.join(left_out)}.", 300, placeholder=" ..."))
     lines += [f"{name.capitalize()}: {_listed(value)}." for name, value in record.choices.items() if value]
-    print(harmless("\n".join(lines)), file=sys.stderr)
+    print(harmless("\n".join([*lines, *loss_curves(model.history)])), file=sys.stderr)
     if model.validation:
         print(harmless(f"Validation of {model.validation}"), flush=True)
         if record.refitted:
             print("The saved model has learnt from those rows too.", file=sys.stderr)
     print(f"Saved {path}.", file=sys.stderr)
+
+
+def loss_curves(history: list[dict[str, Any]]) -> list[str]:
+    """A line of bars for the training loss and one for the validation loss, on one scale."""
+    shown = [history[i] for i in np.linspace(0, len(history) - 1, min(len(history), _CURVE_WIDTH)).round().astype(int)]
+    curves = {
+        name: [entry[key] for entry in shown]
+        for key, name in (("loss", "Training loss"), ("valid_loss", "Validation loss"))
+        if len(shown) > 1 and all(entry.get(key) is not None and np.isfinite(entry[key]) for entry in shown)
+    }
+    if not curves:
+        return []
+    values = np.array(list(curves.values()))
+    values = np.log(values) if values.min() > 0 else values  # or the first epoch would flatten all others
+    heights = ((values - values.min()) / (np.ptp(values) or 1) * (len(_BLOCKS) - 1)).round().astype(int)
+    blocks = _BLOCKS if (sys.stderr.encoding or "utf").lower().startswith("utf") else "_.-=+*#@"
+    return [
+        f"{name:16}{figure(curve[0]):>8} {''.join(blocks[height] for height in row)} {figure(curve[-1])}"
+        for (name, curve), row in zip(curves.items(), heights, strict=True)
+    ]
 
 
 def _listed(value: Any) -> str:

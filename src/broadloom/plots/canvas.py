@@ -51,11 +51,12 @@ def as_percent(*axes: Any) -> None:
         axis.set_major_formatter(lambda value, _: f"{100 * value + 0.0:.4g}%")
 
 
-def legend(axes: Axes, entries: list[tuple[Any, Any]], place: Any = "best") -> None:
+def legend(axes: Axes, entries: list[Any], place: Any = "best", above: bool = False) -> None:
     """`entries` are artists with their names."""
     artists, names = zip(*entries, strict=True)
     shown = [text(name, 30) for name in names]
-    axes.legend(artists, shown, loc=place, fontsize=SIZE - 1, edgecolor="none", handlelength=1.4, labelspacing=0.3)
+    where = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 3, "borderpad": 0} if above else {"loc": place}
+    axes.legend(artists, shown, fontsize=SIZE - 1, edgecolor="none", handlelength=1.2, columnspacing=1, **where)
 
 
 def _tick(value: float, position: Any) -> str:

@@ -27,7 +27,7 @@ def history(source: Any, metric: str = "loss", *, epoch: float | None = None) ->
         epoch = source.record.epoch or None
 
     made, axes = canvas("epoch", METRICS.get(metric, metric))
-    shown: list[tuple[Any, str]] = []
+    shown: list[Any] = []
     epochs = np.array([entry.get("epoch", i + 1) for i, entry in enumerate(entries)], float)
     for key, name, colour in ((metric, "training", BLUE), (f"valid_{metric}", "validation", ORANGE)):
         values = np.array([entry.get(key) for entry in entries], float)

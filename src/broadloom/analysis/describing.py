@@ -1,0 +1,71 @@
+"""What each column of a report's rows holds."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from broadloom.analysis import words
+from broadloom.analysis.columns import originals
+from broadloom.analysis.rows import Rows
+from broadloom.model import Model
+from broadloom.tables import LABEL, WEIGHT
+
+_BARS, _COMMONEST = 20, 12
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    kind: str
+    reason: str
+    blanks: float
+    """A share of the rows."""
+    distinct: int
+    shares: list[float] = field(default_factory=list)
+    """Of each of `values`, or between `edges`. The end bins hold the tails."""
+    values: list[str] = field(default_factory=list)
+    edges: list[float] = field(default_factory=list)
+    spread: list[str] = field(default_factory=list)
+    """The least, the median and the greatest."""
+
+
+def distributions(model: Model, rows: Rows) -> list[Distribution]:
+    """The target's, if the rows have it, then those of the columns that the model uses."""
+    frame, found = rows.frame, []
+    if not np.isnan(rows.labels).all():
+        labels = frame[LABEL]
+        if model.classes:
+            labels = pl.Series(list(map(str, model.classes))).gather(labels.fill_nan(None).cast(pl.UInt32))
+        found.append(_distribution(model.target.name, "target", model.target.reason, labels))
+    if WEIGHT in frame.columns:
+        found.append(_distribution(str(model.schema.weight), "weight", "", frame[WEIGHT]))
+    mains = [fields[0] for fields in originals(model.schema).values()]
+    return found + [_distribution(main.name, main.kind, main.reason, frame[main.key]) for main in mains]
+
+
+def _distribution(name: str, kind: str, reason: str, column: pl.Series) -> Distribution:
+    if column.dtype == pl.Float64:
+        x = np.sort(column.drop_nans().to_numpy())
+        blanks = 1 - len(x) / len(column)
+        if not len(x):
+            return Distribution(name, kind, reason, blanks, 0)
+        low, high = x[len(x) // 200], x[-1 - len(x) // 200]
+        low, high = np.clip((low, high) if low < high else (x[0], x[-1]), -1e300, 1e300)
+        edges = np.linspace(low, high, _BARS + 1) if low < high else np.array([low - 0.5, low + 0.5])
+        if kind != "date" and 0 < high - low < 1e9 and (x == np.round(x)).all():  # each bar gets as many whole numbers
+            step = np.ceil((high - low + 1) / _BARS)
+            edges = np.arange(low, high + step + 1, step)[: int((high - low) // step) + 2] - 0.5
+        shares = np.bincount(np.searchsorted(edges[1:-1], x, side="right"), minlength=len(edges) - 1) / len(column)
+        spread = [words.cell(float(value), kind) for value in x[[0, len(x) // 2, -1]]]
+        return Distribution(name, kind, reason, blanks, len(np.unique(x)), shares.tolist(), [], edges.tolist(), spread)
+    if column.dtype == pl.List:
+        filled = column.list.len() > 0
+        blanks, values = 1 - int(filled.sum()) / len(column), column.filter(filled).list.unique().explode()
+    else:
+        blanks, values = column.null_count() / len(column), column
+    counts = values.drop_nulls().alias("value").value_counts().sort(["count", "value"], descending=[True, False])
+    top = counts.head(_COMMONEST)
+    return Distribution(
+        name, kind, reason, blanks, counts.height, (top["count"] / len(column)).to_list(), top["value"].to_list()
+    )

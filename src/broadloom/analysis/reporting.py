@@ -1,0 +1,153 @@
+"""Putting a report together, and its opening sentences."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from broadloom import tables
+from broadloom.analysis import curves, drivers, findings, rows, scores, weights, words
+from broadloom.analysis.columns import originals
+from broadloom.analysis.describing import distributions
+from broadloom.analysis.examples import examples as examples_of
+from broadloom.analysis.findings import Finding
+from broadloom.analysis.intervals import HeldOut
+from broadloom.analysis.report import Report
+from broadloom.analysis.rows import Rows
+from broadloom.analysis.structure import structure
+from broadloom.checks import check_count
+from broadloom.model import Model
+
+EXAMPLES, _NEW_ROWS = 4, 20
+
+
+def report(
+    model: Model,
+    table: tables.Table,
+    train: tables.Table | None = None,
+    new: tables.Table | None = None,
+    examples: int | None = None,
+) -> Report:
+    check_count("examples", examples := EXAMPLES if examples is None else examples, 0, 100)
+    own = replace(rows.sample(model, table), origin=_name(table))
+    found = findings.drift(model, own) + (findings.overlap(model, own, train) if train else [])
+    checked = ["drift"] * ("profile" in model.extras) + ["overlap"] * bool(train)
+    return _report(model, own, found, checked, rows.sample(model, new, _NEW_ROWS) if new else None, examples, False)
+
+
+def training_report(model: Model, table: tables.Table, held_out: HeldOut) -> Report:
+    """A report on the validation rows of a training run, which are among the rows of `table`."""
+    if held_out:
+        return _report(model, rows.validation(model, table, held_out), [], [], None, EXAMPLES, True)
+    message = "No rows were held out, so these are the rows that the model learnt from. The scores flatter it."
+    own = replace(rows.sample(model, table.quiet), origin=_name(table))
+    return _report(model, own, [Finding("overlap", "Training rows", message)], ["overlap"], None, EXAMPLES, False)
+
+
+def _name(table: tables.Table) -> str:
+    """Without folders, which mean nothing to the page's readers."""
+    return words.listed([Path(path).name for path in table.paths], 2) or "the given table"
+
+
+def _report(
+    model: Model, own: Rows, found: list[Finding], checked: list[str], new: Rows | None, count: int, held_out: bool
+) -> Report:
+    labelled = own.labelled()
+    scored = labelled.frame.height
+    metrics, baseline_name, better = scores.scores(model, labelled) if scored else ({}, "", True)
+    verdict, overfits = findings.overfitting(model)
+    found = [*findings.leaking(model, labelled), *found]
+    if not better:
+        message = f"On these rows the model is not clearly better than always answering {baseline_name}."
+        found.append(Finding("baseline", "No clear gain", message))
+    if overfits:
+        found.append(Finding("overfitting", "Overfitting", verdict))
+    checked = ["leak"] * bool(scored or "leaks" in model.extras) + checked + ["overfitting"] * bool(model.validation)
+    importance = drivers.importance(model, own)
+    made = Report(
+        target=model.target.name,
+        task=model.task,
+        classes=model.classes,
+        threshold=(model.threshold or 0.5) if model.task == "binary" else None,
+        loss=model.predictor.objective.loss,
+        record=model.record,
+        data=own.origin,
+        rows=own.frame.height,
+        total_rows=own.total,
+        scored_rows=scored,
+        held_out=held_out,
+        summary=[],
+        findings=found,
+        checked=checked,
+        columns=distributions(model, own),
+        left_out=dict(model.schema.left_out),
+        structure=structure(model),
+        overfitting=verdict,
+        scores=metrics,
+        baseline_name=baseline_name,
+        classification=curves.classification(model, labelled) if scored and model.classes else None,
+        regression=curves.regression(model, labelled) if scored and not model.classes else None,
+        slices=scores.slices(model, labelled) if scored else [],
+        importance=importance,
+        dependence=drivers.dependences(model, own, importance),
+        weights=weights.strongest(model, own.frame),
+        examples=examples_of(model, own, new, count),
+        new_rows=new.total if new else 0,
+    )
+    return replace(made, summary=[_purpose(model), *_performance(model, made), *_drivers(importance)])
+
+
+def _purpose(model: Model) -> str:
+    target, classes = words.short(model.target.name, 80), [words.short(label) for label in model.classes]
+    what = f"the number {target}"
+    if model.task == "binary":
+        what = f"whether {target} is {classes[1]} rather than {classes[0]}"
+    elif classes:
+        what = f"which of {len(classes):,} classes {target} is ({words.listed(classes, 4)})"
+    elif model.predictor.objective.loss == "quantile":
+        what = f"the {model.predictor.objective.parameter:g} quantile of {target}"
+    learnt = f", and learnt from {words.count(model.record.rows, 'row')}" if model.record.rows else ""
+    return f"This model predicts {what} from {words.count(len(originals(model.schema)), 'column')}{learnt}."
+
+
+def _performance(model: Model, made: Report) -> list[str]:
+    where = f"{words.count(made.scored_rows or made.rows, 'row')} of {made.data}"
+    where = words.count(made.scored_rows, "validation row") if made.held_out else where
+    where = f"a random sample of {where} (out of {made.total_rows:,})" if made.total_rows > made.rows else where
+    if not made.scores:
+        return [f"There is no value of {words.short(made.target)} in {where}, so nothing here scores the model."]
+
+    def told(name: str) -> tuple[str, str, str]:
+        score = made.scores[name]
+        value, low, high, baseline = (
+            words.score(name, v) for v in (score.value, score.low, score.high, score.baseline)
+        )
+        return value, "" if math.isnan(score.low) else f" (95% confidence interval: {low} to {high})", baseline
+
+    constant = np.array([model.predictor.objective.baseline])
+    if not model.classes:
+        value, interval, baseline = told("mae")
+        sentences = [
+            f"On {where} it is off by {value} on average{interval}; always answering "
+            f"{words.figure(constant.item())}, {made.baseline_name}, is off by {baseline}."
+        ]
+        if made.regression and made.regression.coverage is not None and not made.held_out:
+            sentences.append(f"Its 90% prediction intervals hold {words.percent(made.regression.coverage)} of them.")
+        return sentences
+    value, interval, baseline = told("accuracy")
+    answer = words.short(model.predictions(constant)[0])
+    sentences = [f"On {where} it is right for {value}{interval}; always answering {answer} is right for {baseline}."]
+    if "auc" in made.scores and math.isfinite(auc := made.scores["auc"].value):
+        positive = words.short(model.classes[1])
+        sentences.append(
+            f"It ranks a row that is {positive} above one that is not {words.percent(auc)} of the time (AUC); "
+            "guessing gets 50%."
+        )
+    return sentences
+
+
+def _drivers(importance: dict[str, float]) -> list[str]:
+    largest = max(importance.values())
+    names = [words.short(name) for name, move in importance.items() if move > 0.15 * largest][:3]
+    return [f"Its predictions depend most on {words.listed(names)}."] if names and len(importance) > 1 else []

@@ -1,0 +1,154 @@
+"""The typed rows that a report looks at, and the model's answers for them and for mixtures of them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from broadloom import tables
+from broadloom.analysis.intervals import HeldOut
+from broadloom.columns import FrameInputs
+from broadloom.columns.groups import Encoded
+from broadloom.errors import BroadloomError
+from broadloom.model import Model
+from broadloom.parallel import ahead, batch_bytes, cores
+from broadloom.tables import LABEL, WEIGHT
+
+NUMBER, _DRAW, _HELD = "row", "draw", "held"
+MOST_ROWS, _MOST_CELLS = 50_000, 5_000_000
+_PIECE_ROWS, _PIECE_CELLS = 4096, 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """`frame` has each row's place in its table, from 1, in the column NUMBER."""
+
+    frame: pl.DataFrame
+    answers: np.ndarray
+    total: int
+    """How many rows these were drawn from."""
+    origin: str
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.frame[LABEL].to_numpy() if LABEL in self.frame.columns else np.full(self.frame.height, np.nan)
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.frame[WEIGHT].to_numpy() if WEIGHT in self.frame.columns else np.ones(self.frame.height)
+
+    def labelled(self) -> "Rows":
+        """The rows that count in a score."""
+        kept = ~np.isnan(self.labels) & (self.weights > 0)
+        return self if kept.all() else Rows(self.frame.filter(kept), self.answers[kept], self.total, self.origin)
+
+
+def typed(model: Model, table: tables.Table, labels: bool, **reading: object) -> Iterator[pl.DataFrame]:
+    size = batch_bytes(model.memory_limit or 1 << 30)
+    return tables.read(table, model.schema, labels=labels, batch_bytes=size, **reading)  # type: ignore[arg-type]
+
+
+def sample(model: Model, table: tables.Table, most: int = MOST_ROWS) -> Rows:
+    """Up to `most` rows of a table, with their labels if it has the target."""
+    frame, total = _drawn(model, _numbered(typed(model, table, table.has(model.target.name))), most, table.origin)
+    return Rows(frame, answers_of(model, frame), total, table.origin)
+
+
+def validation(model: Model, table: tables.Table, held_out: HeldOut) -> Rows:
+    """The validation rows of a training run, with answers from members that never trained on them.
+
+    Training keeps only their encodings, so each is paired with a row of the table that has the same one.
+    """
+    marks = np.concatenate([_marks(model, encoded) for encoded, *_ in held_out])
+    waiting = pl.DataFrame({"mark": marks}).with_row_index(_HELD).with_columns(_turn())
+
+    def matches() -> Iterator[pl.DataFrame]:
+        nonlocal waiting
+        for frame in _numbered(typed(model, table.quiet, True, new_blanks=False)):
+            for piece in frame.iter_slices(8 * _piece_rows(frame)):
+                labels = model.predictor.objective.scale(piece[LABEL].to_numpy()).clip(-1e30, 1e30)
+                encoded = model.predictor.encoder.encode(FrameInputs(piece)) | {LABEL: labels[:, None]}
+                marked = piece.with_columns(mark=_marks(model, encoded)).with_columns(_turn())
+                found = marked.join(waiting, ["mark", "turn"], maintain_order="left")
+                waiting = waiting.join(found, _HELD, "anti", maintain_order="left").with_columns(_turn())
+                yield found.drop("mark", "turn")
+
+    frame, total = _drawn(model, matches(), MOST_ROWS, table.origin)
+    answers = np.concatenate([part[1] for part in held_out])[frame[_HELD].to_numpy()]
+    return Rows(frame, answers, total, f"the validation rows ({model.record.split})")
+
+
+def _turn() -> pl.Expr:
+    """Tells rows with one mark apart."""
+    return pl.int_range(pl.len()).over("mark").alias("turn")
+
+
+def _marks(model: Model, encoded: Encoded) -> np.ndarray:
+    """A hash of each encoded row and its label, whatever padding its bags have."""
+    bags = [name for group in model.predictor.encoder.groups.values() for name in group.bags]
+    parts = [(encoded[name] * encoded[f"{name}/weights"].astype(np.float64)).cumsum(axis=1)[:, -1:] for name in bags]
+    skipped = {WEIGHT, "fold", *bags, *(f"{name}/weights" for name in bags)}
+    parts += [encoded[name].astype(np.float32) for name in sorted(encoded.keys() - skipped)]
+    return pl.DataFrame(np.hstack(parts, dtype=np.float64)).hash_rows().to_numpy()
+
+
+def _numbered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    start = 1
+    for frame in frames:
+        yield frame.with_columns(pl.Series(NUMBER, np.arange(start, start + frame.height)))
+        start += frame.height
+
+
+def _drawn(model: Model, frames: Iterable[pl.DataFrame], most: int, origin: str) -> tuple[pl.DataFrame, int]:
+    """A uniform sample in the rows' order, in bounded memory, and the number of all rows."""
+    most = min(most, max(1000, _MOST_CELLS // (len(model.schema.fields) + len(model.classes))))
+    rng, kept, total = np.random.default_rng(0), None, 0
+    for frame in frames:
+        frame, total = frame.with_columns(pl.Series(_DRAW, rng.random(frame.height))), total + frame.height
+        kept = frame if kept is None else pl.concat([kept, frame])
+        if kept.height > most:
+            kept = kept[np.sort(np.argpartition(kept[_DRAW].to_numpy(), most)[:most])]
+            kept = kept.with_columns(pl.col(pl.String) + "")  # a copy lets the batch's buffers go
+    if kept is None or not total:
+        raise BroadloomError(f"There are no rows in {origin}. Give a table with some.")
+    return kept.rechunk(), total
+
+
+def answers_of(model: Model, frame: pl.DataFrame) -> np.ndarray:
+    return np.concatenate(list(answer_each(model, frame.iter_slices(_piece_rows(frame)))))
+
+
+def answer_each(model: Model, frames: Iterable[pl.DataFrame]) -> Iterator[np.ndarray]:
+    """The answers for each typed frame, on all cores, and without notices about rows that are made up."""
+    with threadpool_limits(1, "blas"):
+        yield from ahead(lambda frame: model.predictor(FrameInputs(frame)), frames, min(cores(), 8))
+
+
+def mixtures(model: Model, source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]) -> np.ndarray:
+    """Answers for rows made from others: a field's cells come from the rows `picks[owners[key]]` of `source`."""
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for block in _regrouped(picks, _piece_rows(source)):
+            chosen = [pl.Series(row.astype(np.uint32)) for row in block]
+            yield pl.DataFrame([source[key].gather(chosen[owner]) for key, owner in owners.items()])
+
+    return np.concatenate(list(answer_each(model, frames())))
+
+
+def _regrouped(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """The columns of matrices, `size` at a time."""
+    held: Sequence[np.ndarray] = []
+    for block in blocks:
+        joined = np.hstack([*held, block])
+        whole = joined.shape[1] // size * size
+        yield from (joined[:, start : start + size] for start in range(0, whole, size))
+        held = [joined[:, whole:]] if whole < joined.shape[1] else []
+    yield from held
+
+
+def _piece_rows(frame: pl.DataFrame) -> int:
+    longest = sum(int(c.list.len().to_numpy().max(initial=0)) for c in frame.iter_columns() if c.dtype == pl.List)
+    return int(np.clip(_PIECE_CELLS // (frame.width + longest), 64, _PIECE_ROWS))

@@ -1,0 +1,155 @@
+"""Metrics with their uncertainty, and the slices of rows where a model does worst."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from broadloom import losses
+from broadloom.analysis import words
+from broadloom.analysis.columns import Bins, amounts, originals
+from broadloom.analysis.rows import Rows
+from broadloom.evaluation import Tally, decide
+from broadloom.model import Model
+from broadloom.tables import Field
+
+_Z, _RESAMPLES, _BLOCKS = 1.96, 1000, 500
+_SLICES, _SLICE_ROWS = 6, 20
+
+
+@dataclass(frozen=True)
+class Score:
+    """A metric, its 95% confidence interval, and the baseline's value."""
+
+    value: float
+    low: float
+    high: float
+    baseline: float
+
+
+@dataclass(frozen=True)
+class Slice:
+    name: str
+    rows: int
+    error: float
+    """The mean absolute error, or the share of rows with the wrong class."""
+    actual: float | None
+    predicted: float | None
+    """Means of the target, or shares of the positive class."""
+
+
+def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, bool]:
+    """The scores, the baseline's name, and whether the model beats that by more than chance."""
+    tally = Tally(model.predictor.objective, model.threshold)
+    tally.update(rows.answers, rows.labels, rows.weights)
+    own, baseline, baseline_name = tally.results()
+    constant = np.broadcast_to(np.array(model.predictor.objective.baseline), rows.answers.shape)
+    terms = _terms(model, rows, rows.answers)
+    main = {"mae": "mae", "huber": "mae", "quantile": "quantile_loss"}.get(model.predictor.objective.loss, "rmse")
+    main = "log_loss" if model.classes else main
+    means = _resampled({**terms, "gain": _terms(model, rows, constant)[main] - terms[main]}, rows.weights)
+    with np.errstate(all="ignore"):
+        if model.task == "regression":
+            means["r2"] = 1 - means["rmse"] / (means["square"] - means["centred"] ** 2)
+            means["rmse"] = np.sqrt(means["rmse"])
+        elif model.task == "binary":
+            sides = means["above"] / means["positive"] + means["below"] / (1 - means["positive"])
+            means["auc"] = (sides - own["auc"]).clip(0, 1)
+    found = {}
+    for name, value in own.items():
+        low, high = math.nan, math.nan
+        if name == "accuracy":
+            low, high = _wilson(value, rows.weights.sum() ** 2 / (rows.weights**2).sum())
+        elif len(rows.labels) > 1 and len(finite := means[name][np.isfinite(means[name])]) and math.isfinite(value):
+            low, high = np.quantile(finite, [0.025, 0.975]).tolist()
+        found[name] = Score(value, low, high, baseline[name])
+    return found, baseline_name, bool(len(rows.labels) > 1 and np.quantile(means["gain"], 0.025) > 0)
+
+
+def _terms(model: Model, rows: Rows, answers: np.ndarray) -> dict[str, np.ndarray]:
+    """Figures for each row, of whose means the metrics are functions."""
+    labels = rows.labels
+    if model.task == "regression":
+        centred, objective = labels - labels.mean(), model.predictor.objective
+        found = {"rmse": (answers - labels) ** 2, "mae": np.abs(answers - labels)}
+        if objective.loss == "quantile":
+            found["quantile_loss"] = losses.quantile(answers, labels, reduce=False, quantile=objective.parameter)
+        return found | {"centred": centred, "square": centred**2}
+    found = {"log_loss": -np.log(np.maximum(likelihoods(answers, labels), np.finfo(float).eps))}
+    if model.task == "binary":
+        # DeLong's placements: the share of the other class that a row is rightly ordered with.
+        places = np.unique(answers[:, 1], return_inverse=True)[1]
+        for name, side in (("above", labels), ("below", 1 - labels)):
+            other = np.bincount(places, rows.weights * (1 - side))
+            lower = ((np.cumsum(other) - other / 2) / (other.sum() or 1))[places]
+            found[name] = side * (lower if name == "above" else 1 - lower)
+        found["positive"] = labels
+    return found
+
+
+def likelihoods(answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return answers[np.arange(len(labels)), labels.astype(np.intp)]
+
+
+def _resampled(terms: dict[str, np.ndarray], weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Bootstrap means. Rows are first summed in random blocks, which leaves the spread as it is and is quick."""
+    rng, count = np.random.default_rng(0), min(_BLOCKS, len(weights))
+    blocks, draws = rng.permutation(len(weights)) % count, rng.integers(count, size=(_RESAMPLES, count))
+    totals = np.bincount(blocks, weights)[draws].sum(axis=1)
+    return {name: np.bincount(blocks, weights * term)[draws].sum(axis=1) / totals for name, term in terms.items()}
+
+
+def _wilson(share: float, rows: float) -> tuple[float, float]:
+    """Unlike the bootstrap, this leaves room for errors where a small sample had none."""
+    centre, reach = share * rows + _Z**2 / 2, _Z * math.sqrt(max(0, share * (1 - share)) * rows + _Z**2 / 4)
+    return max(0.0, (centre - reach) / (rows + _Z**2)), min(1.0, (centre + reach) / (rows + _Z**2))
+
+
+def errors_of(model: Model, rows: Rows) -> np.ndarray:
+    if model.task == "regression":
+        return np.abs(rows.answers - rows.labels)
+    return 1.0 * (decide(rows.answers, model.threshold) != rows.labels)
+
+
+def slices(model: Model, rows: Rows) -> list[Slice]:
+    """Each column's group of rows with the largest error, where chance does not explain it; the worst first."""
+    errors, weights = errors_of(model, rows), rows.weights
+    found: list[tuple[float, int, str, np.ndarray]] = []
+    overall, least = np.average(errors, weights=weights), max(_SLICE_ROWS, len(errors) // 100)
+    for field, *_ in originals(model.schema).values():
+        column = rows.frame[field.key]
+        bins = Bins.of(column, 100 if field.kind == "category" else 10 if len(errors) >= 500 else 4)
+        groups = bins(column)
+        totals = np.maximum(np.bincount(groups, weights), 1e-300)
+        means = np.bincount(groups, weights * errors) / totals
+        noise = errors.std() * np.sqrt(np.bincount(groups, weights**2)) / totals
+        stands_out = (np.bincount(groups) >= least) & (means > 1.2 * overall) & (means > overall + 3.5 * noise)
+        if stands_out.any():
+            worst = int(np.argmax(np.where(stands_out, means, -1)))
+            found.append((-means[worst], len(found), _group_name(field, column, bins, groups, worst), groups == worst))
+    shown: list[tuple[Slice, np.ndarray]] = []
+    for error, _, name, inside in sorted(found):
+        # Related columns pick nearly the same rows, which one line tells as well as several.
+        if len(shown) < _SLICES and all((inside & seen).sum() < 0.6 * (inside | seen).sum() for _, seen in shown):
+            pair = rows.labels, rows.answers[:, 1] if model.classes else rows.answers
+            actual, predicted = (
+                None if model.task == "multiclass" else float(np.average(each[inside], weights=weights[inside]))
+                for each in pair
+            )
+            shown.append((Slice(name, int(inside.sum()), float(-error), actual, predicted), inside))
+    return [each for each, _ in shown]
+
+
+def _group_name(field: Field, column: pl.Series, bins: Bins, groups: np.ndarray, group: int) -> str:
+    name = words.short(field.name)
+    if not group:
+        return f"{name} is blank"
+    if field.kind == "category":
+        return f"{name} = {words.short(bins.values[group - 1])}" if group < bins.size - 1 else f"{name} is a rare value"
+    inside = amounts(column)[groups == group]
+    low, high = (words.cell(float(end), field.kind) for end in (inside.min(), inside.max()))
+    span = low if low == high else f"{low} to {high}"
+    if field.kind in ("list", "text"):
+        return f"{name} has {span} {'word' if field.kind == 'text' else 'value'}{'' if span == '1' else 's'}"
+    return f"{name} = {span}" if low == high else f"{name} from {span}"

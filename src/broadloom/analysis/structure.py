@@ -1,0 +1,104 @@
+"""A model's parts and layers, as plain values."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from broadloom.analysis import words
+from broadloom.arrays import Params, leaves
+from broadloom.columns import Column, Encoder
+from broadloom.columns.dense import Lookup
+from broadloom.model import Model
+from broadloom.models.auto import RampNetwork
+from broadloom.nn import Dense, Dropout, Sequential
+from broadloom.predictor import Member
+
+_NOUNS = {"indicator": "one-hot column", "deep": "embedding", "fixed": "target statistic", "wide": "categorical column"}
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    detail: str
+    width: int | None
+    """Of its output, where that is known."""
+    parameters: int
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Of an ensemble, `wide` and `deep` describe the member with the most weight."""
+
+    wide: list[Step]
+    deep: list[Step]
+    output: Step
+    members: int
+    parameters: int
+    """Trained, in all members."""
+    crosses: list[str]
+
+
+def structure(model: Model) -> Structure:
+    predictor, encoder = model.predictor, model.predictor.encoder
+    objective, member = predictor.objective, max(predictor.members, key=lambda member: member.weight)
+    wide: list[Step] = []
+    deep: list[Step] = []
+    if encoder.wide:
+        inputs = len(encoder.inputs_of("wide")) + sum(g.rows for g in encoder.tables.values() if g.role == "wide")
+        weights = _size(member.params.get("wide", {})) + _table_size(encoder, "wide")
+        wide = [
+            Step("Inputs", _inputs(encoder.wide), inputs, 0),
+            Step("Linear", "a weight for each input", objective.outputs, weights),
+        ]
+    if encoder.deep:
+        inputs = len(encoder.inputs_of("deep"))
+        deep = [Step("Inputs", _inputs(encoder.deep), inputs, _table_size(encoder, "deep")), *_layers(member, inputs)]
+    ending = {"binary": "sigmoid: a probability", "multiclass": "softmax: probabilities"}.get(model.task)
+    logarithm = objective.loss == "poisson" or bool(getattr(member.network, "level", False))
+    ending = ending or ("exponential, in the target's units" if logarithm else "in the target's units")
+    output = Step("Sum" if wide and deep else "Output", ending, objective.outputs, 0)
+    trained = sum(_size(m.params) - _size(m.params.get("deep", {}).get("lines", {})) for m in predictor.members)
+    trained += len(predictor.members) * (_table_size(encoder, "wide") + _table_size(encoder, "deep"))
+    sources = (column.source for column in encoder.wide + encoder.deep if isinstance(column, Lookup))
+    crosses = dict.fromkeys(source.label for source in sources if hasattr(source, "sources"))
+    return Structure(wide, deep, output, len(predictor.members), trained, list(crosses))
+
+
+def _size(params: Params) -> int:
+    return sum(int(leaf.size) for leaf in leaves(params).values())
+
+
+def _table_size(encoder: Encoder, role: str) -> int:
+    return sum(group.rows * group.dim for group in encoder.tables.values() if group.role == role)
+
+
+def _inputs(columns: Sequence[Column]) -> str:
+    counts = Counter(_NOUNS[column.role] if isinstance(column, Lookup) else "number" for column in columns)
+    return ", ".join(words.count(number, noun) for noun, number in counts.items())
+
+
+def _layers(member: Member, width: int) -> Iterator[Step]:
+    network, params = member.network, member.params.get("deep", {})
+    if isinstance(network, RampNetwork):
+        if any(network.ramps):
+            yield Step("Ramps", "each number also as linear pieces", width + sum(network.ramps), 0)
+        for kernel in (params["kernels"][str(i)] for i in range(len(network.hidden))):
+            yield Step("Dense", network.activation, kernel.shape[1], kernel.size + kernel.shape[1])
+        yield Step("Dense", "linear", params["head"]["kernel"].shape[1], _size(params["head"]))
+    elif isinstance(layers := getattr(network, "deep", None), Sequential):
+        yield from _sequence(layers, params)
+    else:  # someone's own code, of which only the parameters' shapes are known
+        for name, array in leaves(params).items():
+            yield Step(name, " by ".join(map(str, array.shape)), None, int(array.size))
+
+
+def _sequence(layers: Sequential, params: Params) -> Iterator[Step]:
+    for i, layer in enumerate(layers.layers):
+        own = params.get(str(i), {})
+        if isinstance(layer, Sequential):
+            yield from _sequence(layer, own)
+        elif isinstance(layer, Dense):
+            yield Step("Dense", layer.activation, layer.units, _size(own))
+        else:
+            detail = f"rate {layer.rate:g}" if isinstance(layer, Dropout) else getattr(layer, "activation", "")
+            yield Step(type(layer).__name__, str(detail), None, _size(own))

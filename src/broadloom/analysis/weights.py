@@ -1,0 +1,87 @@
+"""The strongest weights of a wide part, named after the rows that use them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from broadloom.analysis import words
+from broadloom.columns import Categorical, FrameInputs
+from broadloom.columns.categorical import Hashed
+from broadloom.columns.combined import Crossed, Weighted
+from broadloom.model import Model
+
+_SHOWN, _NAMING_ROWS = 15, 200
+
+
+@dataclass(frozen=True)
+class Weight:
+    name: str
+    weight: float
+    """What it adds: in the target's units, or to a logarithm (of a Poisson count, or of the odds of `label`)."""
+    label: Any
+    rows: int
+    """How many of the report's rows it applies to."""
+
+
+def strongest(model: Model, frame: pl.DataFrame) -> list[Weight]:
+    """The members' mean weights that are largest in size, among those that some of these typed rows use."""
+    predictor, inputs = model.predictor, FrameInputs(frame)
+    found: list[tuple[np.ndarray, int, Any]] = []
+    for name, group in predictor.encoder.tables.items():
+        for column, start in zip(group.columns, group.starts, strict=True) if group.role == "wide" else ():
+            ids, counts = np.unique(column.source.ids(inputs), return_counts=True)
+            ids, counts = (ids[ids > 0], counts[ids > 0]) if column.source.multi else (ids, counts)
+            table: Any = sum(member.weight * member.tables[name][start + ids] for member in predictor.members)
+            for i in np.argsort(-np.abs(table).max(axis=1), kind="stable")[:_SHOWN]:
+                found.append((table[i], int(counts[i]), (column.source, ids[i])))
+    if all("kernel" in member.params.get("wide", ()) for member in predictor.members):
+        kernel: Any = sum(member.weight * member.params["wide"]["kernel"] for member in predictor.members)
+        for (number, name), row in zip(predictor.encoder.inputs_of("wide"), kernel, strict=True):
+            found.append((row, *_number(number, name, inputs)))
+    objective, shown = predictor.objective, []
+    for row, count, what in sorted(found, key=lambda each: -np.abs(each[0]).max())[:_SHOWN]:
+        output = int(np.abs(row).argmax())
+        weight = float(row[output]) * (1.0 if model.classes or objective.loss == "poisson" else objective.spread)
+        label = model.classes[output + (model.task == "binary")] if model.classes else None
+        if weight:
+            name = what if isinstance(what, str) else _name(what[0], what[1], frame, inputs)
+            shown.append(Weight(name, weight, label, count))
+    return shown
+
+
+def _number(column: Any, name: str, inputs: FrameInputs) -> tuple[int, str]:
+    blank = np.isnan(column.values(inputs))
+    if name != column.label:
+        return int(blank.sum()), words.short(name)
+    if column.wave or not column.factor:
+        return int((~blank).sum()), words.short(name)
+    step = 1 / column.factor
+    unit = f"{words.figure(step / 86_400)} days" if column.cell.kind == "date" else words.figure(step)
+    subject = f"log of {name}" if column.scale == "log" else name
+    return int((~blank).sum()), f"{words.short(subject)}, for each {unit} more"
+
+
+def _name(column: Categorical, index: int, frame: pl.DataFrame, inputs: FrameInputs) -> str:
+    """What most rows with this id have. Hashing can give it to other values too, and the name then says so."""
+    ids = column.ids(inputs)
+    places = np.argwhere(ids.reshape(len(ids), -1) == index)[:_NAMING_ROWS]
+    names = Counter(_name_at(column, int(row), int(slot), frame, inputs) for row, slot in places)
+    shared = f" (shared with {words.count(len(names) - 1, 'other value')})" if len(names) > 1 else ""
+    return names.most_common(1)[0][0] + shared
+
+
+def _name_at(column: Categorical, row: int, slot: int, frame: pl.DataFrame, inputs: FrameInputs) -> str:
+    if isinstance(column, Weighted):
+        return _name_at(column.source, row, slot, frame, inputs)
+    if isinstance(column, Crossed):
+        widths = [source.ids(inputs).shape[1] if source.multi else 1 for source in column.sources]
+        slots = zip(column.sources, np.unravel_index(slot, widths), strict=True)
+        return " x ".join(_name_at(source, row, int(own), frame, inputs) for source, own in slots)
+    index = int(np.ravel(column.ids(inputs)[row])[slot])
+    if isinstance(column, Hashed) and index:
+        cell = frame[column.cell.key][row]
+        return words.short(f"{column.label}={cell[slot] if column.multi else cell}", 60)
+    return words.short(column.describe(index), 60)

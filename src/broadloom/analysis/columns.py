@@ -30,9 +30,11 @@ def amounts(column: pl.Series) -> np.ndarray:
 
 
 def ranks(column: pl.Series) -> np.ndarray:
-    """0 for a blank, and otherwise the place of the value among the distinct ones, from 1."""
-    if column.dtype == pl.String:
-        return column.rank("dense").fill_null(0).to_numpy().astype(np.intp)
+    """0 for a blank, and otherwise the place of the value among the distinct ones, from 1: numbers by size."""
+    if column.dtype == pl.String:  # on a few thousand rows, a dict is quicker than Polars
+        cells = column.to_list()
+        places = {value: place for place, value in enumerate(dict.fromkeys([None, *cells]))}
+        return np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
     values = amounts(column)
     return np.where(np.isnan(values), 0, np.unique(values, return_inverse=True)[1] + 1)
 
@@ -48,10 +50,8 @@ class Bins:
     def of(cls, column: pl.Series, count: int) -> "Bins":
         """The commonest categories, or about equally filled ranges in which a very common number stands alone."""
         if column.dtype == pl.String:
-            codes = ranks(column)
-            counts, example = np.bincount(codes, minlength=1), np.zeros(codes.max(initial=0) + 1, np.intp)
-            example[codes] = np.arange(len(codes))
-            return cls(values=tuple(column.gather(example[1 + np.argsort(-counts[1:], kind="stable")[:count]])))
+            counts = column.drop_nulls().alias("value").value_counts()
+            return cls(values=tuple(counts.sort(["count", "value"], descending=[True, False])["value"][:count]))
         x = amounts(column)
         x = np.sort(x[~np.isnan(x)])
         later = x[1:][x[1:] > x[:-1]]

@@ -38,8 +38,8 @@ def importance(model: Model, rows: Rows) -> dict[str, float]:
     """
     fields, rng = _candidates(model, rows), np.random.default_rng(0)
     count = int(np.clip(_SHUFFLED_ANSWERS // len(fields), *_SHUFFLED_ROWS))
-    own = np.resize(some(rows.frame.height, count), max(_SHUFFLED_ROWS[0], min(count, 8 * rows.frame.height)))
-    donors, places = rng.integers(rows.frame.height, size=len(own)), np.arange(len(fields) + 1)[:, None]
+    own = np.resize(rows.spread(count), max(_SHUFFLED_ROWS[0], min(count, 8 * rows.frame.height)))
+    donors, places = rng.permutation(own), np.arange(len(fields) + 1)[:, None]
     owners = {field.key: len(fields) for field in model.schema.fields}
     owners |= {field.key: i for i, readings in enumerate(fields.values()) for field in readings}
     picks = (np.where(places == i, donors, own) for i in range(-1, len(fields)))
@@ -73,7 +73,7 @@ def dependences(model: Model, rows: Rows, ranked: dict[str, float]) -> list[Depe
 
 
 def _dependence(model: Model, rows: Rows, fields: list[Field]) -> Dependence:
-    main, own = fields[0], some(rows.frame.height, _DEPENDENCE_ROWS)
+    main, own = fields[0], rows.spread(_DEPENDENCE_ROWS)
     donors = _grid(rows.frame[main.key])
     owners = {field.key: int(field.name == main.name) for field in model.schema.fields}
     picks = [np.array([np.tile(own, len(donors)), np.repeat(donors, len(own))])]

@@ -17,6 +17,7 @@ from broadloom.analysis.remembering import leak_remedy
 from broadloom.analysis.rows import Rows
 from broadloom.model import Model
 from broadloom.tables import LABEL, Field
+from broadloom.training.split import FOLDS
 
 _MOVED, _SURE = 0.15, 4.0
 """Drift moves this share of the rows to other bins, and is this many deviations beyond chance."""
@@ -59,7 +60,9 @@ def drift(model: Model, rows: Rows) -> list[Finding]:
     message = f"These rows differ from the training rows in {words.count(len(drifted), 'column')}. "
     message += " ".join(changes[:_DRIFTS_TOLD])
     if others := drifted[_DRIFTS_TOLD:]:
-        message += f" Also {words.listed([repr(name) for name in others], 8)}."
+        message += (
+            f" The {'others are' if others[1:] else 'other is'} {words.listed([repr(name) for name in others], 8)}."
+        )
     return [Finding("drift", "Drift", message, drifted)]
 
 
@@ -76,12 +79,12 @@ def _surprise(before: np.ndarray, now: np.ndarray) -> float:
 def _change(field: Field, column: pl.Series, saved: Mapping[str, Any], now: np.ndarray, names: Any) -> str:
     shares, before = now / now.sum(), np.array(saved["counts"]) / sum(saved["counts"])
     group = int(np.argmax(shares - before if field.kind == "category" else np.abs(shares - before)))
-    if group and not names and field.kind != "category" and "median" in saved and now[0] < now.sum():
+    if group and not names and field.kind != "category" and saved["median"] is not None and now[0] < now.sum():
         x = np.sort(amounts(column))
         ends = [words.cell(float(each), field.kind) for each in (x[(len(x) - now[0]) // 2], saved["median"])]
         if ends[0] != ends[1]:
             what = "median length" if field.kind in ("list", "text") else "median"
-            return f"The {what} of {field.name!r} is {ends[0]} here and was {ends[1]}."
+            return f"The {what} of {field.name!r} is {ends[0]} here, against {ends[1]} in training."
     if not group:
         what = "blank"
     elif names or field.kind == "category":
@@ -91,7 +94,7 @@ def _change(field: Field, column: pl.Series, saved: Mapping[str, Any], now: np.n
         ends = [f"{w} {words.cell(e, field.kind)}" for w, e in (("at least", low), ("below", high)) if e is not None]
         what = " and ".join(ends) or "filled"
     here, there = words.percent(shares[group]), words.percent(before[group])
-    return f"{field.name!r} is {what} in {here} of the rows here and was in {there}."
+    return f"{field.name!r} is {what} in {here} of these rows, against {there} in training."
 
 
 def overlap(model: Model, rows: Rows, train: tables.Table) -> list[Finding]:
@@ -133,10 +136,11 @@ def overfitting(model: Model) -> tuple[str, bool]:
     if seen is not None and unseen is not None:
         gap = f" {words.METRICS[name][0].upper()}{words.METRICS[name][1:]} at the kept epoch is {words.figure(seen)}"
         gap += f" on training rows and {words.figure(unseen)} on validation rows."
-    rows = model.validation.rows if model.validation else math.inf
+    # An ensemble's curves come from one of its folds.
+    rows = min(model.validation.rows, model.record.rows // FOLDS) if model.validation else math.inf
     if rows < _ROWS_TO_JUDGE:
         return (
-            f"With {words.count(int(rows), 'validation row')}, the curves are too noisy to show overfitting.{gap}",
+            f"The curves come from too few validation rows to show overfitting.{gap}",
             False,
         )
     if excess(kept) > 0.05 + 2 / math.sqrt(rows) and kept["epoch"] > best["epoch"]:

@@ -94,20 +94,20 @@ def _take(encoded: Encoded, rows: np.ndarray) -> Encoded:
 
 def _fit_size(predictions: np.ndarray, errors: np.ndarray, encoded: Encoded, varies: bool) -> dict[str, Any]:
     """log(size) = a curve of the prediction + a step for the group of each of a few inputs."""
-    # The logarithm tames outliers; the offset keeps errors near 0 from dominating instead.
-    logs = np.log(errors + (0.1 * float(np.median(errors)) or 0.01 * errors.mean() or 1e-30))
-    count = min(_KNOTS, len(logs) // _ROWS_PER_KNOT) if varies else 1
+    # Means of square roots heed neither outliers, as plain means do, nor errors near 0, as logarithms do.
+    roots = np.sqrt(errors + (1e-4 * errors.mean() or 1e-30))
+    count = min(_KNOTS, len(roots) // _ROWS_PER_KNOT) if varies else 1
     parts = np.array_split(np.argsort(predictions, kind="stable"), count)
     knots = np.array([predictions[part].mean() for part in parts])
-    heights = np.array([logs[part].mean() for part in parts])
+    heights = 2 * np.log([roots[part].mean() for part in parts])
     size: dict[str, Any] = {"knots": knots, "heights": heights, "steps": []}
-    rest = logs - _log_size(size, predictions, encoded)
+    rest = roots / np.exp(_log_size(size, predictions, encoded) / 2)
     for name, slot, centre, spread in _promising(encoded, rest) if varies else ():
         groups = _groups(encoded[name][:, slot], centre, spread)
         if _evidence(groups, rest) > 3:
-            steps = np.bincount(groups, rest, _BUCKETS) / (np.bincount(groups, minlength=_BUCKETS) + _PRIOR_ROWS)
-            size["steps"].append((name, slot, centre, spread, steps.astype(np.float32)))
-            rest = rest - steps[groups]
+            totals, counts = (np.bincount(groups, each, _BUCKETS) + _PRIOR_ROWS for each in (rest, None))
+            size["steps"].append((name, slot, centre, spread, 2 * np.log(totals / counts).astype(np.float32)))
+            rest = rest / (totals / counts)[groups]
     return size
 
 
@@ -123,7 +123,7 @@ def _promising(encoded: Encoded, rest: np.ndarray) -> Iterator[tuple[str, int, f
 def _groups(values: np.ndarray, centre: float, spread: float) -> np.ndarray:
     """Numbers by half deviations from their mean; ids, which have no spread, as they are."""
     if spread:
-        return (2 * (values.astype(np.float64) - centre) / spread + 5).clip(0, 9).astype(np.intp)
+        return np.clip(2 / spread * (values.astype(np.float64) - centre) + 5, 0, 9).astype(np.intp)
     return values.astype(np.intp) % _BUCKETS
 
 

@@ -1,6 +1,7 @@
 """What a model remembers of its training columns: each one's distribution alone, never their rows."""
 
-from collections.abc import Collection
+import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -8,56 +9,58 @@ import polars as pl
 
 from broadloom.analysis.columns import Bins, amounts, originals, ranks, some
 from broadloom.columns import Vocabulary
+from broadloom.columns.inputs import Values
 from broadloom.model import Model
-from broadloom.tables import LABEL, Field
+from broadloom.tables import LABEL
 
 REFERENCES = 16
 """How many made-up rows explanations compare a row with."""
-_ROWS, _BINS = 4096, 10
+_ROWS, _BINS = 2048, 10
 _COMMON_ROWS, _COMMON_SHARE = 20, 0.02
 """A value that no vocabulary holds is only remembered if it is this common."""
 
 
 def profile(model: Model, sample: pl.DataFrame) -> dict[str, Any]:
-    """`rows`; by key, the `bins` of each column and the label with their counts; and evenly spread `typical` values."""
+    """By key, the `bins` of each column and of the label with their counts, and evenly spread `typical` values."""
     frame, encoder = sample[some(sample.height, _ROWS)], model.predictor.encoder
     parts = (part for column in encoder.deep + encoder.wide for part in column.walk())
-    known = {part.cell.key: part.known.positions for part in parts if isinstance(part, Vocabulary)}
+    known = {part.cell.key: part.known for part in parts if isinstance(part, Vocabulary)}
     classes = Bins(tuple(map(float, range(1, len(model.classes)))))
-    bins = {LABEL: _counted(frame[LABEL], classes if model.classes else Bins.of(frame[LABEL], _BINS))}
-    typical = {}
+    bins = {LABEL: _numbers(frame[LABEL], classes if model.classes else Bins.of(frame[LABEL], _BINS))}
+    typical, labels = {}, frame[LABEL].to_numpy()
     for fields in originals(model.schema).values():
-        key = fields[0].key
-        main, codes = frame[key], ranks(frame[key])
-        common = np.bincount(codes)[codes] >= max(_COMMON_ROWS, _COMMON_SHARE * len(codes))
-        if main.dtype == pl.String:
-            values = Bins.of(main if key in known else main.filter(common), _BINS).values
-            bins[key] = _counted(main, Bins(values=tuple(v for v in values if key not in known or v in known[key])))
+        main = frame[fields[0].key]
+        if main.dtype == pl.String:  # categories have no order, so they are spread over their mean labels
+            codes = ranks(main)
+            order = np.lexsort((codes, (np.bincount(codes, labels) / np.maximum(np.bincount(codes), 1))[codes]))
         else:
-            bins[key] = _counted(main, Bins.of(main, _BINS))
-        rows = np.argsort(codes, kind="stable")[(2 * np.arange(REFERENCES) + 1) * len(codes) // (2 * REFERENCES)]
-        for field in fields:
-            cells = zip(frame[field.key].gather(rows).to_list(), common[rows], strict=True)
-            typical[field.key] = [_fit_to_keep(field, *cell, known.get(field.key, ())) for cell in cells]
-    return {"rows": frame.height, "bins": bins, "typical": typical}
+            order, bins[main.name] = np.argsort(amounts(main), kind="stable"), _numbers(main, Bins.of(main, _BINS))
+        rows = order[(2 * np.arange(REFERENCES) + 1) * len(order) // (2 * REFERENCES)]
+        for key, kind in ((field.key, field.kind) for field in fields):
+            if kind == "category":
+                counts, typical[key] = _categories(frame[key].to_list(), rows, known.get(key))
+                bins |= {key: counts} if key == main.name else {}
+            elif kind in ("number", "date"):
+                typical[key] = [x if math.isfinite(x) else None for x in frame[key].to_numpy()[rows].tolist()]
+    return {"bins": bins, "typical": typical}
 
 
-def _counted(column: pl.Series, bins: Bins) -> dict[str, Any]:
+def _numbers(column: pl.Series, bins: Bins) -> dict[str, Any]:
     counts = np.bincount(bins(column), minlength=bins.size).tolist()
-    found: dict[str, Any] = {"edges": bins.edges, "values": bins.values, "counts": counts}
-    if column.dtype != pl.String and counts[0] < len(column):
-        x = np.sort(amounts(column))
-        found["median"] = float(x[(len(x) - counts[0]) // 2])
-    return found
+    median = float(np.sort(amounts(column))[(len(column) - counts[0]) // 2]) if counts[0] < len(column) else None
+    return {"edges": bins.edges, "values": (), "counts": counts, "median": median}
 
 
-def _fit_to_keep(field: Field, value: Any, common: bool, vocabulary: Collection[str | None]) -> Any:
-    """The value, or a blank in place of anything that could be one row's own."""
-    if field.kind in ("list", "text"):
-        return []
-    if field.kind == "category":
-        return value if common or value in vocabulary else None
-    return value if np.isfinite(value) else None
+def _categories(cells: list[Any], rows: np.ndarray, vocabulary: Values | None) -> tuple[dict[str, Any], list[Any]]:
+    """The bins, and the values of some rows. Neither names a value that could be one row's own."""
+    counts, least = Counter(cells), max(_COMMON_ROWS, _COMMON_SHARE * len(cells))
+    blanks = counts.pop(None, 0)
+    named = {v for v, n in counts.items() if n >= least}
+    named |= counts.keys() & vocabulary.items if vocabulary else set()
+    values = tuple(value for value, _ in counts.most_common() if value in named)[:_BINS]
+    own = [counts[value] for value in values]
+    bins = {"edges": (), "values": values, "counts": [blanks, *own, len(cells) - blanks - sum(own)], "median": None}
+    return bins, [cells[row] if cells[row] in named else None for row in rows]
 
 
 def references(model: Model) -> pl.DataFrame:
@@ -66,7 +69,7 @@ def references(model: Model) -> pl.DataFrame:
     for fields in originals(model.schema).values():
         order = rng.permutation(REFERENCES) if typical else [0]
         for field in fields:
-            values = [typical[field.key][i] if typical else None for i in order]
+            values = [typical[field.key][i] if typical and field.key in typical else None for i in order]
             if field.kind in ("list", "text"):
                 columns.append(pl.Series(field.key, [[]] * len(values), pl.List(pl.String)))
             elif field.kind == "category":

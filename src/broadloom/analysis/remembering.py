@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from broadloom.analysis.intervals import HeldOut, calibrate
 from broadloom.analysis.leaks import leaks
@@ -14,7 +15,8 @@ from broadloom.tables import LABEL
 
 def remember(model: Model, sample: pl.DataFrame, held_out: HeldOut = ()) -> Model:
     """The model with its `extras`, from typed training rows and from validation rows. Leaks are announced."""
-    found = leaks(model.schema, sample)
+    with threadpool_limits(1, "blas"):  # threads would slow its small products, and could change their last digits
+        found = leaks(model.schema, sample)
     for columns, sentence in found:
         notice(f"Possible leak: {sentence}. {leak_remedy(columns)}")
     extras = {

@@ -100,15 +100,15 @@ def _report(
 
 def _purpose(model: Model) -> str:
     target, classes = words.short(model.target.name, 80), [words.short(label) for label in model.classes]
-    what = f"the number {target}"
+    what = target
     if model.task == "binary":
         what = f"whether {target} is {classes[1]} rather than {classes[0]}"
     elif classes:
-        what = f"which of {len(classes):,} classes {target} is ({words.listed(classes, 4)})"
+        what = f"{target}, one of {len(classes):,} classes: {words.listed(classes, 4)}"
     elif model.predictor.objective.loss == "quantile":
         what = f"the {model.predictor.objective.parameter:g} quantile of {target}"
-    learnt = f", and learnt from {words.count(model.record.rows, 'row')}" if model.record.rows else ""
-    return f"This model predicts {what} from {words.count(len(originals(model.schema)), 'column')}{learnt}."
+    learnt = f" and learnt from {words.count(model.record.rows, 'row')}" if model.record.rows else ""
+    return f"This model predicts {what}. It uses {words.count(len(originals(model.schema)), 'column')}{learnt}."
 
 
 def _performance(model: Model, made: Report) -> list[str]:
@@ -149,5 +149,5 @@ def _performance(model: Model, made: Report) -> list[str]:
 
 def _drivers(importance: dict[str, float]) -> list[str]:
     largest = max(importance.values())
-    names = [words.short(name) for name, move in importance.items() if move > 0.15 * largest][:3]
+    names = [words.short(name) for name, move in importance.items() if move > 0.1 * largest][:3]
     return [f"Its predictions depend most on {words.listed(names)}."] if names and len(importance) > 1 else []

@@ -40,6 +40,12 @@ class Rows:
     def weights(self) -> np.ndarray:
         return self.frame[WEIGHT].to_numpy() if WEIGHT in self.frame.columns else np.ones(self.frame.height)
 
+    def spread(self, most: int) -> np.ndarray:
+        """The positions of up to `most` rows, evenly spread over the answers so that they stand for all."""
+        answers = self.answers @ np.arange(self.answers.shape[1]) if self.answers.ndim > 1 else self.answers
+        count = min(most, len(answers))
+        return np.argsort(answers, kind="stable")[(2 * np.arange(count) + 1) * len(answers) // (2 * count)]
+
     def labelled(self) -> "Rows":
         """The rows that count in a score."""
         kept = ~np.isnan(self.labels) & (self.weights > 0)

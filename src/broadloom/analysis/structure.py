@@ -10,7 +10,7 @@ from broadloom.columns import Column, Encoder
 from broadloom.columns.dense import Lookup
 from broadloom.model import Model
 from broadloom.models.auto import RampNetwork
-from broadloom.nn import Dense, Dropout, Sequential
+from broadloom.nn import Activation, Dense, Sequential
 from broadloom.predictor import Member
 
 _NOUNS = {"indicator": "one-hot column", "deep": "embedding", "fixed": "target statistic", "wide": "categorical column"}
@@ -52,7 +52,9 @@ def structure(model: Model) -> Structure:
         ]
     if encoder.deep:
         inputs = len(encoder.inputs_of("deep"))
-        deep = [Step("Inputs", _inputs(encoder.deep), inputs, _table_size(encoder, "deep")), *_layers(member, inputs)]
+        inputs = len(getattr(member.network, "order", ())) or inputs
+        deep = [Step("Inputs", _inputs(encoder.deep), inputs, _table_size(encoder, "deep"))]
+        deep += _layers(member, inputs, objective.outputs)
     ending = {"binary": "sigmoid: a probability", "multiclass": "softmax: probabilities"}.get(model.task)
     logarithm = objective.loss == "poisson" or bool(getattr(member.network, "level", False))
     ending = ending or ("exponential, in the target's units" if logarithm else "in the target's units")
@@ -77,28 +79,20 @@ def _inputs(columns: Sequence[Column]) -> str:
     return ", ".join(words.count(number, noun) for noun, number in counts.items())
 
 
-def _layers(member: Member, width: int) -> Iterator[Step]:
+def _layers(member: Member, width: int, outputs: int) -> Iterator[Step]:
     network, params = member.network, member.params.get("deep", {})
     if isinstance(network, RampNetwork):
         if any(network.ramps):
-            yield Step("Ramps", "each number also as linear pieces", width + sum(network.ramps), 0)
-        for kernel in (params["kernels"][str(i)] for i in range(len(network.hidden))):
-            yield Step("Dense", network.activation, kernel.shape[1], kernel.size + kernel.shape[1])
-        yield Step("Dense", "linear", params["head"]["kernel"].shape[1], _size(params["head"]))
-    elif isinstance(layers := getattr(network, "deep", None), Sequential):
-        yield from _sequence(layers, params)
-    else:  # someone's own code, of which only the parameters' shapes are known
-        for name, array in leaves(params).items():
-            yield Step(name, " by ".join(map(str, array.shape)), None, int(array.size))
-
-
-def _sequence(layers: Sequential, params: Params) -> Iterator[Step]:
-    for i, layer in enumerate(layers.layers):
+            yield Step("Ramps", "each number also as linear pieces", width := width + sum(network.ramps), 0)
+        for units, activation in [*((units, network.activation) for units in network.hidden), (outputs, "linear")]:
+            yield Step("Dense", activation, units, (width + 1) * units)
+            width = units
+        return
+    layers = getattr(network, "layers", None) or getattr(network, "deep", None)
+    for i, layer in enumerate(layers.layers) if isinstance(layers, Sequential) else ():
         own = params.get(str(i), {})
-        if isinstance(layer, Sequential):
-            yield from _sequence(layer, own)
-        elif isinstance(layer, Dense):
+        if isinstance(layer, Dense):
             yield Step("Dense", layer.activation, layer.units, _size(own))
-        else:
-            detail = f"rate {layer.rate:g}" if isinstance(layer, Dropout) else getattr(layer, "activation", "")
-            yield Step(type(layer).__name__, str(detail), None, _size(own))
+        elif layer != Activation("linear"):
+            shapes = [" by ".join(map(str, array.shape)) for array in leaves(own).values() if array.ndim > 1]
+            yield Step(layer.label, f"matrices of {words.listed(shapes)}" if shapes else "", None, _size(own))

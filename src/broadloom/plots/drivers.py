@@ -14,14 +14,14 @@ def importance(report: Report, most: int = 15) -> Figure:
     """How far a prediction moves, on average, when a column takes another row's value."""
     names, moves = zip(*list(checked(report).importance.items())[: max(1, most)], strict=True)
     unit = "points of probability" if report.classes else words.short(report.target, 18)
-    made, axes = canvas(f"mean change ({unit})", height=0.8 + 0.22 * max(3, len(names)))
+    made, axes = canvas(f"mean change ({unit})", height=0.6 + 0.2 * max(3, len(names)))
     sizes = np.array(moves) * (100 if report.classes else 1)
-    axes.barh(range(len(names)), sizes, 0.7, color=BLUE)
-    for place, size in enumerate(sizes):
-        label = f" {size:.1f}" if report.classes else f" {words.figure(size, 2)}"
-        axes.text(size, place, label, va="center", fontsize=SIZE - 1, color=INK, in_layout=False)
-    axes.set_xlim(0, 1.25 * sizes[0] or 1)
-    axes.locator_params("x", nbins=3)
+    labels = [f"{size:.1f}" if report.classes else words.beside(size, sizes[0], False) for size in sizes]
+    axes.bar_label(
+        axes.barh(range(len(names)), sizes, 0.7, color=BLUE), labels, padding=3, fontsize=SIZE - 1, color=INK
+    )
+    axes.set(xlim=(0, 1.25 * sizes[0] or 1), xticks=[])
+    axes.spines.bottom.set_visible(False)
     _list(axes, list(names))
     return made
 
@@ -35,7 +35,7 @@ def dependence(report: Report, column: str | None = None) -> Figure:
     outcome = f"probability of {words.short(found.labels[0], 16)}" if report.task == "binary" else "probability"
     outcome = outcome if report.classes else "prediction"
     listed = found.kind == "category"
-    made, axes = canvas(*((outcome, found.column) if listed else (found.column, outcome)), height=2.6)
+    made, axes = canvas(*((outcome, "") if listed else (found.column, outcome)), 2.4, 3.6)
     order = np.argsort(found.means[0])[::-1] if listed else np.arange(len(found.values))
     shown = []
     for label, means, colour in zip(found.labels, np.array(found.means)[:, order], COLOURS, strict=False):
@@ -77,7 +77,7 @@ def distribution(report: Report, column: str | None = None) -> Figure:
 
 def _list(axes: Axes, names: list[str]) -> None:
     """Names down the side, the first at the top."""
-    axes.set_yticks(range(len(names)), [text(name, 22) for name in names])
+    axes.set_yticks(range(len(names)), [text(name, 20) for name in names])
     axes.set_ylim(max(1, len(names)) - 0.4, -0.6)
     axes.tick_params("y", length=0)
 

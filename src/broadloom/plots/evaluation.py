@@ -13,7 +13,7 @@ from broadloom.plots.canvas import BLUE, COLOURS, GREY, INK, SIZE, Figure, as_pe
 _Part = TypeVar("_Part")
 _GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
 _DOTS: dict[str, Any] = {"color": BLUE, "linestyle": "", "marker": "o", "markersize": 3, "markeredgewidth": 0}
-_UNIT = (-0.02, 1.02)
+_UNIT, _SMALL = (-0.02, 1.02), (2.8, 3.6)
 
 
 def checked(report: Any) -> Report:
@@ -79,7 +79,7 @@ def precision_recall(report: Report) -> Figure:
     if len(curves) == 1:
         shown.append((axes.axhline(curves[0].share, **_GUIDE), "guessing"))
     if shown:
-        legend(axes, shown)
+        legend(axes, shown, "lower left" if curves[0].average_precision > 0.5 else "best")
     return _unit_square(made)
 
 
@@ -99,7 +99,7 @@ def calibration(report: Report) -> Figure:
 def predicted_actual(report: Report) -> Figure:
     """A sample of the rows, with the line where a prediction is exact."""
     part = _numbers(report)
-    made, axes = canvas(f"predicted {report.target}", "actual")
+    made, axes = canvas(f"predicted {words.short(report.target, 30)}", "actual", *_SMALL)
     axes.plot(part.predicted, part.actual, alpha=_opacity(part), **_DOTS)
     axes.plot(*[[min(part.predicted), max(part.predicted)]] * 2, **_GUIDE)
     return made
@@ -108,7 +108,7 @@ def predicted_actual(report: Report) -> Figure:
 def residuals(report: Report) -> Figure:
     """Actual less predicted, against the prediction, for a sample of the rows."""
     part = _numbers(report)
-    made, axes = canvas(f"predicted {report.target}", "actual less predicted")
+    made, axes = canvas(f"predicted {words.short(report.target, 30)}", "actual less predicted", *_SMALL)
     axes.plot(part.predicted, np.subtract(part.actual, part.predicted), alpha=_opacity(part), **_DOTS)
     axes.axhline(0, **_GUIDE)
     return made
@@ -117,7 +117,7 @@ def residuals(report: Report) -> Figure:
 def errors(report: Report) -> Figure:
     """A histogram of actual less predicted. Its end bars hold the tails."""
     edges, shares = _numbers(report).errors
-    made, axes = canvas("actual less predicted", "share of rows")
+    made, axes = canvas("actual less predicted", "share of rows", *_SMALL)
     axes.stairs(shares, edges, fill=True, color=BLUE)
     as_percent(axes.yaxis)
     return made

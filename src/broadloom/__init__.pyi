@@ -2,6 +2,8 @@ from . import losses as losses
 from . import metrics as metrics
 from . import nn as nn
 from . import plots as plots
+from . import sklearn as sklearn
+from .adopting import to_model as to_model
 from .analysis.explaining import Explanation as Explanation
 from .analysis.report import Report as Report
 from .api import inspect as inspect
@@ -26,10 +28,11 @@ from .minimizing import minimize as minimize
 from .model import Model as Model
 from .model import load as load
 from .models import DNN as DNN
+from .models import Auto as Auto
 from .models import Linear as Linear
 from .models import WideDeep as WideDeep
 from .optimizers import Optimizer as Optimizer
 from .trainer import Trainer as Trainer
-from .trainer import to_model as to_model
+from .tuning import tune as tune
 
 __version__: str

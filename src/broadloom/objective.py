@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,12 +115,6 @@ class Objective:
             return sigmoid(xp.concat([-logits, logits], axis=-1))
         value = logits[..., 0]
         return self.unscale(xp.exp(xp.minimum(value, 80.0)) if self.loss == "poisson" else value)
-
-    def with_baseline_of(self, other: "Objective") -> "Objective":
-        """This scaling of the target, under another run's loss."""
-        if (self.loss == "poisson") != (other.loss == "poisson"):
-            raise BroadloomError("A warm start cannot change to or from the Poisson loss. Keep the model's loss.")
-        return replace(other, center=self.center, spread=self.spread)
 
 
 def row_losses(loss: str | Callable[..., Array], settings: LossSettings, logits: Array, labels: Array) -> Array:

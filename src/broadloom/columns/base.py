@@ -3,6 +3,7 @@
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from broadloom.arrays import Array
@@ -68,7 +69,7 @@ class Cell(Column):
     def label(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"{self.kind}:{self.name}"
 

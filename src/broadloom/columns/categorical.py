@@ -87,12 +87,10 @@ class Vocabulary(_OfCell):
         return replace(made, values=Values(tuple(dict.fromkeys([*self.known.items, *common]))[: self.max_size]))
 
     def compute(self, inputs: Inputs) -> Array:
-        xp, found = inputs.xp, inputs.lookup(self.cell.key, self.known)
-        if self.oov_buckets == 1 and self.blank == 1:
-            return xp.maximum(found + 2, 1)
-        unknown = 1 if self.oov_buckets == 1 else 1 + inputs.hash(self.cell.key) % self.oov_buckets
-        ids = xp.where(found == UNKNOWN, unknown, found + (1 + self.oov_buckets))
-        return xp.where(found == BLANK, self.blank, ids)
+        if self.oov_buckets == 1:
+            return inputs.lookup(self.cell.key, self.known, 2, self.blank, 1)
+        found = inputs.lookup(self.cell.key, self.known, 1 + self.oov_buckets, self.blank)
+        return inputs.xp.where(found == UNKNOWN, 1 + inputs.hash(self.cell.key) % self.oov_buckets, found)
 
     def describe(self, index: int) -> str:
         if index <= self.oov_buckets:

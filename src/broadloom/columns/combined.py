@@ -52,8 +52,7 @@ class Crossed(Categorical):
         ids = 1 + mixed % self.buckets  # type: ignore[operator]
         if present is None:
             return ids
-        ids = xp.where(present, ids, 0)
-        return xp.reshape(ids, (ids.shape[0] if xp is np else 0, -1))  # to ONNX, 0 means "as it was"
+        return inputs.flatten(xp.where(present, ids, 0))
 
     def _spread(self, inputs: Inputs) -> list[Array]:
         """The sources' ids, with an axis for each multi-valued one, so that they broadcast to all combinations."""

@@ -55,11 +55,21 @@ class Encoder:
         made.check_size()
         return made
 
-    def grow(self, summary: Summary) -> "Encoder":
-        """Extend the vocabularies to new rows. An indicator's width is the network's, so its vocabulary stays."""
+    def grow(self, summary: Summary, outputs: int) -> "Encoder":
+        """Extend the vocabularies to new rows.
+
+        Indicators and fixed tables cannot grow, so their columns get wide weights where they have new values.
+        """
         grow = Fitter(summary, "grow")
-        deep = tuple(column if isinstance(column, Indicator) else grow(column) for column in self.deep)
-        made = replace(self, deep=deep, wide=tuple(map(grow, self.wide)))
+        deep = tuple(grow(column) if isinstance(column, Embedding) else column for column in self.deep)
+        wide = tuple(map(grow, self.wide))
+        growing = {c.source.label for c in deep + wide if isinstance(c, Embedding | Wide)}
+        for column in deep:
+            if isinstance(column, Lookup) and column.source.unknown and column.source.label not in growing:
+                growing.add(column.source.label)
+                if grow(column.source).size > column.source.size:
+                    wide += (Wide(grow(column.source), outputs),)
+        made = Encoder(deep, wide)
         made.check_size()
         return made
 

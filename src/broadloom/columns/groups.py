@@ -47,8 +47,9 @@ class Shape:
                 blocks.append(xp.reshape(rows, (*rows.shape[:-3], -1, self.plain * self.dim)))
         for name in self.bags:
             weights = encoded[f"{name}/weights"]
-            blocks.append(xp.sum(gathered[..., start : start + weights.shape[1], :] * weights[:, :, None], axis=-2))
-            start += weights.shape[1]
+            end = start + (weights.shape[1] or weights.dynamic_shape[1])  # a graph learns the width as it runs
+            blocks.append(xp.sum(gathered[..., start:end, :] * weights[:, :, None], axis=-2))
+            start = end
         return blocks
 
     def _indicators(self, encoded: Encoded) -> list[Array]:

@@ -58,8 +58,8 @@ class Inputs(ABC):
         """float64, NaN for blanks."""
 
     @abstractmethod
-    def lookup(self, key: str, values: Values) -> Array:
-        """int64 positions in `values`, or BLANK, or UNKNOWN."""
+    def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:
+        """int64 positions in `values`, counted from `first`; or `blank`; or `unknown`."""
 
     @abstractmethod
     def hash(self, key: str) -> Array:
@@ -75,6 +75,14 @@ class Inputs(ABC):
         """The positions of x among the rising integers `known`, or 0 where they lack it."""
         places = known.searchsorted(x, "right") - 1
         return places * (known[places] == x)
+
+    def _count_unseen(self, key: str, count: int) -> None:
+        """A value is unseen if even the field's fullest vocabulary lacks it."""
+        self.unseen[key] = min(count, self.unseen.get(key, count))
+
+    def flatten(self, x: Array) -> Array:
+        """All the axes after the rows as one."""
+        return x.reshape(len(x), -1)
 
     def stack(self, vectors: Sequence[Array]) -> Array:
         """Vectors as the columns of a matrix."""
@@ -94,14 +102,14 @@ class FrameInputs(Inputs):
         except pl.exceptions.InvalidOperationError as error:
             raise _not_numbers(key) from error
 
-    def lookup(self, key: str, values: Values) -> np.ndarray:
+    def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:
         def find(cells: pl.Series) -> np.ndarray:
             found = cells.cast(values.enum, strict=False).to_physical().cast(pl.Int64)
-            self.unseen[key] = max(self.unseen[key], found.null_count() - cells.null_count())
-            positions = found.fill_null(UNKNOWN).to_numpy()
-            return np.where(cells.is_null().to_numpy(), BLANK, positions) if cells.has_nulls() else positions
+            self._count_unseen(key, found.null_count() - cells.null_count())
+            positions = (found.fill_null(unknown - first) if found.has_nulls() else found).to_numpy() + first
+            return np.where(cells.is_null().to_numpy(), blank, positions) if cells.has_nulls() else positions
 
-        return self._each(key, find, BLANK)
+        return self._each(key, find, blank)
 
     def hash(self, key: str) -> np.ndarray:
         import polars_hash
@@ -130,14 +138,13 @@ class RowInputs(Inputs):
         except ValueError as error:
             raise _not_numbers(key) from error
 
-    def lookup(self, key: str, values: Values) -> np.ndarray:
+    def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:
         def find(cells: list[Any]) -> np.ndarray:
             found = [values.positions.get(cell, UNKNOWN) for cell in cells]
-            if UNKNOWN in found:
-                self.unseen[key] = max(self.unseen[key], found.count(UNKNOWN))
-            return np.array(found, np.int64)
+            self._count_unseen(key, found.count(UNKNOWN))
+            return np.array([i + first if i >= 0 else blank if i == BLANK else unknown for i in found], np.int64)
 
-        return self._each(key, find, BLANK)
+        return self._each(key, find, blank)
 
     def hash(self, key: str) -> np.ndarray:
         def murmur(cells: list[Any]) -> np.ndarray:

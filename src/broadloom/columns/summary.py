@@ -43,29 +43,42 @@ class Summary:
         counted: Collection[str] | None = None,
         rng: np.random.Generator | None = None,
         capacity: int = 1 << 62,
+        mask: np.ndarray | None = None,
+        bar: float = 1.0,
     ) -> "Summary":
-        """Summarise a typed frame. Only the fields in `counted` (by default, all) can have vocabularies."""
+        """Summarise a typed frame, or its rows in `mask`. Only `counted` fields (by default, all) get tallies."""
+        rows = np.arange(frame.height) if mask is None else np.flatnonzero(mask)
+        chosen = None if mask is None else pl.Series(mask)
         blanks, ranges, texts = {}, {}, []
         for column in frame.iter_columns():
-            key = column.name
+            key, wanted = column.name, counted is None or column.name in counted
             if column.dtype == pl.Float64:
-                values = column.to_numpy()
-                blanks[key] = int(np.isnan(values).sum())
+                values = column.to_numpy() if mask is None else column.to_numpy().take(rows)
+                blanks[key] = int(np.count_nonzero(np.isnan(values)))
                 ranges[key] = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
                 continue
+            if chosen is not None and (wanted or column.has_nulls() or column.dtype == pl.List):
+                column = column.filter(chosen)
+            blanks[key] = column.null_count()
             if column.dtype == pl.List:
                 lengths = column.list.len().to_numpy()
                 blanks[key], ranges[key] = int((lengths == 0).sum()), (0, lengths.max(initial=0))
                 column = column.filter(lengths > 0).explode()
-            else:
-                blanks[key] = column.null_count()
-            if counted is None or key in counted:
-                texts.append(column)
+            texts += [column] if wanted else []
         queries = [c.alias("value").to_frame().lazy().drop_nulls().group_by("value").len("count") for c in texts]
         tallies = dict(zip((column.name for column in texts), pl.collect_all(queries), strict=True))
-        draws = pl.Series(_DRAW, (rng or np.random.default_rng(0)).random(frame.height))
-        weight = float(frame[WEIGHT].sum()) if WEIGHT in frame.columns else frame.height
-        return cls(schema, frame.height, weight, _thin(frame.hstack([draws])), blanks, ranges, tallies, capacity)
+        weight = float(frame[WEIGHT].to_numpy()[rows].sum()) if WEIGHT in frame.columns else len(rows)
+        draws = (rng or np.random.default_rng(0)).random(len(rows))
+        kept = _lowest(draws, frame.width + 1) & (draws < bar)
+        sample = frame if kept.all() and mask is None else _copied(frame[rows[kept]])
+        return cls(
+            schema, len(rows), weight, sample.hstack([pl.Series(_DRAW, draws[kept])]), blanks, ranges, tallies, capacity
+        )
+
+    @property
+    def bar(self) -> float:
+        """Later rows can only enter the sample with a draw below this."""
+        return float(self.sample[_DRAW].to_numpy().max()) if self.sample.height < self.rows else 1.0
 
     def merge(self, later: "Summary") -> "Summary":
         if not later.rows:
@@ -74,7 +87,8 @@ class Summary:
         for key, tally in self.tallies.items():
             both = pl.concat([tally, later.tallies[key]])
             tallies[key] = _commonest(both).head(self.capacity) if both.height > 2 * self.capacity else both
-        sample = _thin(pl.concat([self.sample, later.sample]))
+        sample = pl.concat([self.sample, later.sample])
+        sample = sample.filter(_lowest(sample[_DRAW].to_numpy(), sample.width)).rechunk()
         if self.POSITION in sample.columns and not sample[self.POSITION].is_sorted():
             sample = sample.sort(self.POSITION)
         return replace(
@@ -119,12 +133,12 @@ def _commonest(tally: pl.DataFrame) -> pl.DataFrame:
     return summed.sort(["count", "value"], descending=[True, False])
 
 
-def _thin(sample: pl.DataFrame) -> pl.DataFrame:
-    """Keep the rows with the lowest draws, which is a uniform sample however the rows arrived."""
-    most = max(1000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // sample.width))
-    if sample.height <= most:
-        return sample
-    draws = sample[_DRAW].to_numpy()
-    thinned = sample.filter(draws < np.partition(draws, most)[most])
-    # Polars' strings point into their batch's buffers; a copy lets those be freed.
-    return thinned.with_columns(column + "" for column in thinned.iter_columns() if column.dtype == pl.String)
+def _lowest(draws: np.ndarray, width: int) -> np.ndarray:
+    """Marks the rows with the lowest draws, which are a uniform sample however the rows arrived."""
+    most = max(1000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // width))
+    return draws < (np.partition(draws, most)[most] if len(draws) > most else np.inf)
+
+
+def _copied(frame: pl.DataFrame) -> pl.DataFrame:
+    """Polars' strings point into their batch's buffers; a copy lets those be freed."""
+    return frame.with_columns(pl.col(pl.String) + "")

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from broadloom.arrays import Array, Params
-from broadloom.columns import Blocks, Column, Summary
+from broadloom.columns import Blocks, Column, Encoder, Summary
 from broadloom.errors import BroadloomError
 from broadloom.nn import Training
 from broadloom.objective import Objective
@@ -62,6 +62,13 @@ class Architecture(ABC):
 
     @abstractmethod
     def design(self, summary: Summary, objective: Objective) -> Design: ...
+
+    def objective(self, summary: Summary, options: Options) -> Objective:
+        assert summary.schema.target is not None
+        return Objective.fit(summary.schema.target, summary, options)
+
+    def encoder(self, design: Design, summary: Summary, objective: Objective) -> Encoder:
+        return Encoder.fit(summary, design.deep, design.wide, objective.outputs)
 
     def configured(self, options: Options) -> Self:
         """This architecture with the options of the `model` group applied."""

@@ -45,6 +45,27 @@ class WideDeepNetwork(Network):
         return logits if blocks.wide is None else logits + blocks.wide
 
 
+@stored
+@dataclass(frozen=True)
+class PlusWide(Network):
+    """Another network's logits plus the wide tables' rows."""
+
+    inner: Network
+
+    def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
+        return self.inner.init(sample, objective, rng)
+
+    def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
+        return self.inner(params, blocks._replace(wide=None), training) + blocks.wide
+
+    def penalty(self, params: Params) -> Array:
+        return self.inner.penalty(params)
+
+
+def with_wide(network: Network) -> Network:
+    return network if isinstance(network, WideDeepNetwork | PlusWide) else PlusWide(network)
+
+
 def _columns(given: Any) -> tuple[Column, ...] | None:
     return None if given is None else flatten(given)
 

@@ -92,14 +92,20 @@ class Checkpoint(ExitStack):
         except storage.DAMAGE as error:
             raise storage.damaged(str(self._path), _KIND, error) from error
 
-    def save(self, trainees: Sequence[Trainee], epoch: int, position: int, now: bool = False) -> None:
-        if self._path and (now or time.monotonic() >= self._due):
-            start = time.monotonic()
-            members = [
-                ([np.array(v) for v in jax.tree.leaves(t.state._replace(scratch={}))], t.result) for t in trainees
-            ]
+    def save(self, trainees: Sequence[Trainee], epoch: int, position: int) -> None:
+        """Save the members, if it is time to."""
+        if self._path and (start := time.monotonic()) >= self._due:
+            states = (jax.tree.leaves(trainee.state._replace(scratch={})) for trainee in trainees)
+            members = [(list(map(np.array, state)), t.result) for state, t in zip(states, trainees, strict=True)]
             self._write({"epoch": epoch, "position": position, "members": members})
             self._due = time.monotonic() + max(_SECONDS, _PATIENCE * (time.monotonic() - start))
+
+    def interrupt(self, trainees: Sequence[Trainee], epoch: int, position: int) -> None:
+        """Save for the last time, since an unbroken run would not do what follows."""
+        if not all(trainee.exhausted for trainee in trainees):
+            self._due = 0.0
+            self.save(trainees, epoch, position)
+        self._path = None
 
     def finish(self, results: Sequence[Result]) -> None:
         if self._path:

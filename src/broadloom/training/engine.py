@@ -24,10 +24,15 @@ _SHARED_PRODUCTS = 25_000_000
 class Engine:
     """On a CPU each core trains its own member. On a GPU all of them are one batched computation."""
 
-    def __init__(self, program: step.Program, trainees: Sequence[Trainee], batch: int, device: str) -> None:
-        first, width = trainees[0], program.layout.width
+    def __init__(
+        self, program: step.Program, trainees: Sequence[Trainee], batch: int, device: str, worker: bool = False
+    ) -> None:
+        """A cluster's `worker` keeps to one core and does not validate."""
+        first, width, self.choice = trainees[0], program.layout.width, device
         self.program, self.batch, self.gpu = program, batch, runtime.gpu(device)
-        large = batch * sum(leaf.size for leaf in jax.tree.leaves(first.state.params)) >= _SHARED_PRODUCTS
+        large = (
+            not worker and batch * sum(leaf.size for leaf in jax.tree.leaves(first.state.params)) >= _SHARED_PRODUCTS
+        )
         self.device = self.gpu or (
             runtime.all_cores() if large and 2 * len(trainees) <= cores() else runtime.one_core()
         )
@@ -43,7 +48,8 @@ class Engine:
             runtime.compiled, step.advance_together, program, self.device, *examples, donate=True
         )
         scored = (_weights(first), first.settings.fixed, np.zeros(self._score_shape, np.int32))
-        self._predict = self.pool.submit(runtime.compiled, step.predict, program, self.device, *scored)
+        if not worker:
+            self._predict = self.pool.submit(runtime.compiled, step.predict, program, self.device, *scored)
 
     def wait(self) -> None:
         """Return once training is compiled."""

@@ -1,33 +1,33 @@
 """From a table and options to a trained model."""
 
-import hashlib
 import math
-import re
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from broadloom import tables
-from broadloom.columns import Encoder, Summary, Vocabulary, request_for
+from broadloom.columns import Summary, Vocabulary, request_for
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Tally
 from broadloom.model import Model, Record
 from broadloom.models import Architecture, architecture_of
-from broadloom.objective import Objective
 from broadloom.options import Options
 from broadloom.predictor import Predictor
 from broadloom.spec import request_of
 from broadloom.tables import LABEL
 from broadloom.training import ensemble, intake  # noqa: F401 (`ensemble` registers its plan)
 from broadloom.training.checkpoints import Checkpoint
+from broadloom.training.identity import identity
 from broadloom.training.layout import FOLD, Packer, RowLayout
 from broadloom.training.plans import Outcome, plan
 from broadloom.training.scoring import labels_and_weights
 from broadloom.training.session import Session
-from broadloom.training.split import VALID_ROWS
+from broadloom.training.split import VALID_ROWS, Split
 from broadloom.training.supply import Supply
+from broadloom.training.warm import WarmStart
 from broadloom.training.watch import Watch
 
 _TIME_FOR_TRAINING = 0.94
@@ -46,29 +46,29 @@ class Fitted:
 
 def fit(data: tables.Source, options: Options, started: float) -> Fitted:
     """`started` is when the user's call began, by `time.time()`."""
-    architecture = architecture_of(options.model).configured(options)
+    architecture: Architecture
+    if options.warm_start is None:
+        architecture = architecture_of(options.model).configured(options)
+    else:
+        architecture, options = WarmStart.of(options)
     if options.target is None:
         raise BroadloomError("No target was given. Name the column to predict with `target`.")
     with ExitStack() as stack:
-        table = intake.open_rows(data, options)
-        checkpoint = stack.enter_context(Checkpoint(options.checkpoint_dir, _identity(table, options)))
-        request = request_for(architecture.declared, request_of(options))
-        share = intake.read_share(table, request, options, not intake.fits_in_memory(table, options))
-        schema, random = share.schema, intake.first_split(share, architecture.bagged)
+        table, schema, random, supply = _open(data, architecture, options, stack)
+        checkpoint = stack.enter_context(
+            Checkpoint(options.checkpoint_dir, identity(data, table, options, supply.reading))
+        )
         assert schema.target is not None
         if options.threshold is not None and schema.target.task != "binary":
             raise BroadloomError(f"threshold needs a binary target, and {schema.target.name!r} is not one. Drop it.")
-        supply = Supply(share)
-        del share
-        stack.callback(supply.close)
         survey = supply.survey(random, _counted(architecture, schema, options), not architecture.bagged)
         taken = intake.settle(survey, random, options, table, architecture.bagged)
         summary, split = taken.summary, taken.split
         del survey
 
-        objective = Objective.fit(schema.target, summary, options)
+        objective = architecture.objective(summary, options)
         design = architecture.design(summary, objective)
-        encoder = Encoder.fit(summary, design.deep, design.wide, objective.outputs)
+        encoder = architecture.encoder(design, summary, objective)
         used = encoder.narrow(schema)
         given = _validation_rows(options, used, split.folds)
         layout = RowLayout.of(encoder, taken.everything, *([] if given is None else [Summary.of(used, given, ())]))
@@ -86,6 +86,35 @@ def fit(data: tables.Source, options: Options, started: float) -> Fitted:
     if watch.interrupted:
         notice("Training was interrupted. This is the best model so far.")
     return _finish(architecture.name, used, session, outcome)
+
+
+def _open(
+    data: Any, architecture: Architecture, options: Options, stack: ExitStack
+) -> tuple[tables.Table, tables.Schema, Split, Supply]:
+    """Decide what the columns mean, and where the rows will be kept."""
+    like = architecture.previous.schema if isinstance(architecture, WarmStart) else None
+    partitioned = data if hasattr(data, "npartitions") else None
+    if partitioned is not None and options.cluster is None:
+        raise BroadloomError("A Dask DataFrame trains on a cluster. Give `cluster`, or call its compute() first.")
+    if options.cluster is not None:
+        from broadloom.training import cluster, workers
+
+        team = stack.enter_context(workers.Workers(options.cluster))
+        data = (
+            cluster.absolute(data) if partitioned is None else cluster.deciding_rows(partitioned, options, team.client)
+        )
+    table = intake.open_rows(data, options, like)
+    streamed = options.cluster is not None or not intake.fits_in_memory(table, options)
+    if like:
+        share = intake.read_share_as(like, table, options, streamed)
+    else:
+        share = intake.read_share(table, request_for(architecture.declared, request_of(options)), options, streamed)
+    if options.cluster is None:
+        supply = Supply(share)
+    else:
+        supply = cluster.ClusterSupply(share, table, None if options.sample else partitioned, team, options)
+    stack.callback(supply.close)
+    return table, share.schema, intake.first_split(share, architecture.bagged), supply
 
 
 def _finish(name: str, schema: tables.Schema, session: Session, outcome: Outcome) -> Fitted:
@@ -139,20 +168,3 @@ def _validation_rows(options: Options, schema: tables.Schema, fold: int) -> pl.D
             f"No row of {table.origin} has a value of {options.target!r}. Give labelled rows to validate on."
         )
     return pl.concat(frames).with_columns(pl.lit(float(fold)).alias(FOLD))
-
-
-def _identity(table: tables.Table, options: Options) -> dict[str, str]:
-    """All that the trained weights depend on, for a checkpoint to compare."""
-    if options.checkpoint_dir is None:
-        return {}
-    found = {name: repr(value) for name, value in options.plain().items() if name != "time_limit"}
-    found["the data's fingerprint"] = table.fingerprint()
-    if options.valid is not None:
-        found["the validation data's fingerprint"] = tables.open_table(options.valid, names=options.names).fingerprint()
-    for name in ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer"):
-        if name not in found and (value := getattr(options, name)) is not None:
-            text = re.sub(r" at 0x[0-9a-f]+", "", repr(value))
-            found[name] = (
-                text if len(text) < 80 else f"{type(value).__name__} {hashlib.sha256(text.encode()).hexdigest()[:12]}"
-            )
-    return found

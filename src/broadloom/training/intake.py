@@ -61,8 +61,21 @@ def read_share(table: tables.Table, request: tables.Request, options: Options, s
     return Share(source, schema, memory, options.seed)
 
 
+def read_share_as(schema: tables.Schema, table: tables.Table, options: Options, streamed: bool) -> Share:
+    """Read a table as an earlier model's was, adding the columns that split or weigh the rows."""
+    weight = table.find(options.weight) if options.weight else schema.weight
+    schema = replace(schema, weight=weight if weight and table.has(weight) else None)
+    if named := options.time_column or options.group_column:
+        fields = read_share(table.quiet, tables.Request(), options, True).schema.fields
+        known = {field.key for field in schema.fields}
+        added = (field for field in fields if field.name == table.find(named) and field.key not in known)
+        schema = replace(schema, fields=(*schema.fields, *(replace(field, inferred=False) for field in added)))
+    frames = [] if streamed else list(tables.read(table, schema, labels=True, new_blanks=False))
+    return Share(pl.concat(frames) if frames else table, schema, memory_for(options), options.seed)
+
+
 def time_field(schema: tables.Schema, name: str) -> tables.Field | None:
-    readings = {field.kind: field for field in schema.fields if field.name == name}
+    readings = {field.kind: field for field in schema.fields if field.name.lower() == name.lower()}
     return readings.get("date") or readings.get("number")
 
 

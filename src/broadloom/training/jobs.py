@@ -62,6 +62,8 @@ class Job:
     follows: int | None = None
     """The index of a job whose validation decides this one's schedule, best epoch and end."""
     trains_unknown: bool = True
+    tables_only: bool = False
+    """Leave the network's own parameters as they are."""
 
 
 @stored

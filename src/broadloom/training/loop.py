@@ -3,9 +3,8 @@
 import math
 import time
 from collections.abc import Sequence
-from functools import reduce
+from contextlib import closing
 
-import jax
 import numpy as np
 
 from broadloom.errors import BroadloomError, notice
@@ -46,8 +45,7 @@ def run(
     for result, start in zip(results, random_starts, strict=True):
         rare.tidy(result, session.packer.encoder, start)
     _report_divergence(results)
-    if not session.watch.interrupted:
-        session.checkpoint.finish(results)
+    session.checkpoint.finish(results)
     return results
 
 
@@ -72,25 +70,29 @@ class _Run:
         while not all(trainee.result.done for trainee in trainees):
             if self.epoch and not self.position:
                 self._forget()
-            visits = session.supply.visits(self.engine, trainees, clock, self.epoch, self.position)
-            share = 1.0
-            for self.position, share in visits:
-                session.watch.advance(self.epoch + share, min(t.progress for t in trainees), clock.progress())
-                # With all its slabs done, an epoch is saved after its check instead.
-                if share < 1:
-                    session.checkpoint.save(trainees, self.epoch, self.position, now=session.watch.interrupted)
-                if session.watch.interrupted or all(trainee.exhausted for trainee in trainees):
-                    break
+            share = self._epoch(clock)
             if share == 1 and not session.watch.interrupted:
                 self.epoch, self.position = self.epoch + 1, 0
                 self._check(self.epoch)
                 session.checkpoint.save(trainees, self.epoch, 0)
             else:
-                if share == 1:
-                    session.checkpoint.save(trainees, self.epoch, self.position, now=True)
+                if session.watch.interrupted:
+                    session.checkpoint.interrupt(trainees, self.epoch, self.position)
                 for trainee in trainees:
                     trainee.out_of_time = True
                 self._check(round(self.epoch + share, 3))
+
+    def _epoch(self, clock: Clock) -> float:
+        """Train to the end of the epoch, if nothing ends it sooner. Returns the share of it that is done."""
+        session, trainees, share = self.session, self.trainees, 1.0
+        with closing(session.supply.visits(self.engine, trainees, clock, self.epoch, self.position)) as visits:
+            for self.position, share in visits:
+                session.watch.advance(self.epoch + share, min(t.progress for t in trainees), clock.progress())
+                if session.watch.interrupted or all(trainee.exhausted for trainee in trainees):
+                    break
+                if share < 1:  # a finished epoch is saved after its check
+                    session.checkpoint.save(trainees, self.epoch, self.position)
+        return share
 
     def _check(self, epoch: float) -> None:
         session, pairs = self.session, [p for p in zip(self.jobs, self.trainees, strict=True) if not p[1].result.done]
@@ -114,17 +116,20 @@ class _Run:
         ]
         if pairs and self.kept is None:
             packer = self.session.packer
-            counts = self.session.supply.each_slab(rare.count_ids, packer.encoder, packer.layout)
-            self.kept = rare.kept_shares(reduce(lambda a, b: jax.tree.map(np.add, a, b), counts))
+            self.kept = rare.kept_shares(self.session.supply.total(rare.count_ids, packer.encoder, packer.layout))
         for job, trainee in pairs:
             if not trainee.exhausted:
                 rare.forget(trainee, job, self.kept or {})
 
 
+def diverged() -> BroadloomError:
+    return BroadloomError(
+        "Training diverged: the loss grew without bound. Lower the learning rate, or scale the number columns."
+    )
+
+
 def _report_divergence(results: Sequence[Result]) -> None:
     if not any(result.params for result in results):
-        raise BroadloomError(
-            "Training diverged: the loss grew without bound. Lower the learning rate, or scale the number columns."
-        )
+        raise diverged()
     if any(result.diverged for result in results):
         notice("Training diverged and was stopped; the best weights from before are kept. Lower the learning rate.")

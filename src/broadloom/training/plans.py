@@ -46,13 +46,16 @@ def plan(architecture: Architecture, design: Design, session: Session) -> Outcom
     return train_alike(session, design.network, [Job(Course(), {})])
 
 
-def train_alike(session: Session, network: Any, starts: Sequence[Job]) -> Outcome:
-    """Train members as the options say. Each of `starts` gives only where a member starts."""
-    options, encoder = session.options, session.packer.encoder
-    batch = options.batch_size or int(
-        np.clip(2 ** round(math.log2(session.rows / 128)), 32, 256 << (session.rows > 10**6) * 2)
-    )
-    optimizers = optimizers_for(options, batch, bool(encoder.deep), bool(encoder.wide))
+def train_alike(
+    session: Session, network: Any, starts: Sequence[Job], calm: float = 1.0, weights: Sequence[float] | None = None
+) -> Outcome:
+    """Train members as the options say. Each of `starts` gives only where a member starts.
+
+    `calm` multiplies the default learning rates, and `weights` are the members' in the model.
+    """
+    options, encoder, batch = session.options, session.packer.encoder, batch_for(session)
+    weights = weights or [1 / len(starts)] * len(starts)
+    optimizers = optimizers_for(options, batch, bool(encoder.deep), bool(encoder.wide), calm)
     own = any(isinstance(optimizer, OwnOptimizer) for optimizer in optimizers.values())
     course = _course(options, math.ceil(session.rows / batch), session.split.kind != "none", own)
     jobs = [
@@ -61,17 +64,21 @@ def train_alike(session: Session, network: Any, starts: Sequence[Job]) -> Outcom
     ]
     twins = [replace(job, valid=None, follows=number) for number, job in enumerate(jobs)] if session.refits else []
     results = loop.run(session, network, jobs + twins, batch)
-    members = []
-    for job, result, last in zip(jobs, results, results[-len(jobs) :], strict=False):
-        if result.params:
-            members.append(member_of(network, job, last if last.params else result, 1 / len(jobs)))
-    leaders = [result for result in results[: len(jobs)] if result.params]
-    if len(leaders) < len(jobs):
-        raise BroadloomError("Training diverged: the loss grew without bound. Lower the learning rate.")
-    rows, answer = session.validation(jobs[0].valid), session.packer.objective.answer
-    held_out = [] if rows is None else [(rows, np.mean([answer(result.logits) for result in leaders], axis=0))]
+    leaders, saved = results[: len(jobs)], results[-len(jobs) :]
+    if not all(result.params for result in results):
+        raise loop.diverged()
+    members = [member_of(network, *each) for each in zip(jobs, saved, weights, strict=True)]
+    held_out = []
+    if (rows := session.validation(jobs[0].valid)) is not None:
+        answers = [session.packer.objective.answer(result.logits) for result in leaders]
+        held_out = [(rows, np.average(answers, axis=0, weights=weights))]
     described = {part: optimizer.describe() for part, optimizer in optimizers.items()}
     return Outcome(members, leaders[0].history, leaders[0].epoch, batch, described, held_out, session.refits)
+
+
+def batch_for(session: Session) -> int:
+    most = 256 if session.rows <= 10**6 else 1024
+    return session.options.batch_size or int(np.clip(2 ** round(math.log2(session.rows / 128)), 32, most))
 
 
 def member_of(network: Any, job: Job, result: Result, weight: float = 1.0) -> Member:
@@ -100,15 +107,18 @@ def _course(options: Options, steps_per_epoch: int, validated: bool, own_optimiz
     return Course(most, schedule=schedule, patience=patience, forget_rare=True)
 
 
-def optimizers_for(options: Options, batch: int, deep: bool, wide: bool) -> dict[str, Optimizer | OwnOptimizer]:
+def optimizers_for(
+    options: Options, batch: int, deep: bool, wide: bool, calm: float = 1.0
+) -> dict[str, Optimizer | OwnOptimizer]:
     """An optimizer for each part. Without a deep part, `optimizer` and `learning_rate` mean the wide part's."""
     chosen: dict[str, Any] = {}
+    rates = {name: calm * rate for name, rate in (_RATES if deep else _WIDE_ONLY_RATES).items()}
     if deep:
-        chosen["deep"] = _optimizer(options.optimizer or "adamw", options.learning_rate, _RATES, options, batch)
+        chosen["deep"] = _optimizer(options.optimizer or "adamw", options.learning_rate, rates, options, batch)
     if wide:
         name = options.wide_optimizer or (None if deep else options.optimizer) or "ftrl"
         rate = options.wide_learning_rate or (None if deep else options.learning_rate)
-        chosen["wide"] = _optimizer(name, rate, _RATES if deep else _WIDE_ONLY_RATES, options, batch)
+        chosen["wide"] = _optimizer(name, rate, rates, options, batch)
     names = {optimizer.name for optimizer in chosen.values()}
     for option, applies, remedy in (
         ("wide_optimizer", wide, "a model with a wide part"),

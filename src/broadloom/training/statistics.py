@@ -1,7 +1,5 @@
 """The tables of target statistics, from one pass over the encoded rows."""
 
-from functools import reduce
-
 import numpy as np
 
 from broadloom.columns import Encoder, statistics
@@ -40,8 +38,8 @@ class Tables:
     def _totals(self, name: str) -> np.ndarray:
         if name not in self._made:
             session, packer = self._session, self._session.packer
-            each = session.supply.each_slab(slab_sums, packer.encoder, packer.layout, name, session.split.folds)
-            totals = self._made[name] = reduce(np.add, each)
+            totals = session.supply.total(slab_sums, packer.encoder, packer.layout, name, session.split.folds)
+            self._made[name] = totals
             for column, start in packer.encoder.groups[name].spans.values():
                 assert isinstance(column, Statistic)
                 totals[start:][column.ignored] = 0

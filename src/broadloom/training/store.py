@@ -6,11 +6,13 @@ Every slab is a uniform sample of the table, so shuffling within slabs shuffles 
 import math
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from broadloom.arrays import map_params
 from broadloom.errors import BroadloomError
 from broadloom.parallel import ahead
 from broadloom.training.layout import FOLD_AT
@@ -25,11 +27,11 @@ class Slab(NamedTuple):
 
 class Store:
     def __init__(
-        self, batches: Iterable[np.ndarray], rows: int, width: int, folds: int, memory: int, seed: int
+        self, batches: Iterable[np.ndarray], rows: int, width: int, folds: int, memory: int, seed: int, slabs: int = 0
     ) -> None:
         """Take in about `rows` rows. If `memory` is short they go to a nameless file, which ends with the process."""
         size = rows * width * 4
-        count = max(1, min(math.ceil(rows / _SLAB_ROWS), 256), math.ceil(8 * size / memory))
+        count = slabs or self.slabs_for(rows, width, memory)
         self.counts = np.zeros((count, folds + 1), np.int64)
         """The rows of each slab in each fold."""
         self._width, self._lock = width, threading.Lock()
@@ -50,6 +52,10 @@ class Store:
             for number in range(count):
                 self._slabs[number] = self.slab(number)
                 self._pieces[number] = []
+
+    @staticmethod
+    def slabs_for(rows: int, width: int, memory: int, slab_rows: int = _SLAB_ROWS) -> int:
+        return max(1, min(math.ceil(rows / slab_rows), 256), math.ceil(32 * rows * width / memory))
 
     def _deal(self, batches: Iterable[np.ndarray], rng: np.random.Generator) -> None:
         count, written = len(self.counts), 0
@@ -84,7 +90,7 @@ class Store:
         numbers = range(len(self.counts)) if numbers is None else numbers
         return ahead(self.slab, numbers, 1) if self._file else map(self.slab, numbers)
 
-    def rows_of(self, fold: int, most: int, *, others: bool = False) -> np.ndarray:
+    def rows_of(self, fold: int, most: int, others: bool = False) -> np.ndarray:
         """A uniform sample of at most so many rows of a fold, or of all the other folds."""
         found = []
         for slab in self.slabs():
@@ -96,6 +102,14 @@ class Store:
                 break
         return np.concatenate(found)
 
+    def total(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The sum over all slabs of `function(slab, *args)`, which gives an array or a dictionary of them."""
+        return add_up(function(slab, *args) for slab in self.slabs())
+
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+
+def add_up(terms: Iterable[Any]) -> Any:
+    return reduce(lambda total, term: map_params(np.add, total, term), terms)

@@ -1,6 +1,6 @@
 """Where the loop gets its rows: this machine's share, here, or the workers' shares, in `cluster`."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -19,6 +19,7 @@ class Supply:
     def __init__(self, share: Share) -> None:
         self._share = share
         self._store: Future[Store] | None = None
+        self.reading = share.reading
 
     def survey(self, split: Split, counted: Collection[str], apart: bool) -> Survey | None:
         return self._share.survey(split, counted, apart)
@@ -45,16 +46,16 @@ class Supply:
         """From the steps that each slab takes."""
         return int(steps.sum())
 
-    def rows_of(self, fold: int, most: int, *, others: bool = False) -> np.ndarray:
-        return self.store.rows_of(fold, most, others=others)
+    def rows_of(self, fold: int, most: int, others: bool = False) -> np.ndarray:
+        return self.store.rows_of(fold, most, others)
 
-    def each_slab(self, function: Callable[..., Any], *args: Any) -> Iterator[Any]:
-        """`function(slab, *args)` for every slab, in a fixed order."""
-        return (function(slab, *args) for slab in self.store.slabs())
+    def total(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The sum of `function(slab, *args)` over all slabs, in a fixed order."""
+        return self.store.total(function, *args)
 
     def visits(
         self, engine: Engine, trainees: Sequence[Trainee], clock: Clock, epoch: int, position: int
-    ) -> Iterator[tuple[int, float]]:
+    ) -> Generator[tuple[int, float], None, None]:
         """Train through the rest of an epoch. After each slab, yields the position and the share of the epoch done."""
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self.counts)).tolist()
         for done, slab in enumerate(self.store.slabs(order[position:]), position + 1):

@@ -12,6 +12,7 @@ import numpy as np
 
 from broadloom.arrays import leaves
 from broadloom.columns import Encoder
+from broadloom.optimizers import Optimizer
 from broadloom.training.jobs import Course, Job, Result
 from broadloom.training.layout import WEIGHT_AT, Packer
 from broadloom.training.rules import Rule
@@ -98,8 +99,9 @@ def prepare(
 
     state, parts, table_rules, numbers = State({}, {}, {}, {}), [], [], {}
     for name, tree in params.items():
-        part = Part.of(name, Rule.of(job.optimizers[name]), tree)
-        numbers[name] = _floats(job.optimizers[name].settings)
+        optimizer = Optimizer("sgd") if job.tables_only else job.optimizers[name]
+        part = Part.of(name, Rule.of(optimizer), tree)
+        numbers[name] = _floats({"learning_rate": 0} if job.tables_only else optimizer.settings)
         if part.rule.kind == "adamw":  # biases and scales do not decay
             decay = np.concatenate([np.full(value.size, value.ndim > 1) for value in leaves(tree).values()])
             numbers[name]["weight_decay"] = numbers[name]["weight_decay"] * decay

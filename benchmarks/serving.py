@@ -34,9 +34,10 @@ class Load:
         self._requests = itertools.cycle(enumerate(head % len(body) + body for body in bodies))
         self._port, self._check, self.latencies, self.failures = port, check, array("f"), 0
 
-    async def _client(self, until):
+    async def _client(self, timer):
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
-        while (start := time.perf_counter()) < until:
+        while not timer.done():
+            start = time.perf_counter()
             row, request = next(self._requests)
             writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")  # a dropped connection ends the benchmark here
@@ -45,10 +46,10 @@ class Load:
             self.failures += not (head.startswith(b"HTTP/1.1 200") and self._check(row, body))
         writer.close()
 
-    def run(self, seconds, *beside):
+    def run(self, during):
         async def together():
-            until = time.perf_counter() + seconds
-            await asyncio.gather(*(self._client(until) for _ in range(CONNECTIONS)), *beside)
+            timer = asyncio.create_task(during)
+            await asyncio.gather(timer, *(self._client(timer) for _ in range(CONNECTIONS)))
 
         uvloop.run(together())
         return self
@@ -78,8 +79,8 @@ def speed(table, folder, seconds):
     peer = (peer_python("trees"), HERE / "peers" / "catboost_server.py", folder / "model.cbm")
     for command in ((BROADLOOM, "serve", folder / "model.blm", "--port"), peer):
         with running(*command) as (port, _):
-            Load(port, rows).run(0.5)
-            load = Load(port, rows).run(seconds)
+            Load(port, rows).run(asyncio.sleep(0.5))
+            load = Load(port, rows).run(asyncio.sleep(seconds))
         if load.failures:
             raise RuntimeError(f"{command} failed {load.failures} requests")
         found.append((len(load.latencies) / seconds, 1000 * np.quantile(load.latencies, 0.99)))
@@ -92,7 +93,9 @@ def soak(table, folder, seconds, suite):
 
     rows, first = json.loads((folder / "rows.json").read_text()), bl.load(folder / "model.blm")
     second = folder / "second.blm"
-    timed(BROADLOOM, "train", suite / table / "train.csv.gz", "--target", first.target.name, "--seed", 1, "--out", second)
+    timed(
+        BROADLOOM, "train", suite / table / "train.csv.gz", "--target", first.target.name, "--seed", 1, "--out", second
+    )
     expected = np.array([model.predict_proba(rows)[:, 1] for model in (first, bl.load(second))]).T.tolist()
     good = [(folder / "model.blm").read_bytes(), second.read_bytes()]
     contents, by_model, memory = itertools.cycle([*good, *good, good[0][:-1000]]), [0, 0], []
@@ -113,7 +116,7 @@ def soak(table, folder, seconds, suite):
     served = Path(tempfile.mkdtemp(dir=folder), "model.blm")
     served.write_bytes(good[0])
     with running(BROADLOOM, "serve", served, "--port") as (port, process):
-        load = Load(port, rows, check).run(seconds, swap())
+        load = Load(port, rows, check).run(swap())
     tenths = ", ".join(f"{part.max():.0f}" for part in np.array_split(np.array(memory), min(10, len(memory))))
     return table, f"{len(load.latencies):,}", load.failures, len(memory), f"{by_model[0]:,} / {by_model[1]:,}", tenths
 

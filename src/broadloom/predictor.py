@@ -17,8 +17,8 @@ from broadloom.objective import Objective
 
 Gather = Callable[[Array, Array], Array]
 _FEW_ROWS, _PIECE_ROWS, _PIECE_VALUES = 64, 1024, 4_000_000
-_WORTH_COMPILING = 1e10
-"""From this many multiplications, loading JAX and compiling takes less time than it saves."""
+_WORTH_COMPILING = 2.5e10
+"""From this many multiplications, the 0.8 s of loading JAX and compiling repay: it then takes a third of the time."""
 
 
 @dataclass(frozen=True, eq=False)

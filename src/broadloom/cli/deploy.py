@@ -1,10 +1,12 @@
 """The commands `export`, `serve` and `tune`."""
 
 import sys
+import time
 from argparse import Namespace
 from typing import Any
 
-from broadloom.cli.parsing import add_command, add_options, check_output
+from broadloom.cli.parsing import add_command, add_options, check_output, options_in
+from broadloom.options import FIELDS
 
 
 def add_commands(commands: Any) -> None:
@@ -15,6 +17,14 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, serve, "model")
     parser.add_argument("--host", metavar="H", default="127.0.0.1", help="the address to listen on (127.0.0.1)")
     parser.add_argument("--port", metavar="N", default=8501, type=int, help="the port (8501), or 0 for any free one")
+
+    parser = add_command(commands, tune, "data")
+    parser.add_argument("--out", metavar="MODEL", required=True, help="the model file; NAME.best.toml goes beside it")
+    parser.add_argument("--trials", metavar="N", type=int, help="how many models to try (20, without a time limit)")
+    parser.add_argument("--space", metavar="FILE.toml", help="the options to search, with their choices or ranges")
+    parser.add_argument("--metric", metavar="NAME", help="the validation metric to choose by")
+    parser.add_argument("--spec", metavar="FILE.toml", help="read fixed options from this spec; flags override it")
+    add_options(parser, *(name for name in FIELDS if name != "log_dir"))
 
 
 def export(given: Namespace) -> None:
@@ -36,3 +46,18 @@ def serve(given: Namespace) -> None:
     from broadloom.deploy import server
 
     server.serve(given.model_path, given.host, given.port)
+
+
+def tune(given: Namespace) -> int:
+    """Search for the best options; save that model, and a spec that trains it again."""
+    started = time.time()
+    from broadloom.cli import display
+    from broadloom.tuning import search, specs
+
+    for path in (given.out, str(specs.path_beside(given.out))):
+        check_output(path, [*given.data_path, given.spec, given.space, given.valid])
+    own = {name: getattr(given, name) for name in ("trials", "space", "metric", "out")}
+    model = search.tune(given.data_path, **own, **options_in(given))
+    print(display.harmless(search.summary(model)), file=sys.stderr)
+    display.training(model, f"{given.out} and {specs.path_beside(given.out)}", time.time() - started)
+    return 128 + model.record.signal if model.record.signal else 0

@@ -21,6 +21,7 @@ with needs_extra("onnx", "Export to ONNX"):
     import ndonnx as ndx
     import onnx
     import onnxruntime
+    import spox._future
 
     from broadloom.deploy import operators
     from broadloom.deploy.graph_inputs import GraphInputs, Port, columns_of, ports_of
@@ -34,7 +35,9 @@ def export(model: Model, path: str | os.PathLike[str]) -> list[Port]:
     ports = ports_of(model)
     _check_names(model, ports)
     _check_size(model)
-    content = _graph(model, ports).SerializeToString()
+    # ndonnx evaluates constants as it goes, and would start a session of ONNX Runtime for each.
+    with spox._future.value_prop_backend(spox._future.ValuePropBackend.REFERENCE):
+        content = _graph(model, ports).SerializeToString()
     _check_answers(model, ports, content)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
@@ -58,6 +61,7 @@ def _graph(model: Model, ports: Sequence[Port]) -> onnx.ModelProto:
         labels = ndx.take(_labels(model.classes), decide(answers, model.threshold))
         outputs = {"prediction": labels, "probabilities": answers}
     graph = ndx.build(inputs.arguments, outputs)
+    operators.straighten(graph.graph)
     for value in graph.graph.output:
         first, *others = value.type.tensor_type.shape.dim
         first.dim_param = "rows"

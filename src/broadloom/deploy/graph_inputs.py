@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import ndonnx as ndx
 import numpy as np
@@ -116,15 +115,14 @@ class GraphInputs(Inputs):
             self._numbers[key] = x - x + x  # an infinity becomes NaN
         return self._numbers[key]
 
-    def lookup(self, key: str, values: Values) -> Array:
+    def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:
         field, x = self._cells[key]
+        own = {item: place for place, item in enumerate(values.items, first)}
         if x.dtype != ndx.utf8:
-            known = {float(item): place for place, item in enumerate(values.items)}
-            return operators.mapped(x - x + x, known | {math.nan: BLANK}, UNKNOWN)
-        spelt = _spellings(field, values.items[: self._LISTED])
-        places: dict[Any, int] = {text: values.positions[item] for text, item in spelt.items()}
-        places |= {item: place for place, item in enumerate(values.items)}
-        return operators.mapped(x, places | dict.fromkeys(_blanks(field), BLANK), UNKNOWN)
+            blanks = dict.fromkeys((math.nan, math.inf, -math.inf), blank)
+            return operators.mapped(x, {float(item): place for item, place in own.items()} | blanks, unknown)
+        others = {text: own[str(item)] for text, item in _spellings(field, values.items[: self._LISTED]).items()}
+        return operators.mapped(x, others | own | dict.fromkeys(_blanks(field), blank), unknown)
 
     def hash(self, key: str) -> Array:
         import mmh3
@@ -142,6 +140,9 @@ class GraphInputs(Inputs):
 
     def find(self, known: np.ndarray, x: Array) -> Array:
         return operators.mapped(x, dict(zip(known.tolist(), range(len(known)), strict=True)), 0)
+
+    def flatten(self, x: Array) -> Array:
+        return operators.flatten(x)
 
     def stack(self, vectors: Sequence[Array]) -> Array:
         # Three operators, however many vectors there are.

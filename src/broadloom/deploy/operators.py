@@ -1,6 +1,6 @@
 """The ONNX operators that ndonnx lacks, or builds too slowly for large tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,10 @@ def mapped(x: Array, mapping: Mapping[Any, int], default: int) -> Array:
 def gather(table: np.ndarray, ids: Array) -> Array:
     """The rows of a table for ids of any shape."""
     return ndx.asarray(op.gather(op.const(table), ids.unwrap_spox(), axis=0))
+
+
+def flatten(x: Array) -> Array:
+    return ndx.asarray(op.flatten(x.unwrap_spox(), axis=1))
 
 
 def matches(text: Array, pattern: str) -> Array:
@@ -89,3 +93,26 @@ def rank(edges: np.ndarray, x: Array, blank: int) -> Array:
         target_weights_as_tensor=np.array(list(leaves.values()), np.float64),
     )
     return ndx.reshape(ndx.astype(ndx.asarray(found), ndx.int64), (-1,))
+
+
+def straighten(graph: onnx.GraphProto) -> None:
+    """Replace each `If` by its else branch, and drop what nothing then needs.
+
+    ndonnx guards products and maxima against empty arrays in this way, which keeps ONNX Runtime from fusing them.
+    """
+
+    def inlined(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+        for node in nodes:
+            if node.op_type == "If":
+                branch = onnx.helper.get_node_attr_value(node, "else_branch")
+                yield from inlined(branch.node)
+                yield onnx.helper.make_node("Identity", [branch.output[0].name], node.output)
+            else:
+                yield node
+
+    needed, kept = {value.name for value in graph.output}, []
+    for node in reversed(list(inlined(graph.node))):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    graph.CopyFrom(onnx.helper.make_graph(kept[::-1], "broadloom", graph.input, graph.output, graph.initializer))

@@ -42,6 +42,7 @@ def serve(path: str | os.PathLike[str], host: str = "127.0.0.1", port: int = 850
             proxy_headers=False,
             server_header=False,
             limit_concurrency=8 * limits.MAX_PENDING_REQUESTS,
+            timeout_keep_alive=125,  # longer than a proxy's usual, so that it never reuses a closing connection
             timeout_graceful_shutdown=10,
         )
         gc.freeze()  # so that collections, which pause every request, skip the libraries' objects

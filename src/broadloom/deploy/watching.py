@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from broadloom.errors import BroadloomError
 from broadloom.model import Model, load
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -43,8 +42,8 @@ class ModelFile:
         self._seen = stamp
         try:
             self.served = Served(load(self.path), self.served.version + 1)
-        except BroadloomError as error:
-            self.served = self.served._replace(problem=str(error))
+        except Exception as error:  # whatever is wrong with the file, the next one must still be picked up
+            self.served = self.served._replace(problem=str(error) or repr(error))
         return True
 
     @contextmanager

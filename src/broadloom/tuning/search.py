@@ -1,0 +1,230 @@
+"""A search: trials within a budget, of which the best on the validation rows is kept."""
+
+import hashlib
+import logging
+import math
+import os
+import re
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from broadloom import tables
+from broadloom.api import train_with
+from broadloom.checks import check_choice, check_count
+from broadloom.errors import BroadloomError, notice
+from broadloom.model import Model, load
+from broadloom.options import Options
+from broadloom.spec import options_from
+from broadloom.tuning import sampling, spaces, specs
+
+_TRIALS = 20
+_SIGNS = {"rmse": 1, "mae": 1, "quantile_loss": 1, "log_loss": 1, "r2": -1, "accuracy": -1, "auc": -1}
+"""1 where lower is better."""
+
+
+def tune(
+    data: tables.Source,
+    target: str | None = None,
+    *,
+    trials: int | None = None,
+    space: Any = None,
+    metric: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Model:
+    """Train models with different options, and return the best on the validation rows.
+
+    The search ends after `trials` or `time_limit` seconds, or else after 20 trials. `space` gives each option's
+    choices, or a range such as {"low": 1e-4, "high": 1e-2, "log": True}. With `checkpoint_dir`, it resumes. With
+    `out`, the model is saved there, beside a spec that trains it again. The other options are those of `train`.
+    """
+    started, given = time.time(), options_from({"target": target, **options})
+    if trials is not None:
+        check_count("trials", trials)
+    if metric is not None:
+        check_choice("metric", metric, _SIGNS)
+    if given.split == "none":
+        raise BroadloomError("Tuning chooses on validation rows, and split is 'none'. Drop that option.")
+    if given.log_dir is not None:
+        raise BroadloomError("log_dir would mix the curves of all trials. Drop it, and train from the tuned spec.")
+    for path in (out, specs.path_beside(out)) if out is not None else ():
+        tables.refuse_overwrite(path, [data, given.valid, space, options.get("spec")])
+    table = tables.open_table(data, names=given.names, skip_rows=given.skip_rows, encoding=given.encoding)
+    search = _Search(table, given, space, metric, started + (given.time_limit or math.inf))
+    with _each_notice_once():
+        model = search.run(trials or (math.inf if given.time_limit else _TRIALS))
+    if out is not None:
+        model.save(out)
+        specs.write(specs.path_beside(out), search.options_of(search.trials[search.best]["point"]), options.get("spec"))
+    return model
+
+
+class _Search:
+    """Its checkpoint is one file: the best model so far, with the trials among its extras."""
+
+    def __init__(self, table: tables.Table, options: Options, space: Any, metric: str | None, deadline: float) -> None:
+        self.table, self.metric, self.deadline, self.own_space = table, metric, deadline, space is not None
+        self.space = spaces.parse(space) if self.own_space else spaces.usual(options)
+        # A time limit would bend a trial's schedule, and the spec would then train another model.
+        self.options = replace(options, time_limit=None, checkpoint_dir=None)
+        self.trials: list[dict[str, Any]] = []
+        self.model: Model | None = None
+        self.signal: int | None = None
+        self.file: Path | None = None
+        self.best, self.identity = 0, ""
+        if options.checkpoint_dir is not None:
+            self._resume(Path(options.checkpoint_dir).expanduser())
+
+    def _resume(self, folder: Path) -> None:
+        from broadloom.training.identity import identity
+
+        self.file, options = folder / "tuning.blm", replace(self.options, checkpoint_dir=str(folder))
+        described = repr((identity(self.table, self.table, options, ""), self.space, self.metric))
+        self.identity = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", described).encode()).hexdigest()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BroadloomError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
+        if self.file.exists():
+            self.model = load(self.file)
+            if (saved := self.model.extras.get("tuning", {})).get("identity") != self.identity:
+                raise BroadloomError(
+                    f"{folder} holds a search with other data, options or space. Choose another folder, or empty it."
+                )
+            self.trials, self.best, self.metric = [dict(t) for t in saved["trials"]], saved["best"], saved["metric"]
+            notice(f"Resuming after trial {len(self.trials)}.")
+
+    def options_of(self, point: dict[str, Any]) -> Options:
+        return replace(self.options, **sampling.values(self.space, point))
+
+    def run(self, most: float) -> Model:
+        try:
+            while len(self.trials) < most and not self.signal and (self.model is None or self._has_time()):
+                proposal = sampling.Proposal(self.space, self.trials, self.options.seed, self._sign)
+                if proposal.point is None:
+                    break
+                # The usual space starts with the defaults, so that tuning never ends below them.
+                self._try(proposal, proposal.point if self.trials or self.own_space else {})
+                if self.model is None and time.time() > self.deadline:
+                    break
+        except KeyboardInterrupt:
+            if self.model is None:
+                raise
+            self.signal = 2
+        if self.model is None:
+            raise BroadloomError("Training diverged in every trial. Search lower learning rates.")
+        return replace(self._described(), record=replace(self.model.record, signal=self.signal))
+
+    @property
+    def _sign(self) -> int:
+        return _SIGNS.get(self.metric or "", 1)
+
+    def _has_time(self) -> bool:
+        usual = statistics.median(trial["seconds"] for trial in self.trials)
+        return time.time() + usual < self.deadline
+
+    def _try(self, proposal: sampling.Proposal, point: dict[str, Any]) -> None:
+        options, started, curve = self.options_of(point), time.time(), []
+        trial: dict[str, Any] = {"point": point, "state": "complete", "score": None}
+
+        def watch(entry: dict[str, Any]) -> bool:
+            if entry.get("valid_loss") is not None:
+                curve.append(entry["valid_loss"])
+                if proposal.is_weak(curve):
+                    trial["state"] = "pruned"
+            if time.time() > self.deadline:
+                trial["state"] = "cut short"
+            return bool(trial["state"] != "complete")
+
+        try:
+            model = train_with(self.table, replace(options, callbacks=(*options.callbacks, watch)), started)
+        except BroadloomError as error:
+            if not str(error).startswith("Training diverged"):
+                raise
+            trial["state"] = "diverged"
+        else:
+            self.signal, trial["score"] = model.record.signal, self._score(model)
+            if self.signal or trial["state"] == "cut short":
+                # It is not recorded, so a resumed search repeats it.
+                if self.model is None:
+                    notice("The first trial was cut short, so the spec would train further than this model did.")
+                    self.model, self.file = model, None
+                    self.trials.append(trial | {"state": "cut short", "options": {}, "curve": curve, "seconds": 0})
+                    self.best = len(self.trials) - 1
+                return
+            if trial["state"] == "complete" and (
+                self.model is None or self._sign * (trial["score"] - self.trials[self.best]["score"]) < 0
+            ):
+                self.model, self.best = model, len(self.trials)
+        shown = {name: _shown(value) for name, value in sampling.values(self.space, point).items()}
+        self.trials.append(trial | {"options": shown, "curve": curve, "seconds": time.time() - started})
+        if options.progress:
+            result = f"{self.metric} {trial['score']:.5g}" if trial["state"] == "complete" else trial["state"]
+            notice(f"Trial {len(self.trials)}: {result}, with {_listed(shown)}.")
+        if self.file and self.model:
+            self._described().save(self.file)
+
+    def _score(self, model: Model) -> float:
+        if model.validation is None:
+            if model.record.signal:
+                raise KeyboardInterrupt
+            raise BroadloomError("Tuning chooses on validation rows, and there are none. Give more rows, or `valid`.")
+        scores, loss = model.validation.metrics, model.predictor.objective.loss
+        usual = {"mae": "mae", "huber": "mae", "quantile": "quantile_loss"}.get(loss, "rmse")
+        self.metric = self.metric or ("log_loss" if model.classes else usual)
+        if not math.isfinite(scores.get(self.metric, math.nan)):
+            defined = ", ".join(name for name, score in scores.items() if math.isfinite(score))
+            raise BroadloomError(f"These validation rows have no {self.metric}. Choose a metric from {defined}.")
+        return scores[self.metric]
+
+    def _described(self) -> Model:
+        assert self.model is not None
+        about = {"metric": self.metric, "best": self.best, "trials": self.trials, "identity": self.identity}
+        return replace(self.model, extras={**self.model.extras, "tuning": about})
+
+
+def summary(model: Model) -> str:
+    """A sentence on the search that a model came from."""
+    about = model.extras["tuning"]
+    best, pruned = about["trials"][about["best"]], sum(trial["state"] == "pruned" for trial in about["trials"])
+    return (
+        f"The best of {len(about['trials'])} trials ({pruned} pruned) is trial {about['best'] + 1}, with "
+        f"{_listed(best['options'])}. Its validation scores chose it, so they are optimistic."
+    )
+
+
+def _shown(value: Any) -> Any:
+    return (
+        value if isinstance(value, str | int | float | tuple) and not hasattr(value, "_fields") else repr(value)[:200]
+    )
+
+
+def _listed(options: dict[str, Any]) -> str:
+    def word(value: Any) -> str:
+        return (
+            "-".join(map(str, value)) if isinstance(value, tuple) else f"{value:.3g}" if type(value) is float else value
+        )
+
+    return ", ".join(f"{name} {word(value)}" for name, value in options.items()) or "the defaults"
+
+
+@contextmanager
+def _each_notice_once() -> Iterator[None]:
+    """Every trial reads the same table, and would say the same things about it."""
+    logger, said = logging.getLogger("broadloom"), set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)

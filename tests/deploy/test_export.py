@@ -1,0 +1,149 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnxruntime
+import polars as pl
+import pytest
+from made_up import houses
+
+import broadloom as bl
+from broadloom import limits, nn
+from broadloom.deploy import graph_inputs, operators
+from broadloom.models import Network
+from broadloom.nn.activations import ACTIVATIONS
+
+
+def run(path, frame):
+    """Feed raw columns as a client without Broadloom would."""
+    session, feed = onnxruntime.InferenceSession(path), {}
+    about = {name: json.loads(value) for name, value in session.get_modelmeta().custom_metadata_map.items()}
+    for port in session.get_inputs():
+        column, kind = frame[port.name.removesuffix(":text")], about["inputs"][port.name]
+        if kind in ("list", "text"):
+            texts = [text or "" for text in column]
+            rows = [t.split("|") if kind == "list" else re.findall(about["token_pattern"], t.lower()) for t in texts]
+            longest = max(map(len, rows), default=1)
+            padded = [row + [""] * (longest - len(row)) for row in rows]
+            feed[port.name] = np.array(padded, object).reshape(len(rows), longest)
+        elif port.type == "tensor(string)":
+            feed[port.name] = column.cast(pl.String).fill_null("").to_numpy()
+        else:
+            feed[port.name] = (column.dt.epoch("s") if kind == "date" else column).cast(pl.Float64).to_numpy()
+    return dict(zip([port.name for port in session.get_outputs()], session.run(None, feed), strict=True))
+
+
+def assert_agrees(model, path, frame):
+    found = run(path, frame)
+    if model.classes:
+        np.testing.assert_allclose(found["probabilities"], model.predict_proba(frame), atol=1e-5, strict=True)
+        assert found["prediction"].tolist() == model.predict(frame).tolist()
+    else:
+        assert list(found) == ["prediction"]
+        spread = model.predictor.objective.spread
+        np.testing.assert_allclose(found["prediction"], model.predict(frame), atol=1e-5 * spread, strict=True)
+
+
+def awkward(frame):
+    """Rows with blanks, unseen values, other spellings and bucket edges."""
+    changes = {
+        "area": [None, 80.0, np.nextafter(80, 0), 120.0, float("inf"), -1e9, 1e300],
+        "rooms": [1, None, 99, -1],
+        "city": ["Oslo", None, "?", "N/A", "YORK", " Bath", "東京"],
+        "listed": [None, *(np.datetime64(day).item() for day in ("1969-12-31", "2024-02-29", "2031-01-01"))],
+        "zone": [None, 1000, 3],
+        "agent": ["agent 7", "Nobody", None, "12.0", "12", "null"],
+        "notes": [None, "NONE of the CAFÉ", "new words"],
+    }
+    changed = [
+        frame.head(len(values)).with_columns(pl.Series(name, values, frame[name].dtype))
+        for name, values in changes.items()
+        if name in frame.columns
+    ]
+    return pl.concat([*changed, frame.clear(1), frame.tail(100)])
+
+
+def test_every_kind_of_column(rich, tmp_path):
+    area, city, tags = bl.numeric("area"), bl.vocabulary("city", oov_buckets=3), bl.vocabulary("tags", separator="|")
+    buckets, zone = bl.bucketized(area, [80, 120]), bl.vocabulary("zone")
+    wide = [buckets, city, zone, bl.hashed("agent", 50), bl.crossed([buckets, city, tags], 500), bl.numeric("zone")]
+    wide += [bl.date_part("listed", part) for part in ("day", "month", "week")]
+    deep = [area, bl.numeric("rooms", "log"), *bl.date("listed"), bl.indicator(bl.identity("rooms", 5))]
+    deep += [bl.indicator(tags), bl.embedding(bl.weighted(tags, "shares"), 3, combiner="sqrtn")]
+    deep += [bl.embedding(bl.hashed("notes", 64), 3), bl.embedding(bl.crossed(["rooms", "agent"], 100), 3)]
+    architecture = bl.WideDeep(wide, deep, hidden=[8], batch_norm=True, dropout=0.1)
+    model = bl.train(rich, "price", model=architecture, epochs=3, split="none", columns={"notes": "text"})
+    model.export(path := tmp_path / "model.onnx")
+    types = {port.name: port.type for port in onnxruntime.InferenceSession(path).get_inputs()}
+    assert sorted(types) == ["agent", "area", "city", "listed", "notes", "rooms", "shares", "tags", "zone"]
+    assert (types["zone"], types["rooms"]) == ("tensor(double)", "tensor(string)")  # a hash needs the text
+    rows = awkward(rich)
+    assert_agrees(model, path, rows)
+    assert_agrees(model, path, rich.clear(1))
+    assert run(path, rich.clear())["prediction"].shape == (0,)
+
+
+def test_the_default_model_from_the_command_line(default_classifier, tmp_path, cli):
+    default_classifier.save(tmp_path / "sold.blm")
+    status, out, err = cli("export", tmp_path / "sold.blm", "--out", tmp_path / "sold.onnx", "--threshold", 0.9)
+    assert (status, out) == (0, "")
+    assert "tags: string (rows, longest)" in err
+    assert_agrees(default_classifier.using(threshold=0.9), tmp_path / "sold.onnx", awkward(houses(200, 5)))
+    assert "also an input" in cli("export", tmp_path / "sold.blm", "--out", tmp_path / "sold.blm")[2]
+
+
+def test_own_layers_and_whole_number_labels(tmp_path):
+    rows = houses().select("area", "city", size=pl.col("rooms") // 3 * 4 + 3)
+    layers = [nn.Dense(4, name) for name in ACTIVATIONS if name != "softmax"]
+    model = bl.train(rows, "size", model=nn.Sequential(*layers, nn.Dense(3, "softmax")), epochs=1, split="none")
+    model.export(tmp_path / "model.onnx")
+    assert run(tmp_path / "model.onnx", rows)["prediction"].dtype == np.int64
+    assert_agrees(model, tmp_path / "model.onnx", awkward(rows))
+
+
+def test_bucket_search_equals_numpy():
+    import ndonnx as ndx
+
+    rng = np.random.default_rng(0)
+    for count in (0, 1, 2, 7, 300):
+        edges = np.array([-np.inf, *np.sort(rng.normal(size=count) + 1e9)])
+        x = np.array([*edges[1:], *np.nextafter(edges[1:], 0), -1e300, 1e300])
+        found = operators.rank(edges, ndx.asarray(np.append(x, np.nan)), 5).unwrap_numpy()
+        assert found.tolist() == [*np.searchsorted(edges, x, "right"), 5]
+
+
+def test_a_wrong_graph_is_not_written(linear_regressor, tmp_path, monkeypatch):
+    monkeypatch.setattr(graph_inputs, "_blanks", lambda field: ["York"])
+    with pytest.raises(bl.BroadloomError, match="differs from `predict`"):
+        linear_regressor.export(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_refusals_name_their_cause(linear_regressor, tmp_path, monkeypatch):
+    @dataclass(frozen=True)
+    class Fourier(Network):
+        init = None
+
+        def __call__(self, params, blocks, training=None):
+            return blocks.wide.__array_namespace__().fft.fft(blocks.wide).real
+
+    predictor, schema, path = linear_regressor.predictor, linear_regressor.schema, tmp_path / "model.onnx"
+    own = replace(predictor, members=[replace(predictor.members[0], network=Fourier())])
+    with pytest.raises(bl.BroadloomError, match="network Fourier"):
+        replace(linear_regressor, predictor=own).export(path)
+    clashing = replace(schema, fields=(replace(schema.fields[0], name="prediction"),))
+    with pytest.raises(bl.BroadloomError, match="column 'prediction'"):
+        replace(linear_regressor, schema=clashing).export(path)
+    monkeypatch.setattr(limits, "MAX_ONNX_BYTES", 10)
+    with pytest.raises(bl.BroadloomError, match="bytes of weights"):
+        linear_regressor.export(path)
+
+
+def test_telemetry_is_off_before_onnx_runtime_loads():
+    code = "import os, sys, broadloom.deploy; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    bare = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=bare, text=True) == "1 False\n"

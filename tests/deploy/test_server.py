@@ -190,6 +190,9 @@ def test_the_command_serves_on_loopback_and_follows_the_file(linear_regressor, d
             url = server.stderr.readline().split()[-1]
             assert url.startswith("http://127.0.0.1:")
             assert http.post(url, content=b" " * (limits.MAX_REQUEST_BYTES + 1)).status_code == 413
+            with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30) as endless:
+                endless.sendall(b"GET /health HTTP/1.1\r\nName: ".ljust(limits.MAX_HEADER_BYTES + 1, b"x"))
+                assert b"headers are past the limit" in endless.recv(1000)
             default_classifier.save(path)
             deadline, found = time.monotonic() + 30, None
             while not isinstance(found, dict) and time.monotonic() < deadline:

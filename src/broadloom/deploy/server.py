@@ -16,8 +16,29 @@ from broadloom.errors import BroadloomError, needs_extra
 
 with needs_extra("serve", "The server"):
     import uvicorn
+    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 TOKEN_VARIABLE = "BROADLOOM_TOKEN"
+
+
+class _Connection(HttpToolsProtocol):
+    """Uvicorn's fast parser would collect headers without end."""
+
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > limits.MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are past the limit of {limits.MAX_HEADER_BYTES >> 20} MiB.")
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
 
 
 def serve(path: str | os.PathLike[str], host: str = "127.0.0.1", port: int = 8501) -> None:
@@ -34,6 +55,7 @@ def serve(path: str | os.PathLike[str], host: str = "127.0.0.1", port: int = 850
         logging.getLogger("broadloom").setLevel(logging.ERROR)
         config = uvicorn.Config(
             App(file, token and token.strip()),
+            http=_Connection,
             interface="asgi3",
             lifespan="off",
             ws="none",

@@ -10,10 +10,11 @@ import numpy as np
 
 from broadloom import tables
 from broadloom.checks import check_count, check_number
-from broadloom.columns import Column, flatten
+from broadloom.columns import Column, Summary, flatten
 from broadloom.errors import BroadloomError, suggest
 from broadloom.nn import Sequential
 from broadloom.options import Options
+from broadloom.ordering import Step, order
 from broadloom.packing import Naming, Origin, Packing, Rows
 from broadloom.spec import request_of
 from broadloom.tables import LABEL, WEIGHT
@@ -23,7 +24,6 @@ _OPTIONS = (
     "names", "skip_rows", "encoding", "task", "categorical", "ignore", "weight", "class_names", "positive_class",
     "sample", "seed", "columns",
 )  # fmt: skip
-_Step = tuple[str, Any]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Recipe:
     teacher: Rows
     """The rows that settle the columns' meaning, scaling and vocabularies."""
     columns: tuple[Column, ...] | None = None
-    steps: tuple[_Step, ...] = ()
+    steps: tuple[Step, ...] = ()
 
 
 class Dataset:
@@ -164,6 +164,15 @@ class Dataset:
     def is_mapped(self) -> bool:
         return self._has("map")
 
+    @property
+    def is_packed(self) -> bool:
+        return self._recipe.columns is not None
+
+    @property
+    def summary(self) -> Summary:
+        """Of the rows that columns are fitted on."""
+        return self._recipe.teacher.summary(self._recipe.teacher.origin.schema(self._recipe.columns or ()))
+
     def arrays(self) -> Any:
         """All rows as one batch, in the table's order."""
         steps = tuple(step for step in self._recipe.steps if step[0] == "map")
@@ -173,7 +182,7 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Any]:
         steps = self._recipe.steps
-        blocks = _order(steps, self.rows, (next(self._passes),))
+        blocks = order(steps, self.rows, (next(self._passes),))
         return map(self._fetcher(steps), blocks if self._has("batch") else itertools.chain.from_iterable(blocks))
 
     def __len__(self) -> int:
@@ -223,11 +232,11 @@ class Dataset:
         if not self._has("take") or self._count() is None:
             return np.arange(self.rows)
         met = np.zeros(self.rows, bool)
-        for block in _order(self._recipe.steps, self.rows, (0,)):
+        for block in order(self._recipe.steps, self.rows, (0,)):
             met[block] = True
         return np.flatnonzero(met)
 
-    def _fetcher(self, steps: tuple[_Step, ...]) -> Callable[[Any], Any]:
+    def _fetcher(self, steps: tuple[Step, ...]) -> Callable[[Any], Any]:
         """A function from a row's number, or a batch's numbers, to its item."""
         if not self._shared:
             frame, kind = self._recipe.rows.frame(self._form.schema), np.int32 if self.classes else np.float32
@@ -269,47 +278,3 @@ def _collate(items: list[Any]) -> Any:
 def _stack_features(features: dict[str, Any], *rest: Any) -> Any:
     packed = np.stack(list(features.values()), axis=-1).astype(np.float32)
     return (packed, *rest) if rest else packed
-
-
-def _order(steps: tuple[_Step, ...], rows: int, visit: tuple[int, ...]) -> Iterator[np.ndarray]:
-    """Blocks of row numbers for one pass. After a `batch` step each block is an item; before it, each number is."""
-    if not steps:
-        yield np.arange(rows)
-        return
-    earlier, (kind, value) = steps[:-1], steps[-1]
-    blocks, batched = _order(earlier, rows, visit), any(step[0] == "batch" for step in earlier)
-    if kind == "shuffle":
-        rng = np.random.default_rng([value, *visit])
-        if batched:
-            batches = list(blocks)
-            yield from (batches[i] for i in rng.permutation(len(batches)))
-        else:
-            yield from map(rng.permutation, blocks)
-    elif kind == "repeat":
-        for number in itertools.count() if value is None else range(value):
-            empty = True
-            for block in _order(earlier, rows, (*visit, number + 1)):
-                empty = empty and not len(block)
-                yield block
-            if empty:
-                return
-    elif kind == "take" and not batched:
-        for block in blocks:
-            yield block[:value]
-            if (value := value - len(block)) <= 0:
-                return
-    elif kind == "batch":
-        yield from _batches(blocks, *value)
-    else:
-        yield from itertools.islice(blocks, value) if kind == "take" else blocks
-
-
-def _batches(blocks: Iterator[np.ndarray], size: int, drop_remainder: bool) -> Iterator[np.ndarray]:
-    left = np.empty(0, np.int64)
-    for block in blocks:
-        block = np.concatenate([left, block])
-        whole = len(block) // size * size
-        yield from block[:whole].reshape(-1, size)
-        left = block[whole:]
-    if len(left) and not drop_remainder:
-        yield left

@@ -57,6 +57,7 @@ class Rows:
     def __init__(self, origin: Origin, index: np.ndarray | None = None) -> None:
         self.origin, self._index = origin, index
         self._packings: dict[tuple[Column, ...], Packing] = {}
+        self._summaries: dict[Schema, Summary] = {}
 
     def frame(self, schema: Schema) -> pl.DataFrame:
         frame = self.origin.frame(schema)
@@ -78,12 +79,16 @@ class Rows:
         numbers = [name for name, field in fields.items() if _holds_numbers(field, frame[field.key])]
         return Naming(replace(schema, fields=tuple(fields.values())), tuple(numbers))
 
+    def summary(self, schema: Schema) -> Summary:
+        if schema not in self._summaries:
+            self._summaries[schema] = Summary.of(schema, self.frame(schema))
+        return self._summaries[schema]
+
     def packing(self, declared: tuple[Column, ...]) -> "Packing":
         if declared not in self._packings:
             schema = self.origin.schema(declared)
-            summary = Summary.of(schema, self.frame(schema))
-            encoder = Encoder.fit(summary, declared)
-            self._packings[declared] = Packing(encoder.narrow(schema), encoder, summary)
+            encoder = Encoder.fit(self.summary(schema), declared)
+            self._packings[declared] = Packing(encoder.narrow(schema), encoder)
         return self._packings[declared]
 
 
@@ -130,7 +135,6 @@ class Packing:
 
     schema: Schema
     encoder: Encoder
-    summary: Summary
 
     @cached_property
     def order(self) -> np.ndarray:

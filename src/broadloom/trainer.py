@@ -1,9 +1,7 @@
-"""The parts of a loop that the user writes: compiled steps, and the way back to an ordinary `Model`."""
+"""The compiled parts of a loop that the user writes."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -11,19 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from broadloom import losses, runtime
-from broadloom.analysis.remembering import remember
+from broadloom.adopting import check_alike, objective_for, to_model
 from broadloom.arrays import Array, Params, leaves, sigmoid, softmax
 from broadloom.dataset import Dataset
 from broadloom.errors import BroadloomError
-from broadloom.model import Model, Record
+from broadloom.model import Model
 from broadloom.models.own import OwnNetwork
-from broadloom.nn import Sequential, Training
+from broadloom.nn import BatchNorm, Sequential, Training
 from broadloom.nn.foreign import Foreign
 from broadloom.nn.training import scramble, with_moved
-from broadloom.objective import Objective
 from broadloom.options import Options
-from broadloom.packing import Lookups, Packing
-from broadloom.predictor import Member, Predictor
+from broadloom.packing import Lookups
 from broadloom.training.plans import optimizers_for
 from broadloom.training.rules import Rule, update_whole
 
@@ -50,8 +46,9 @@ class Trainer:
     ) -> None:
         options = Options.parse({"optimizer": optimizer, "learning_rate": learning_rate, "seed": seed})
         self._layers, self._dataset, self._given_loss = Sequential(network), dataset, loss
-        packing, objective = _fitted(self._layers, dataset, loss)
-        inputs = dataset.take(1).arrays()[0] if dataset.is_mapped else packing
+        objective = objective_for(dataset, loss)
+        inputs = _features(dataset.take(1).arrays()[0]) if dataset.is_mapped else dataset.packing_for(self._layers)
+        self._packing = packing = getattr(inputs, "packing", inputs)
         params = self._layers.init(inputs, seed)
         if not leaves(params):
             raise BroadloomError("The network has no weights to train. Give it a layer such as bl.nn.Dense(1).")
@@ -69,6 +66,10 @@ class Trainer:
         self._device = runtime.all_cores() if large else runtime.one_core()
         self._calls: dict[Any, Any] = {}
         self._moved: dict[str, Array] = {}
+        self._batch = self._rows = 0
+        """The size of the last step, and how many of its rows were given."""
+        self._pads = not any(isinstance(layer, BatchNorm | Foreign) for layer in self._layers.layers)
+        """Whether rows cannot affect each other."""
         self._state = runtime.compiled(_call, lambda p: self._flat.pack(start(p)), self._device, params)(params)
 
     @property
@@ -78,7 +79,7 @@ class Trainer:
 
     @params.setter
     def params(self, params: Params) -> None:
-        _check_alike(params, self.params, "parameters")
+        check_alike(params, self.params, "parameters")
         _, *rest = self._flat.unpack(self._state)
         self._state = jax.device_put(self._flat.pack((params, *rest)), self._device, may_alias=False)
 
@@ -87,23 +88,32 @@ class Trainer:
 
         Those are numbers (rows,), probabilities of the positive class (rows,), or probabilities (rows, classes).
         """
+        x, labels, weights = _arrays(x, labels, weights)
+        rows, size = len(x), self._batch
+        if self._pads and 0 < rows < size and rows != self._rows and len(labels) == len(weights) == rows:
+            # A lone short batch is filled up with rows of weight 0, which saves a compilation.
+            index = np.arange(size) % rows
+            x, labels, weights = x.take(index, 0), labels.take(index, 0), weights.take(index, 0)
+            weights[rows:] = 0
         self._state, report = self._run(Trainer._step, x, labels, weights)
-        return self._read(report)
+        self._batch, self._rows = len(x), rows
+        loss, predictions = self._read(report)
+        return loss, predictions[:rows]
 
     def evaluate(self, x: Any, labels: Any, weights: Any = None) -> tuple[float, np.ndarray]:
         """Like `step`, but without learning, dropout or regularisation."""
-        return self._read(self._run(Trainer._evaluate, x, labels, weights))
+        return self._read(self._run(Trainer._evaluate, *_arrays(x, labels, weights)))
 
     def gradients(self, x: Any, labels: Any, weights: Any = None) -> tuple[float, Params]:
         """A batch's loss, and its gradients in the shape of `params`. Nothing changes until `apply`."""
-        gradients, (loss, _, self._moved) = self._run(Trainer._gradients, x, labels, weights)
+        gradients, (loss, _, self._moved) = self._run(Trainer._gradients, *_arrays(x, labels, weights))
         return float(loss), jax.device_get(gradients)
 
     def apply(self, gradients: Params) -> None:
         """Take one step of the optimizer."""
         given = jax.tree.map(np.asarray, (gradients, self._moved))
         if (key := (Trainer._apply, len(self._moved))) not in self._calls:
-            _check_alike(gradients, self.params, "gradients")
+            check_alike(gradients, self.params, "gradients")
             self._calls[key] = runtime.compiled(Trainer._apply, self, self._device, self._state, *given, donate=True)
         self._state, self._moved = self._calls[key](self._state, *given), {}
 
@@ -111,29 +121,31 @@ class Trainer:
         """Probabilities (rows, classes) for packed features."""
         if self._objective.task == "regression":
             raise BroadloomError("This network predicts a number, not classes. Call predict.")
-        return self._objective.answer(np.asarray(self._run(Trainer._logits, x, None, None)))
+        return self._answers(x)
 
     def predict(self, x: Any) -> np.ndarray:
         """Numbers, or the position in `dataset.classes` of each row's likeliest class."""
-        answers = self._objective.answer(np.asarray(self._run(Trainer._logits, x, None, None)))
+        answers = self._answers(x)
         return answers if answers.ndim == 1 else answers.argmax(axis=1)
 
     def to_model(self, history: Any = ()) -> Model:
         """An ordinary model with the present parameters. `history` has a dict of figures for each epoch."""
         return to_model(self._layers, self._dataset, self.params, history=history, loss=self._given_loss)
 
-    def _run(self, function: Callable[..., Any], x: Any, labels: Any, weights: Any) -> Any:
-        if type(x) is Lookups:
-            shape: Any = (x.packing, *(array.shape for array in x.arrays.values()))
-        elif isinstance(x, dict):
-            raise BroadloomError("These features come by name. Pack them into one array first: dataset.pack(network).")
-        else:
-            shape = (x := np.asarray(x, np.float32)).shape
-        labels = None if labels is None else np.asarray(labels)
-        weights = None if weights is None else np.asarray(weights, np.float32)
-        key = (function, shape, labels is None or (labels.shape, labels.dtype), weights is None or weights.shape)
+    def _answers(self, x: Any) -> np.ndarray:
+        x = _features(x)
+        rows = np.zeros(len(x), np.float32)
+        return self._objective.answer(np.asarray(self._run(Trainer._logits, x, rows, rows)))
+
+    def _run(self, function: Callable[..., Any], x: Any, labels: np.ndarray, weights: np.ndarray) -> Any:
+        shape = (x.packing, *(array.shape for array in x.arrays.values())) if type(x) is Lookups else x.shape
+        key = (function, shape, labels.shape, labels.dtype, weights.shape)
         if key not in self._calls:
             _check_batch(x, labels, weights)
+            if type(x) is Lookups and x.packing is not self._packing:
+                raise BroadloomError(
+                    "These rows have vocabularies of their own. Read them with Dataset(data, like=train)."
+                )
             batch = jax.eval_shape(lambda *batch: batch, x, labels, weights)
             donate = function is Trainer._step
             self._calls[key] = runtime.compiled(function, self, self._device, self._state, *batch, donate=donate)
@@ -178,10 +190,7 @@ class Trainer:
 
     def _mean_loss(self, logits: Array, labels: Array, weights: Array) -> Array:
         outputs, labels = logits if logits.shape[1] > 1 else logits[:, 0], losses.as_vector(labels, "labels")
-        if weights is None:
-            return jnp.mean(self._loss(outputs, labels))
         each = jax.vmap(lambda output, label: jnp.sum(self._loss(output[None], label[None])))(outputs, labels)
-        weights = losses.as_vector(weights, "weights")
         return jnp.sum(each * weights) / jnp.maximum(jnp.sum(weights), 1e-30)
 
     def _report(self, loss: Array, logits: Array) -> Array:
@@ -222,83 +231,29 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
 
-def to_model(
-    network: Any, dataset: Dataset, params: Params | None = None, *, history: Any = (), loss: Any = None
-) -> Model:
-    """An ordinary `Model` of a network that was trained on `dataset`, whose columns it takes over.
+def _features(x: Any) -> Any:
+    if isinstance(x, dict):
+        raise BroadloomError("These features come by name. Pack them into one array first: dataset.pack(network).")
+    return x if type(x) is Lookups else np.array(x, np.float32, copy=None, ndmin=1)
 
-    A `Sequential` needs its trained `params`; an Equinox module holds its own. `history` has a dict of figures for
-    each epoch. `loss` matters if it was "poisson", for the network's output is then the logarithm of its prediction.
-    """
-    layers = Sequential(network)
-    packing, objective = _fitted(layers, dataset, loss)
-    if dataset.is_mapped:
+
+def _arrays(x: Any, labels: Any, weights: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+    x = _features(x)
+    weights = _ones(len(x)) if weights is None else np.asarray(weights, np.float32).ravel()
+    return x, np.array(labels, copy=None, ndmin=1), weights
+
+
+@lru_cache(maxsize=4)
+def _ones(rows: int) -> np.ndarray:
+    return np.ones(rows, np.float32)
+
+
+def _check_batch(x: Any, labels: np.ndarray, weights: np.ndarray) -> None:
+    shape = jax.tree.leaves(x)[0].shape
+    if len(shape) != 2 or not shape[0] == len(labels) == len(weights):
         raise BroadloomError(
-            "A model cannot hold the function given to map, so it would see other inputs than training did. Compute "
-            "those features in the table. If map only adds noise, call bl.to_model with the dataset from before it."
+            f"A batch has features of shape {shape}, {len(labels)} labels and {len(weights)} weights. "
+            "Give features (rows, inputs) and one label a row, as dataset.pack().batch(32) does."
         )
-    if params is None and not all(isinstance(layer, Foreign) for layer in layers.layers):
-        raise BroadloomError("to_model needs the trained parameters of a Sequential. Give them as `params`.")
-    start = layers.init(packing)
-    _check_alike(start if params is None else params, start, "parameters")
-    trained = jax.tree.map(lambda value: np.array(value, np.float32), start if params is None else params)
-    if not all(np.isfinite(value).all() for value in jax.tree.leaves(trained)):
-        raise BroadloomError("Training diverged: some parameters are not finite. Lower the learning rate.")
-    tables, deep = (trained["0"], trained | {"0": {}}) if layers.columns is not None else ({}, trained)
-    made = OwnNetwork.around(layers, packing.width, objective).fed(packing.order, packing.width)
-    entries = _entries(history)
-    record = Record("own", dataset.rows, "no rows", history=entries, epoch=entries[-1]["epoch"] if entries else 0)
-    predictor = Predictor(packing.encoder, objective, [Member(made, {"deep": deep}, tables)])
-    return remember(Model(packing.schema, predictor, record), packing.summary.sample)
-
-
-def _fitted(layers: Sequential, dataset: Dataset, loss: Any) -> tuple[Packing, Objective]:
-    if not isinstance(dataset, Dataset) or dataset.target is None:
-        raise BroadloomError("The second argument must be the training rows. Give bl.Dataset(data, target=...).")
-    packing = dataset.packing_for(layers)
-    settings = loss.keywords if isinstance(loss, partial) else {}
-    name = Options.parse({"loss": loss.func if isinstance(loss, partial) else loss}).loss
-    options = Options(
-        loss=loss if callable(name) else name, quantile=settings.get("quantile") if name == "quantile" else None
-    )
-    return packing, replace(Objective.fit(dataset.target, packing.summary, options), center=0.0, spread=1.0)
-
-
-def _check_batch(x: Any, labels: Any, weights: Any) -> None:
-    shapes = [array.shape for array in jax.tree.leaves(x)]
-    others = [array.shape for array in (labels, weights) if array is not None]
-    if any(len(shape) != 2 for shape in shapes) or any(shape[:1] != shapes[0][:1] for shape in others):
-        raise BroadloomError(
-            f"A batch has features of shape {shapes[0]}" + (f" and labels of shape {others[0]}. " if others else ". ")
-            + "Give features (rows, inputs) and one label a row, as dataset.pack().batch(32) does."
-        )  # fmt: skip
-    if labels is not None and labels.dtype.kind not in "biuf":
+    if labels.dtype.kind not in "biuf":
         raise BroadloomError("These labels are no numbers. Give each class by its position in dataset.classes.")
-
-
-def _check_alike(given: Any, expected: Params, what: str) -> None:
-    found = {name: np.shape(value) for name, value in leaves(given).items()} if isinstance(given, dict) else {}
-    wanted = {name: value.shape for name, value in leaves(expected).items()}
-    for name in wanted | found:
-        if found.get(name) != wanted.get(name):
-            raise BroadloomError(
-                f"The {what} do not fit the network and its columns: {name!r} has shape {found.get(name)} instead of "
-                f"{wanted.get(name)}. Use the network and the packed dataset that they were made with."
-            )
-
-
-def _entries(history: Any) -> tuple[dict[str, Any], ...]:
-    """Plain entries from a dict for each epoch, or from a list for each figure."""
-    try:
-        if isinstance(history, Mapping):
-            history = [dict(zip(history, values, strict=True)) for values in zip(*history.values(), strict=True)]
-        return tuple(
-            {"epoch": number} | {name: _plain(name, float(value)) for name, value in entry.items()}
-            for number, entry in enumerate(history, 1)
-        )
-    except (TypeError, ValueError, AttributeError) as error:
-        raise BroadloomError("history takes a dict of numbers for each epoch, such as {'loss': 0.4}.") from error
-
-
-def _plain(name: str, value: float) -> float | None:
-    return None if not math.isfinite(value) else int(value) if name == "epoch" and value.is_integer() else value

@@ -23,11 +23,17 @@ QUICK = {"epochs": 30, "learning_rate": 0.03, "split": "none", "batch_size": 64}
 
 @pytest.fixture(scope="module")
 def numbers():
-    """Made-up rows. `code` looks like a code, and `b` has blanks."""
+    """Made-up rows. `same` is constant, `store` looks like a code, and `b` has blanks."""
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(2, 600))
     chance = 1 / (1 + np.exp(-2 * a))
-    columns = {"a": a, "b": np.where(b > 2, np.nan, b), "store": rng.integers(101, 109, 600), "chance": chance}
+    columns = {
+        "same": np.ones(600),
+        "a": a,
+        "b": np.where(b > 2, np.nan, b),
+        "store": rng.integers(101, 109, 600),
+        "chance": chance,
+    }
     return pl.DataFrame(columns | {"y": rng.random(600) < chance})
 
 
@@ -46,7 +52,7 @@ class Net(eqx.Module):
 
 @pytest.fixture(scope="module")
 def module_model(numbers):
-    return bl.train(numbers, "y", ignore=["chance"], model=Net(3, steepness=2.0), **QUICK)
+    return bl.train(numbers, "y", ignore=["chance"], model=Net(4, steepness=2.0), **QUICK)
 
 
 def test_a_sequential_with_columns_trains_saves_and_loads(tmp_path):
@@ -108,7 +114,7 @@ def test_a_module_gets_one_input_a_column_and_predicts_without_dropout(module_mo
 
 def test_a_module_loads_only_when_its_class_is_handed_over(module_model, numbers, tmp_path):
     module_model.save(path := tmp_path / "m.blm")
-    for handed in (Net, [Net], Net(3)):
+    for handed in (Net, [Net], Net(4)):
         np.testing.assert_array_equal(bl.load(path, handed).predict_proba(numbers), module_model.predict_proba(numbers))
     for handed in (None, eqx.nn.MLP):
         with pytest.raises(bl.BroadloomError, match=r"Net, and a file holds no code.*network="):
@@ -190,3 +196,14 @@ def test_a_loss_function_works_in_the_users_units_and_callbacks_can_stop():
 def test_bad_input(options, words):
     with pytest.raises(bl.BroadloomError, match=words):
         bl.train(houses(40).select("area", "rooms", "price"), "price", **{"model": "dnn"} | options)
+
+
+def test_embedding_and_normalisation_layers_export(tmp_path):
+    import onnxruntime
+
+    network = Sequential(bl.nn.Embedding(7, 2), LayerNorm(), Dense(1, "softplus"))
+    model = bl.train(houses(40).select("rooms", "price"), "price", model=network, epochs=1, split="none")
+    model.export(tmp_path / "m.onnx")
+    rooms = {"rooms": np.array([1.0, 6.0, 99.0])}
+    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(["prediction"], rooms)[0]
+    np.testing.assert_allclose(found, model.predict(rooms), rtol=1e-5)

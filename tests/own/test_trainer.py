@@ -14,7 +14,7 @@ COLUMNS = [bl.indicator(bl.vocabulary("sold")), bl.numeric("price"), bl.numeric(
 
 @pytest.fixture(scope="module")
 def cities():
-    return bl.Dataset(houses(128), "city").pack(COLUMNS).shuffle().batch(64)
+    return bl.Dataset(houses(128), "city").pack(COLUMNS).shuffle().batch(48)
 
 
 def test_steps_equal_a_plain_jax_loop_and_the_model_predicts_the_same(cities, tmp_path):
@@ -91,6 +91,7 @@ def test_bad_input(cities):
         (lambda: trainer.step(x, labels[:5]), "one label a row"),
         (lambda: trainer.step({"area": x[:, 0]}, labels), "Pack them"),
         (lambda: bl.Trainer(Sequential(Dense(3)), cities), "4 classes"),
+        (lambda: bl.Trainer(network, bl.Dataset(houses(99), "city")), "packed training rows"),
         (lambda: bl.to_model(network, cities), "needs the trained parameters"),
         (lambda: bl.to_model(network, cities, network.init(2)), "do not fit"),
         (lambda: bl.to_model(network, cities.map(lambda x, y: (2 * x, y)), trainer.params), "function given to map"),

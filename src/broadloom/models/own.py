@@ -9,6 +9,7 @@ import numpy as np
 from broadloom import columns, losses, storage
 from broadloom.arrays import Array, Params, leaves, namespace
 from broadloom.columns import Blocks, Column, Encoder, Summary
+from broadloom.columns.numbers import Numeric
 from broadloom.errors import BroadloomError
 from broadloom.models import choosing
 from broadloom.models.base import Architecture, Design, Network
@@ -17,6 +18,7 @@ from broadloom.nn.blueprints import Missing
 from broadloom.nn.foreign import Foreign
 from broadloom.objective import Objective
 from broadloom.storage import stored
+from broadloom.tables.infer import ALL_BLANK, CONSTANT
 
 _RANGES = {"linear": "any", "sigmoid": "probabilities", "softmax": "probabilities", "tanh": "bounded"}
 """What the outputs after an activation are. After the others they are "positive", or nearly so."""
@@ -31,7 +33,7 @@ class OwnNetwork(Network):
 
     layers: Sequential
     order: tuple[int, ...] = ()
-    """The positions in `Blocks.deep()` of the inputs, unless those are all of them in their order."""
+    """The positions in `Blocks.deep()` of the inputs, unless those are all of them in their order. -1 is a zero."""
     link: str = "none"
     """ "logit" turns probabilities into logits, and "log" a rate into its logarithm."""
     factor: float = 1.0
@@ -63,7 +65,9 @@ class OwnNetwork(Network):
     def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
         x = blocks.deep()
         if self.order:
-            x = namespace(x).take(x, namespace(x).asarray(np.array(self.order)), axis=1)
+            xp, order = namespace(x), np.array(self.order)
+            x = xp.take(x, xp.asarray(order.clip(0)), axis=1)
+            x = xp.where(xp.asarray(order < 0), 0.0, x) if order.min() < 0 else x
         return self.logits(self.layers(params["deep"], x, training and training.within("deep")))
 
     def logits(self, outputs: Array) -> Array:
@@ -98,21 +102,23 @@ class Own(Architecture):
         first = next((layer for layer in self.layers.layers if not isinstance(layer, Input)), None)
         deep = self.declared or _automatic(summary, raw=isinstance(first, Embedding))
         encoder = Encoder.fit(summary, deep)
-        inputs, order = encoder.inputs_of("deep"), encoder.declared_order()
+        inputs, order = encoder.inputs_of("deep"), encoder.declared_order().tolist()
         if isinstance(first, Embedding) and any(getattr(c, "scale", "") != "none" for c in encoder.deep):
             raise BroadloomError(
                 f"The layer {first.label} takes whole numbers as they are, which not all of its columns give. "
                 "Start with bl.nn.Input([...]) instead, and put bl.embedding columns there."
             )
         if not self.declared and isinstance(first, Foreign | Embedding):
-            # Its width is fixed, so it must not depend on whether a column has blanks.
-            order = order[[inputs[i][1] == inputs[i][0].label or not hasattr(inputs[i][0], "fill") for i in order]]
+            named = _one_for_each_column(summary, [(i, *inputs[i]) for i in order])
+        else:
+            named = [(i, inputs[i][1]) for i in order]
+        order = [i for i, _ in named]
         try:
             network = OwnNetwork.around(self.layers, len(order), objective)
         except BroadloomError as error:
             if error.__cause__ is None:
                 raise
-            names = ", ".join(inputs[i][1] for i in order[:40]) + (", ..." if len(order) > 40 else "")
+            names = ", ".join(name for _, name in named[:40]) + (", ..." if len(order) > 40 else "")
             raise BroadloomError(f"{error} The network's {len(order)} inputs are: {names}.") from error.__cause__
         if not leaves(self.layers.build(len(order), np.random.default_rng(0))[0]):
             raise BroadloomError("The network has no weights to train. Give it a layer such as bl.nn.Dense(1).")
@@ -156,6 +162,20 @@ def _automatic(summary: Summary, raw: bool) -> tuple[Column, ...]:
     ]
     position = {field.name: i for i, field in enumerate(summary.schema.fields)}
     return tuple(sorted(chosen, key=lambda column: position[column.cells()[0].name]))
+
+
+def _one_for_each_column(summary: Summary, inputs: list[tuple[int, Column, str]]) -> list[tuple[int, str]]:
+    """For a network of a fixed width: blanks add no input, and a column that never varies still gives one."""
+    position = {name: i for i, name in enumerate(summary.schema.layout.names)}
+    placed = [
+        (position[column.cells()[0].name], i, name)
+        for i, column, name in inputs
+        if name == column.label or not isinstance(column, Numeric)
+    ]
+    placed += [
+        (position[name], -1, name) for name, why in summary.schema.left_out.items() if why in (CONSTANT, ALL_BLANK)
+    ]
+    return [(i, name) for _, i, name in sorted(placed, key=lambda item: item[0])]
 
 
 def _check_outputs(layers: Sequential, outputs: int, objective: Objective) -> None:

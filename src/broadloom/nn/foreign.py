@@ -80,7 +80,7 @@ class Foreign(Layer):
         if isinstance(self.code, Layer):
             return self.code(params, x, training)
         if not isinstance(x, np.ndarray | jax.Array):
-            raise BroadloomError("It is JAX code, which cannot be exported. Build the network from bl.nn's layers.")
+            raise BroadloomError("it is JAX code")
         if training or not all(isinstance(array, np.ndarray) for array in (x, *params.values())):
             return self._rows(params, x, training)
         # Few shapes mean few compilations.

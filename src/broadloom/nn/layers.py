@@ -211,7 +211,8 @@ class EmbeddingLayer(Layer):
         xp = namespace(params["table"] if isinstance(x, np.ndarray) else x)
         flat = xp.reshape(xp.astype(xp.asarray(x), xp.float32), (-1,))
         known = (flat >= 0) & (flat < self.size) & (xp.floor(flat) == flat)
-        rows = xp.take(xp.asarray(params["table"]), xp.astype(xp.where(known, flat, 0.0), xp.int32), axis=0)
+        ids = xp.astype(xp.where(known, flat, 0.0), xp.arange(1).dtype)  # each library's own type for positions
+        rows = xp.take(xp.asarray(params["table"]), ids, axis=0)
         return xp.reshape(xp.where(known[:, None], rows, 0.0), (-1, (x.shape[1] if x.ndim > 1 else 1) * self.dim))
 
 

@@ -119,7 +119,8 @@ class Sequential(Layer):
     def _inputs(self, inputs: Any, rng: np.random.Generator) -> tuple[int, Params]:
         """The width, and the embedding tables of the `Input` layer."""
         if hasattr(inputs, "packing_for"):
-            inputs = inputs.packing_for(self)
+            inputs = inputs.packing_for(self) if not inputs.is_mapped else inputs.take(1).arrays()
+            inputs = inputs[0] if isinstance(inputs, tuple) else inputs
         if hasattr(packing := getattr(inputs, "packing", inputs), "initial_tables"):
             return packing.width, packing.initial_tables(rng)
         if isinstance(inputs, numbers.Integral) and int(inputs) > 0:

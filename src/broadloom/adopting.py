@@ -1,0 +1,94 @@
+"""From a network that was trained in a user's own loop to an ordinary `Model`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from broadloom.analysis.remembering import remember
+from broadloom.arrays import Params, leaves
+from broadloom.dataset import Dataset
+from broadloom.errors import BroadloomError
+from broadloom.model import Model, Record
+from broadloom.models.own import OwnNetwork
+from broadloom.nn import Sequential
+from broadloom.nn.foreign import Foreign
+from broadloom.objective import Objective
+from broadloom.options import Options
+from broadloom.predictor import Member, Predictor
+
+
+def to_model(
+    network: Any, dataset: Dataset, params: Params | None = None, *, history: Any = (), loss: Any = None
+) -> Model:
+    """An ordinary `Model` of a network that was trained on `dataset`, whose columns it takes over.
+
+    A `Sequential` needs its trained `params`; an Equinox module holds its own. `history` has a dict of figures for
+    each epoch. `loss` matters if it was "poisson", for the network's output is then the logarithm of its prediction.
+    """
+    layers = Sequential(network)
+    objective = objective_for(dataset, loss)
+    if dataset.is_mapped:
+        raise BroadloomError(
+            "A model cannot hold the function given to map, so it would see other inputs than training did. Compute "
+            "those features in the table. If map only adds noise, call bl.to_model with the dataset from before it."
+        )
+    if params is None and not all(isinstance(layer, Foreign) for layer in layers.layers):
+        raise BroadloomError("to_model needs the trained parameters of a Sequential. Give them as `params`.")
+    start = layers.init(packing := dataset.packing_for(layers))
+    check_alike(start if params is None else params, start, "parameters")
+    trained = jax.tree.map(lambda value: np.array(value, np.float32), start if params is None else params)
+    if not all(np.isfinite(value).all() for value in jax.tree.leaves(trained)):
+        raise BroadloomError("Training diverged: some parameters are not finite. Lower the learning rate.")
+    tables, deep = (trained["0"], trained | {"0": {}}) if layers.columns is not None else ({}, trained)
+    made = OwnNetwork.around(layers, packing.width, objective).fed(packing.order, packing.width)
+    entries = _entries(history)
+    record = Record("own", dataset.rows, "no rows", history=entries, epoch=entries[-1]["epoch"] if entries else 0)
+    predictor = Predictor(packing.encoder, objective, [Member(made, {"deep": deep}, tables)])
+    return remember(Model(packing.schema, predictor, record), dataset.summary.sample)
+
+
+def objective_for(dataset: Dataset, loss: Any) -> Objective:
+    """For labels that are not scaled."""
+    if not isinstance(dataset, Dataset) or dataset.target is None or not (dataset.is_packed or dataset.is_mapped):
+        raise BroadloomError(
+            "The second argument must be the packed training rows. Give bl.Dataset(data, target).pack(network)."
+        )
+    settings = loss.keywords if isinstance(loss, partial) else {}
+    name = Options.parse({"loss": loss.func if isinstance(loss, partial) else loss}).loss
+    options = Options(
+        loss=loss if callable(name) else name, quantile=settings.get("quantile") if name == "quantile" else None
+    )
+    return replace(Objective.fit(dataset.target, dataset.summary, options), center=0.0, spread=1.0)
+
+
+def check_alike(given: Any, expected: Params, what: str) -> None:
+    found = {name: np.shape(value) for name, value in leaves(given).items()} if isinstance(given, dict) else {}
+    wanted = {name: value.shape for name, value in leaves(expected).items()}
+    for name in wanted | found:
+        if found.get(name) != wanted.get(name):
+            raise BroadloomError(
+                f"The {what} do not fit the network and its columns: {name!r} has shape {found.get(name)} instead of "
+                f"{wanted.get(name)}. Use the network and the packed dataset that they were made with."
+            )
+
+
+def _entries(history: Any) -> tuple[dict[str, Any], ...]:
+    """Plain entries from a dict for each epoch, or from a list for each figure."""
+    try:
+        if isinstance(history, Mapping):
+            history = [dict(zip(history, values, strict=True)) for values in zip(*history.values(), strict=True)]
+        return tuple(
+            {"epoch": number} | {name: _plain(name, float(value)) for name, value in entry.items()}
+            for number, entry in enumerate(history, 1)
+        )
+    except (TypeError, ValueError, AttributeError) as error:
+        raise BroadloomError("history takes a dict of numbers for each epoch, such as {'loss': 0.4}.") from error
+
+
+def _plain(name: str, value: float) -> float | None:
+    return None if not math.isfinite(value) else int(value) if name == "epoch" and value.is_integer() else value

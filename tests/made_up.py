@@ -27,3 +27,17 @@ def houses(rows=400, seed=0):
             "price": (price + rng.normal(0, 8000, rows)).round(-2),
         }
     )
+
+
+def clicks(rows=2000, seed=0):
+    """Clicks that follow from the site and the visits, with a user id that is rare and says nothing."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(99).normal(0, 1.2, 40)
+    sites, visits = rng.integers(40, size=rows), rng.poisson(3, rows)
+    return pl.DataFrame(
+        {
+            "click": (effects[sites] + 0.3 * (visits - 4) + rng.logistic(size=rows) > 0).astype(int),
+            "site": [f"site {site}" for site in sites],
+            "user": [f"u{user}" for user in rng.integers(15_000, size=rows)],
+            "visits": visits,
+        }
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -73,6 +73,8 @@ class Weighted(Categorical):
 
     source: Categorical
     amount: Cell
+    per_value: bool = False
+    """The cells of `amount` list a weight for each value, instead of one for the row."""
 
     @property
     def label(self) -> str:
@@ -94,21 +96,23 @@ class Weighted(Categorical):
         return self.source.longest(summary)
 
     def finish(self, summary: Summary) -> Self:
-        if holds_lists(self.amount.key) and not self.multi:
+        per_value = holds_lists(self.amount.key) and summary.ranges[self.amount.key][1] > 1
+        if per_value and not self.multi:
             raise self._mismatch()
-        return self
+        return replace(self, per_value=bool(per_value or (holds_lists(self.amount.key) and self.longest(summary) == 1)))
 
     def compute(self, inputs: Inputs) -> Array:
         return self.source.ids(inputs)
 
     def weights(self, inputs: Inputs) -> Array:
         xp, amounts = inputs.xp, inputs.numbers(self.amount.key)
-        if xp is np and holds_lists(self.amount.key):
+        if amounts.ndim == 1:
+            amounts = amounts[:, None] if self.multi else amounts
+        elif xp is np:
             ids = self.ids(inputs)
-            if ids.shape != amounts.shape or ((ids > 0) == np.isnan(amounts)).any():
+            matched = ids.shape == amounts.shape and ((ids > 0) != np.isnan(amounts)).all()
+            if not (matched if self.per_value else self.multi and amounts.shape[1] == 1):
                 raise self._mismatch()
-        elif self.multi and amounts.ndim == 1:
-            amounts = amounts[:, None]
         return xp.where(xp.isnan(amounts), 0.0, amounts)
 
     def describe(self, index: int) -> str:

@@ -10,16 +10,17 @@ import numpy as np
 from broadloom import limits
 from broadloom.arrays import Array, join
 from broadloom.columns.base import Categorical, Column, Fitter
+from broadloom.columns.categorical import Vocabulary
 from broadloom.columns.dense import Embedding, Indicator, Lookup, Wide
 from broadloom.columns.groups import Encoded, Group, Shape
-from broadloom.columns.inputs import Inputs
+from broadloom.columns.inputs import Inputs, holds_lists
 from broadloom.columns.numbers import Numeric, Scaler
 from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError
 from broadloom.storage import stored
-from broadloom.tables import Schema
+from broadloom.tables import Field, Schema
 
-_SMALL = 16
+_SMALL, _COMMON = 16, 20
 
 
 class Blocks(NamedTuple):
@@ -92,6 +93,23 @@ class Encoder:
         """The schema with only the fields that these columns read."""
         keys = {cell.key for column in self.deep + self.wide for cell in column.cells()}
         return replace(schema, fields=tuple(field for field in schema.fields if field.key in keys))
+
+    def publishable(self, schema: Schema, summary: Summary) -> Schema:
+        """The schema without the spellings of rare values that no vocabulary holds, such as hashed ids."""
+        held: dict[str, set[str]] = {}
+        for column in {id(part): part for column in self.deep + self.wide for part in column.walk()}.values():
+            if isinstance(column, Vocabulary) and schema.field(column.cell.name, column.cell.kind).spellings:
+                held.setdefault(column.cell.key, set()).update(column.known.items)
+
+        def trimmed(field: Field) -> Field:
+            kept = held.get(field.key)
+            if kept is None:
+                cells = summary.sample[field.key].alias("value")
+                counts = (cells.explode() if holds_lists(field.key) else cells).value_counts()
+                kept = set(counts["value"].filter(counts["count"] >= _COMMON))
+            return replace(field, spellings=tuple(text for text in field.spellings if text in kept))
+
+        return replace(schema, fields=tuple(trimmed(field) if field.spellings else field for field in schema.fields))
 
     @cached_property
     def groups(self) -> dict[str, Group]:

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from broadloom import tables
-from broadloom.errors import BroadloomError
 from broadloom.options import Options
 from broadloom.training import rounds
 from broadloom.training.engine import Engine
@@ -190,22 +189,16 @@ def absolute(data: Any) -> Any:
 
 def deciding_rows(frame: Any, options: Options, client: Any) -> tables.Table:
     """Rows of a Dask DataFrame to decide the columns' meanings on: a sample, and a row for each label."""
-    import pandas as pd
-
     target = tables.open_table(frame._meta).find(str(options.target))
     each = math.ceil((options.sample or _DECIDING_ROWS) / frame.npartitions)
+    some = frame.map_partitions(_some, target, each, 0 if options.sample else 1000, options.seed, meta=frame._meta)
+    return tables.open_table(client.compute(some).result().reset_index(drop=True))
 
-    def some(part: Any) -> Any:
-        firsts = part.drop_duplicates(target).head(0 if options.sample else 1000).index
-        drawn = np.random.default_rng(options.seed).permutation(len(part)) < each
-        return part[drawn | part.index.isin(firsts)]
 
-    rows = client.compute(
-        frame.map_partitions(lambda part: some(part.reset_index(drop=True)), meta=frame._meta)
-    ).result()
-    if not isinstance(rows, pd.DataFrame):
-        raise BroadloomError("Only Dask DataFrames of pandas partitions can be trained on. Give files instead.")
-    return tables.open_table(rows.reset_index(drop=True))
+def _some(partition: Any, target: str, rows: int, labels: int, seed: int) -> Any:
+    firsts = ~partition[target].duplicated().to_numpy()
+    drawn = np.random.default_rng(seed).permutation(len(partition)) < rows
+    return partition[drawn | (firsts & (firsts.cumsum() <= labels))]
 
 
 def _survey(kept: dict[Any, Any], share: Share, split: Split, counted: Collection[str], apart: bool) -> Survey | None:

@@ -85,7 +85,7 @@ def fit(data: tables.Source, options: Options, started: float) -> Fitted:
         outcome = plan(architecture, design, session)
     if watch.interrupted:
         notice("Training was interrupted. This is the best model so far.")
-    return _finish(architecture.name, used, session, outcome)
+    return _finish(architecture.name, encoder.publishable(used, summary), session, outcome)
 
 
 def _open(

@@ -12,7 +12,7 @@ from broadloom.arrays import Array, Params, namespace
 from broadloom.columns.encoder import assemble
 from broadloom.columns.groups import Encoded, Shape
 from broadloom.models import Network
-from broadloom.nn.training import Training, below, scramble
+from broadloom.nn.training import Training, below, scramble, with_moved
 from broadloom.objective import LossSettings, row_losses
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.training.layout import FOLD, RowLayout
@@ -159,7 +159,7 @@ def _step(
     for part in program.parts:
         name, rule = part.name, part.rule.build(settings.optimizers[part.name], rate)
         packed, new.moments[name] = update_whole(rule, state.params[name], state.moments[name], by_part[name])
-        new.params[name] = part.pack(_moved(part.unpack(packed), moved, f"{name}/")) if moved else packed
+        new.params[name] = part.pack(with_moved(part.unpack(packed), moved, f"{name}/")) if moved else packed
     groups = {group.name: group for group in program.groups}
     for name, kind in program.table_rules:
         rule, table, moments = kind.build(settings.optimizers[name], rate), state.tables[name], state.moments[name]
@@ -184,10 +184,3 @@ def _with_unknowns(encoded: Encoded, settings: Settings, training: Training) -> 
         hidden = below(scramble(bits), settings.unknown_rate) & (unknown.count > 0)
         encoded[name] = jnp.where(hidden, unknown.first + bucket, encoded[name])
     return encoded
-
-
-def _moved(params: Params, moved: dict[str, Array], path: str) -> Params:
-    return {
-        name: _moved(item, moved, f"{path}{name}/") if isinstance(item, dict) else moved.get(path + name, item)
-        for name, item in params.items()
-    }

@@ -114,7 +114,7 @@ def _start(member: Member, old: Encoder, new: Encoder, folds: int) -> Job:
 
 
 def _from(params: Params, tables: dict[str, Array]) -> Job:
-    return Job(Course(), {}, init=lambda blocks, rng: map_params(np.array, params), tables=tables)
+    return Job(Course(), {}, init=lambda blocks, rng: map_params(np.array, params), tables=tables, trains_unknown=False)
 
 
 def _caught_up(session: Session, network: Any, starts: list[Job]) -> list[Job]:

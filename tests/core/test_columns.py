@@ -1,0 +1,214 @@
+import datetime
+
+import mmh3
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+import broadloom as bl
+from broadloom import tables
+from broadloom.columns import PARTS, FrameInputs, RowInputs, Summary
+from broadloom.columns.inputs import Values
+
+
+def vector(columns, train, rows=None):
+    return bl.fit_columns(columns, train).transform(train if rows is None else rows)
+
+
+@pytest.mark.parametrize(
+    ("scale", "reference"), [("auto", StandardScaler), ("standard", StandardScaler), ("minmax", MinMaxScaler)]
+)
+def test_numbers_are_scaled_by_the_training_rows_alone(scale, reference):
+    train, later = np.random.default_rng(0).normal(50, 5, (2, 200))
+    expected = reference().fit(train[:, None]).transform(later[:, None] + 20)
+    np.testing.assert_allclose(vector([bl.numeric("x", scale)], {"x": train}, {"x": later + 20}), expected, atol=1e-5)
+
+
+def test_robust_log_and_clipped_scales():
+    x = np.random.default_rng(0).lognormal(size=101)
+    z = (x - np.median(x)) / np.subtract(*np.percentile(x, [75, 25]))
+    logs = np.log1p(x)
+    found = vector([bl.numeric("x", "robust"), bl.numeric("x", "log"), bl.numeric("x", "none")], {"x": x})
+    expected = np.c_[z / np.sqrt(1 + (z / 3) ** 2), (logs - logs.mean()) / logs.std(), x]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert vector([bl.numeric("x", "minmax", clip=True)], {"x": x}, {"x": [-5.0, 1e9]}).ravel().tolist() == [0, 1]
+
+
+def test_large_values_with_a_small_spread_keep_their_information():
+    noise = np.random.default_rng(0).normal(size=100)
+    assert np.corrcoef(vector([bl.numeric("x")], {"x": 1e12 + noise})[:, 0], noise)[0, 1] > 0.9999
+
+
+def test_one_wild_value_does_not_flatten_the_rest():
+    found = vector([bl.numeric("x")], {"x": [1.0, 2.0, 3.0, 4.0, 5.0, 1e30]})[:, 0]
+    np.testing.assert_allclose(found, [*((np.arange(1, 6) - 3) / np.sqrt(2)), 30], atol=1e-6)
+
+
+def test_a_blank_is_typical_and_is_flagged_if_training_had_blanks():
+    assert vector([bl.numeric("x", "none")], {"x": [30.0, 40.0, 50.0]}, {"x": [None, 35.0]}).tolist() == [[40], [35]]
+    assert vector([bl.numeric("x")], {"x": [30.0, None, 50.0]}).tolist() == [[-1, 0], [0, 1], [1, 0]]
+
+
+def test_a_boundary_starts_its_bucket():
+    x = [-1.0, 0.0, 0.5, 1.0, 2.0, 2.5]
+    features = bl.fit_columns([bl.bucketized("x", [0, 1, 2])], {"x": x})
+    assert features.transform({"x": x}).argmax(axis=1).tolist() == np.digitize(x, [0, 1, 2]).tolist()
+    assert features.names == ["x < 0", "x in [0, 1)", "x in [1, 2)", "x >= 2"]
+
+
+def test_quantile_buckets_are_equally_filled():
+    x = np.random.default_rng(0).lognormal(size=1000)
+    assert vector([bl.bucketized("x", quantiles=4)], {"x": x}).sum(axis=0).tolist() == [250] * 4
+
+
+def test_vocabularies_are_learnt_listed_or_read(tmp_path):
+    train, later = {"c": ["red", "blue", "blue"]}, {"c": ["red", "blue", "green"]}
+    learnt = bl.fit_columns([bl.indicator(bl.vocabulary("c"))], train)
+    assert learnt.names == ["c unknown", "c=blue", "c=red"]
+    assert learnt.transform(later).argmax(axis=1).tolist() == [2, 1, 0]
+    (tmp_path / "colours.txt").write_bytes(b"\xef\xbb\xbfgreen\r\nred\r\n")
+    for column in (bl.vocabulary("c", ["green", "red"]), bl.vocabulary("c", file=tmp_path / "colours.txt")):
+        assert vector([column], train, later).argmax(axis=1).tolist() == [2, 0, 1]
+    assert bl.fit_columns([bl.vocabulary("c", min_count=2)], train).names == ["c unknown", "c=blue"]
+
+
+def test_unknown_values_are_hashed_into_their_buckets():
+    words = [f"word{i}" for i in range(20)]
+    found = vector([bl.indicator(bl.vocabulary("c", ["a"], oov_buckets=5))], {"c": ["a", "a"]}, {"c": words})
+    assert found.argmax(axis=1).tolist() == [mmh3.hash(word, signed=False) % 5 for word in words]
+
+
+def test_hash_buckets_are_murmur3_of_the_text():
+    words = ["Paris", "Köln", "東京", "007"]
+    found = vector([bl.indicator(bl.hashed("c", buckets=97))], {"c": words})
+    assert found.argmax(axis=1).tolist() == [mmh3.hash(word, signed=False) % 97 for word in words]
+
+
+def test_identity_sends_other_numbers_to_unknown():
+    found = vector([bl.identity("n", 3)], {"n": [0, 1, 2]}, {"n": [0, 2, 3, -1, 1.5, None]})
+    assert found.argmax(axis=1).tolist() == [1, 3, 0, 0, 0, 0]
+
+
+def test_crosses_separate_pairs_as_well_as_random_buckets_would():
+    a, b = (each.ravel() for each in np.mgrid[:40, :40])
+    cross = bl.crossed([bl.identity("a", 40), bl.identity("b", 40)], buckets=2000)
+    used = np.count_nonzero(vector([bl.indicator(cross)], {"a": a, "b": b}).sum(axis=0))
+    assert used == pytest.approx(2000 * (1 - np.exp(-1600 / 2000)), rel=0.04)
+
+
+def test_a_cross_of_multi_valued_cells_has_every_combination():
+    cross = [bl.indicator(bl.crossed([bl.hashed("a", 99, separator="|"), bl.hashed("b", 99, separator="|")], 500))]
+    found = vector(cross, {"a": ["x|y", "x", "x", "y", "y", None], "b": ["p|q", "p", "q", "p", "q", "p"]})
+    np.testing.assert_array_equal(found[0], found[1:5].sum(axis=0))
+    assert found.sum(axis=1).tolist() == [4, 1, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize(("combiner", "divisor"), [("sum", 1), ("mean", 5), ("sqrtn", np.sqrt(13))])
+def test_combiners_of_weighted_values(combiner, divisor):
+    tags = bl.weighted(bl.vocabulary("tags", separator="|"), "amounts")
+    rows = {"tags": ["a", "b", "a|b", None], "amounts": ["1", "1", "2|3", None]}
+    a, b, both, none = vector([bl.embedding(tags, 4, combiner=combiner)], rows)
+    np.testing.assert_allclose(both, (2 * a + 3 * b) / divisor, rtol=1e-5)
+    assert a.any()
+    assert not none.any()
+
+
+def test_a_weight_scales_a_single_value_and_must_match_a_list():
+    column = bl.indicator(bl.weighted(bl.vocabulary("c", ["a", "b"]), "w"))
+    assert vector([column], {"c": ["a", "b"], "w": [0.5, 2.0]}).tolist() == [[0, 0.5, 0], [0, 0, 2]]
+    column = bl.indicator(bl.weighted(bl.vocabulary("c", ["a", "b"], separator=";"), "w"))
+    assert vector([column], {"c": ["a;b", "b"], "w": [0.5, 2.0]}).tolist() == [[0, 0.5, 0.5], [0, 0, 2]]
+    with pytest.raises(bl.BroadloomError, match="one weight for each value"):
+        vector([bl.weighted(bl.vocabulary("c", separator="|"), "w")], {"c": ["a|b", "a"], "w": ["1", "1|2"]})
+
+
+def test_a_shared_embedding_gives_a_value_one_vector_in_every_column():
+    columns = bl.shared_embedding([bl.vocabulary("from"), bl.vocabulary("to")], 3)
+    found = vector(columns, {"from": ["a", "b", "b"], "to": ["c", "a", "a"]}, {"from": ["c", "a"], "to": ["a", "c"]})
+    np.testing.assert_array_equal(found[0], np.roll(found[1], 3))
+    assert found.all()
+
+
+def test_the_vector_follows_the_order_of_the_columns():
+    features = bl.fit_columns(
+        [bl.embedding(bl.vocabulary("c"), 2), bl.numeric("x", "none"), bl.vocabulary("c")],
+        {"c": ["a", "a"], "x": [7.0, 8.0]},
+    )
+    assert features.names == ["c [0]", "c [1]", "x", "c unknown", "c=a"]
+    assert features.transform({"c": "a", "x": 7.0})[0, 2:].tolist() == [7, 0, 1]
+
+
+def test_calendar_parts_agree_with_pandas():
+    seconds = np.r_[np.random.default_rng(0).integers(-4e9, 8e9, 5000), np.arange(-800, 40_000) * 86_400].astype(float)
+    when = pd.to_datetime(seconds, unit="s")
+    expected = {"weekday": when.day_of_week, "day": when.day - 1, "month": when.month - 1, "time_of_day": when.hour}
+    expected |= {"day_of_year": when.day_of_year - 1, "week": (when.day_of_year - 1) // 7}
+    for name, part in PARTS.items():
+        np.testing.assert_array_equal(np.floor(part.compute(seconds)), expected[name], err_msg=name)
+
+
+def test_dates_become_a_trend_and_waves():
+    days = [datetime.datetime(2024, 1, 1, 6) + datetime.timedelta(days=i, hours=i) for i in range(14)]
+    found = vector(bl.date("d", ["trend", "weekday"]), {"d": days})
+    angle = 2 * np.pi * (np.arange(14) % 7) / 7
+    np.testing.assert_allclose(
+        found, np.c_[(np.arange(14) - 6.5) / np.arange(14).std(), np.sin(angle), np.cos(angle)], atol=1e-5
+    )
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.lists(st.lists(st.text(max_size=4), max_size=3), min_size=1, max_size=5))
+def test_frames_and_plain_rows_are_looked_up_and_hashed_alike(lists):
+    cells = {"list:a": lists, "category:b": [each[0] if each else None for each in lists]}
+    frame = pl.DataFrame(cells, schema={"list:a": pl.List(pl.String), "category:b": pl.String})
+    values = Values(tuple(dict.fromkeys(["0", *lists[0]])))
+    for key in cells:
+        np.testing.assert_array_equal(FrameInputs(frame).hash(key), RowInputs(cells).hash(key))
+        np.testing.assert_array_equal(FrameInputs(frame).lookup(key, values), RowInputs(cells).lookup(key, values))
+
+
+def test_merged_summaries_equal_one_of_all_rows():
+    rng = np.random.default_rng(0)
+    data = {"x": np.where(rng.random(300) < 0.1, np.nan, rng.normal(size=300)), "c": rng.choice(list("abcd"), 300)}
+    schema, frame = tables.load(tables.open_table(data), tables.Request())
+    whole, merged = Summary.of(schema, frame), Summary.of(schema, frame[:100]).merge(Summary.of(schema, frame[100:]))
+    assert (merged.rows, merged.blanks, merged.ranges) == (whole.rows, whole.blanks, whole.ranges)
+    assert merged.counts("category:c").equals(whole.counts("category:c"))
+
+
+def test_a_full_tally_keeps_the_commonest_values():
+    schema, total = tables.Schema((tables.Field("c", "category"),)), None
+    for batch in range(30):
+        frame = pl.DataFrame({"category:c": ["often"] * 5 + [f"once {batch} {i}" for i in range(40)]})
+        summary = Summary.of(schema, frame, capacity=50)
+        total = total.merge(summary) if total else summary
+    assert total.tallies["category:c"].height <= 100
+    assert total.counts("category:c").row(0) == ("often", 150)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: bl.bucketized("x", [2, 1]), "rising"),
+        (lambda: bl.hashed("c", 0), "buckets is 0"),
+        (lambda: bl.numeric("x", "standrd"), "Did you mean 'standard'"),
+        (lambda: bl.crossed([bl.numeric("x"), "c"], 10), "bl.bucketized"),
+        (lambda: bl.embedding(bl.numeric("x")), "takes a categorical column"),
+        (lambda: bl.DNN(["x"]), "not a feature column"),
+        (lambda: vector([bl.numeric("xx")], {"x": [1.0, 2.0]}), "Did you mean 'x'"),
+        (lambda: vector([bl.vocabulary("c", ["a", "a"])], {"c": ["a", "b"]}), "twice"),
+        (lambda: vector([bl.embedding(bl.hashed("c", 2**30), 64)], {"c": ["a", "b"]}), "past the limit"),
+        (lambda: vector([bl.indicator(bl.hashed("c", 10**6))], {"c": ["a", "b"]}), "past the limit"),
+        (
+            lambda: vector(bl.shared_embedding([bl.hashed("c", 5), bl.hashed("c", 6)]), {"c": ["a"]}),
+            "different numbers",
+        ),
+    ],
+)
+def test_bad_columns_are_refused(make, words):
+    with pytest.raises(bl.BroadloomError, match=words):
+        make()

@@ -1,0 +1,133 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import filelock
+import pytest
+import safetensors.numpy
+from made_up import clicks
+
+import broadloom as bl
+from broadloom.training import checkpoints
+from broadloom.training.engine import Engine
+
+OPTIONS = {"model": "wide-deep", "hidden": [8], "dropout": 0.1, "epochs": 4}
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    clicks(12_000).write_csv(path := tmp_path_factory.mktemp("rows") / "clicks.csv")
+    return path
+
+
+@pytest.fixture
+def file_of(data, tmp_path, monkeypatch):
+    """Train, and return the model's bytes. `after` slabs, `then` happens."""
+    monkeypatch.setattr(checkpoints, "_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "_PATIENCE", 0)
+    real = Engine.train
+
+    def train(options, after=None, then=None):
+        def counting(*args):
+            train.slabs += 1
+            if train.slabs == after:
+                then()
+            real(*args)
+
+        train.slabs = 0
+        monkeypatch.setattr(Engine, "train", counting)
+        bl.train(data, "click", **options).save(tmp_path / "model.blm")
+        return (tmp_path / "model.blm").read_bytes()
+
+    return train
+
+
+def kill():
+    raise Killed
+
+
+@pytest.mark.parametrize(
+    "options",
+    [OPTIONS | {"memory_limit": "1MB"}, OPTIONS | {"epochs": None, "group_column": "site"}, {"effort": "fast"}],
+)
+def test_a_run_broken_twice_ends_as_an_unbroken_one(file_of, tmp_path, options):
+    expected, slabs = file_of(options), file_of.slabs
+    options = options | {"checkpoint_dir": tmp_path / "saved"}
+    with pytest.raises(Killed):
+        file_of(options, max(2, slabs // 3), kill)
+    interrupted = file_of(options, max(2, slabs // 3), lambda: signal.raise_signal(signal.SIGINT))
+    assert bl.load(tmp_path / "model.blm").record.signal == signal.SIGINT
+    assert file_of(options) == expected != interrupted
+    assert file_of.slabs < slabs - 1
+    assert file_of(options) == expected
+    assert file_of.slabs == 0
+
+
+def test_real_signals(data, tmp_path):
+    def start(name):
+        options = ["--model", "dnn", "--hidden", "8", "--epochs", "700", "--batch-size", "128", "--ignore", "user"]
+        command = [sys.executable, "-m", "broadloom", "train", data, "--target", "click", *options]
+        return subprocess.Popen(
+            [*command, "--out", name, "--checkpoint-dir", f"{name}.d"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+        )
+
+    def stop(number):
+        path = tmp_path / "broken.d/checkpoint.blc"
+        before, run = path.exists() and path.stat().st_mtime_ns, start("broken")
+        while run.poll() is None and (path.exists() and path.stat().st_mtime_ns) == before:
+            time.sleep(0.002)
+        os.kill(run.pid, number)
+        return run.communicate()[1], run.returncode
+
+    unbroken = start("whole")
+    assert stop(signal.SIGKILL)[1] == -signal.SIGKILL
+    notices, status = stop(signal.SIGTERM)
+    assert status == 143
+    assert "best model so far" in notices
+    assert bl.load(tmp_path / "broken").evaluate(data).rows == 12_000
+    assert "Resuming" in start("broken").communicate()[1]
+    unbroken.communicate()
+    assert (tmp_path / "broken").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+def test_another_runs_checkpoint_is_refused_by_name(tmp_path):
+    def train(rows=500, buckets=10, **options):
+        return bl.train(
+            clicks(rows),
+            "click",
+            model=bl.Linear([bl.hashed("site", buckets)]),
+            epochs=1,
+            checkpoint_dir=tmp_path,
+            **options,
+        )
+
+    train()
+    saved = (tmp_path / "checkpoint.blc").read_bytes()
+    for change, words in (
+        ({"rows": 501}, "the data's"),
+        ({"buckets": 11}, "model was"),
+        ({"seed": 4}, "seed was not set and is now 4"),
+    ):
+        with pytest.raises(bl.BroadloomError, match=words):
+            train(**change)
+    with filelock.FileLock(tmp_path / "lock"), pytest.raises(bl.BroadloomError, match="Another run is using"):
+        train()
+    assert (tmp_path / "checkpoint.blc").read_bytes() == saved
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(file_of, tmp_path, monkeypatch):
+    def full(arrays):
+        raise OSError(28, "No space left on device")
+
+    expected, options = file_of(OPTIONS), OPTIONS | {"checkpoint_dir": tmp_path / "saved"}
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(bl.BroadloomError, match="No space left"):
+        file_of(options, 3, lambda: patch.setattr(safetensors.numpy, "save", full))
+    assert {path.name for path in (tmp_path / "saved").iterdir()} <= {"checkpoint.blc", "lock"}
+    assert file_of(options) == expected
+    assert file_of.slabs == 2

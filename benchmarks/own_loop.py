@@ -3,8 +3,8 @@
     python benchmarks/own_loop.py [CASE ...]
 
 Each loop shuffles, batches, steps, and keeps a running loss and accuracy. The first epoch, which compiles, is timed
-apart; the others give the median epoch. PyTorch slices tensors instead of using a DataLoader, has its fused
-optimizer where that is quicker, and counts at its better setting of one thread or two.
+apart; the others give the median epoch. PyTorch slices tensors instead of using a DataLoader, and has its fused
+Adam. Ours counts at the better of two runs, and PyTorch at the best of two with one thread and two with two.
 """
 
 import json
@@ -66,8 +66,11 @@ def compare(name):
         script = HERE / "peers" / f"own_loop_{library}.py"
         return timed(peer_python(library), script, case, *settings, env={"PYTHONPATH": str(HERE)})
 
-    torch = min((peer("torch", threads) for threads in (1, 2)), key=lambda run: run.result["step"])
-    own = timed(sys.executable, __file__, "--ours", case)
+    def best(runs):
+        return min(runs, key=lambda run: run.result["step"])
+
+    torch = best(peer("torch", threads) for threads in (1, 2, 1, 2))
+    own = best(timed(sys.executable, __file__, "--ours", case) for _ in range(2))
     for library, run in (("Broadloom", own), ("PyTorch", torch), ("tf.GradientTape", peer("tensorflow"))):
         found = run.result
         yield [

@@ -15,7 +15,7 @@ from broadloom.columns.summary import Summary
 from broadloom.storage import stored
 
 _ALWAYS_LISTED, _MOST_LISTED = 4096, 250_000
-_FADE = 0.25
+_FADE = 0.7
 """What a period's rows count for in the recent mean, one period later."""
 _FLOOR = 0.01
 """The share of the overall mean below which a logarithm flattens out."""
@@ -50,12 +50,19 @@ class Combination(Categorical):
     def compute(self, inputs: Inputs) -> Array:
         xp, pairs = inputs.xp, self._pairs(inputs)
         if self.met is None:
-            return xp.where(pairs < self.size, pairs, 0)
+            return xp.where(pairs < self.size, pairs, 0) if self._grown else pairs
         return inputs.find(self.met, pairs)
 
     def _pairs(self, inputs: Inputs) -> Array:
-        first, second = (source.ids(inputs) for source in self.sources)
-        return inputs.xp.where(second < self.radix, first * self.radix + second + 1, 0)
+        first, second = self.sources[0].ids(inputs), self.sources[1].ids(inputs)
+        pairs = first * self.radix + second + 1
+        return inputs.xp.where(second < self.radix, pairs, 0) if self._grown else pairs
+
+    @cached_property
+    def _grown(self) -> bool:
+        """Whether the sources have ids beyond those that it was fitted with."""
+        first, second = self.sources
+        return second.size > self.radix or (self.met is None and first.size * self.radix >= self.size)
 
     def describe(self, index: int) -> str:
         if not index:

@@ -3,25 +3,29 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, groupby
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from broadloom.columns.statistics import Statistic
+from broadloom.arrays import Params
+from broadloom.columns import Blocks
+from broadloom.columns.categorical import Bucketized
+from broadloom.columns.statistics import Combination, Statistic
 from broadloom.errors import BroadloomError
 from broadloom.models import Design
 from broadloom.models.auto import Auto, RampNetwork
 from broadloom.optimizers import Optimizer, OwnOptimizer
 from broadloom.predictor import Member
+from broadloom.tables import LABEL
 from broadloom.training import loop
 from broadloom.training.blending import Blender
 from broadloom.training.jobs import Course, Job, Result
 from broadloom.training.muon import muon
 from broadloom.training.plans import Outcome, plan, train_alike
-from broadloom.training.recipes import EFFORTS, Recipe, batch_for
+from broadloom.training.recipes import EFFORTS, SHORT, Recipe, Round, batch_for
 from broadloom.training.session import Session
 from broadloom.training.statistics import Tables
 
@@ -67,10 +71,15 @@ class _Ensemble:
         folds = map(session.split.valid_fold, range(1 if self.epochs else min(wanted, self.effort.folds)))
         rows = {fold: session.validation(fold) for fold in folds}
         self.rows = {fold: some for fold, some in rows.items() if some is not None}
+        if len(self.rows) > 1:
+            description = session.split.description.replace("1 ", f"{len(self.rows)} ", 1).replace("row in", "rows in")
+            session.split = replace(session.split, description=description)
+        self.inputs = [column for column, _ in session.packer.encoder.inputs_of("deep")]
         self.size = self.effort.members if session.rows < _LARGE else self.effort.members // 4 * 2
 
     def by_hand(self) -> Outcome:
-        start = Job(Course(), {}, tables=self.tables.without(self.session.split.valid_fold()))
+        tables = self.tables.without(self.session.split.valid_fold())
+        start = Job(Course(), {}, init=self._init(self.network, SHORT), tables=tables)
         if self.auto.dropout:
             start = replace(start, knobs={"dropout": self.auto.dropout})
         outcome, shared = train_alike(self.session, self.network, [start] * 2), self.tables.for_prediction()
@@ -83,7 +92,10 @@ class _Ensemble:
         if not self.rows:
             recipes = [self._sized(recipe) for recipe in self.effort.rounds[0].recipes]
             trained = self._train_on_all(recipes)
-            return self._outcome({r: (1, trained[r]) for r in recipes if trained[r]}, trained[recipes[1]][0])
+            return self._outcome(
+                {r: (1, trained[r]) for r in recipes if trained[r]},
+                next(results[0] for results in trained.values() if results),
+            )
         blender = Blender(self.session.scorer, np.concatenate(list(self.rows.values())))
         trials = self._try(blender)
         picks = blender.pick([trial.answers for trial in trials], self.size)
@@ -119,40 +131,45 @@ class _Ensemble:
         )
 
     def _try(self, blender: Blender) -> list[Trial]:
-        """Rounds of ever longer recipes, for as long as the longest ones win."""
-        session, lead = self.session, math.inf
-        trials: list[Trial] = []
-        for round_ in self.effort.rounds[: 1 if self.epochs else None]:
-            left = session.deadline - time.time()
-            # A resumed run must repeat its rounds, so with checkpoints the clock only hurries them.
-            hurried = left * _TRIAL_TIME < _COMPILING_SECONDS and not session.options.checkpoint_dir
-            if trials and (lead < round_.lead or hurried or session.should_stop):
-                break
-            recipes = [self._sized(recipe) for recipe in round_.recipes]
-            results = iter(self._run([(r, f) for r in recipes for f in self.rows], time.time() + left * _TRIAL_TIME))
-            new = []
-            for recipe in recipes:
-                own = [next(results) for _ in self.rows]
-                if all(result.params for result in own):
-                    answers = session.packer.objective.answer(np.concatenate([result.logits for result in own]))
-                    new.append(Trial(recipe, own, answers, blender.loss(answers)))
-            before, trials = trials or new[:-1], trials + new
-            if not before or len(before) == len(trials) or not all(trial.complete for trial in new):
-                break
-            old, best = (min(trial.loss for trial in some) for some in (before, trials[len(before) :]))
-            lead = (old - best) / max(abs(old), 1e-12)
+        """Rounds of ever longer recipes, for as long as they promise to pay."""
+        session, (first, *later) = self.session, self.effort.rounds
+        trials = self._trials(first, blender)
         if not trials:
             raise BroadloomError("Training diverged: the loss grew without bound. Check the target for wild values.")
+        newest = len(trials) - 1
+        for round_ in () if self.epochs else later:
+            losses = [trial.loss for trial in trials]
+            # A resumed run must repeat its rounds, so with checkpoints the clock only hurries them.
+            hurried = self._trial_seconds() < _COMPILING_SECONDS and not session.options.checkpoint_dir
+            able = not hurried and not session.should_stop and all(trial.complete for trial in trials)
+            if not (able and 0 < newest < len(trials) and round_.is_due(losses[:newest], losses[newest:])):
+                break
+            newest = len(trials)
+            trials += self._trials(round_, blender)
         return trials
+
+    def _trials(self, round_: Round, blender: Blender) -> list[Trial]:
+        """Without those that diverged."""
+        recipes, trials = [self._sized(recipe) for recipe in round_.recipes], []
+        results = iter(self._run([(r, fold) for r in recipes for fold in self.rows], self._trial_seconds()))
+        for recipe in recipes:
+            own = [next(results) for _ in self.rows]
+            if all(result.params for result in own):
+                answers = self.session.packer.objective.answer(np.concatenate([result.logits for result in own]))
+                trials.append(Trial(recipe, own, answers, blender.loss(answers)))
+        return trials
+
+    def _trial_seconds(self) -> float:
+        return (self.session.deadline - time.time()) * _TRIAL_TIME
 
     def _train_on_all(self, recipes: Sequence[Recipe]) -> dict[Recipe, list[Result]]:
         trained: dict[Recipe, list[Result]] = {recipe: [] for recipe in recipes}
         ordered = sorted(recipes, key=lambda recipe: (recipe.hidden, -recipe.steps))
         groups = [list(group) for _, group in groupby(ordered, lambda recipe: recipe.hidden)]
         for done, group in enumerate(groups):
-            deadline = time.time() + (self.session.deadline - time.time()) / (len(groups) - done)
+            seconds = (self.session.deadline - time.time()) / (len(groups) - done)
             if not self.session.should_stop:
-                for recipe, result in zip(group, self._run([(r, None) for r in group], deadline), strict=True):
+                for recipe, result in zip(group, self._run([(r, None) for r in group], seconds), strict=True):
                     trained[recipe] += [result] if result.params else []
         return trained
 
@@ -163,8 +180,8 @@ class _Ensemble:
         dropout = recipe.dropout if self.auto.dropout is None else self.auto.dropout
         return replace(recipe, dropout=dropout, hidden=tuple(self.auto.hidden or recipe.hidden))
 
-    def _run(self, wanted: Sequence[tuple[Recipe, int | None]], deadline: float) -> list[Result]:
-        jobs = []
+    def _run(self, wanted: Sequence[tuple[Recipe, int | None]], seconds: float) -> list[Result]:
+        jobs, network = [], replace(self.network, hidden=wanted[0][0].hidden)
         for recipe, fold in wanted:
             watched = fold == next(iter(self.rows), None)
             every = 1 if self.epochs else math.ceil(self._epochs(recipe) / _CHECKS)
@@ -180,8 +197,18 @@ class _Ensemble:
             settings = {name: getattr(recipe, name) for name in ("learning_rate", "decay", "scale_decay")}
             optimizers = {"deep": OwnOptimizer(muon, settings), "embeddings": Optimizer("adam", recipe.learning_rate)}
             knobs, tables = {"dropout": recipe.dropout}, self.tables.without(fold)
-            jobs.append(Job(course, optimizers, fold, next(self.seeds), knobs, tables=tables))  # type: ignore[arg-type]
-        return loop.run(self.session, replace(self.network, hidden=wanted[0][0].hidden), jobs, self.batch, deadline)
+            jobs.append(Job(course, optimizers, fold, next(self.seeds), knobs, self._init(network, recipe), tables))  # type: ignore[arg-type]
+        return loop.run(self.session, network, jobs, self.batch, time.time() + seconds)
+
+    def _init(self, network: RampNetwork, recipe: Recipe) -> Callable[[Blocks, np.random.Generator], Params]:
+        objective, (ramps, categories, crosses), bounds = self.session.packer.objective, recipe.emphasis, None
+        if objective.task == "regression" and objective.loss not in ("poisson", "custom"):
+            bounds = objective.scale(np.array(self.session.summary.ranges[LABEL])).clip(-1e30, 1e30)
+        emphasis = [ramps] * sum(network.ramps)
+        for column in self.inputs:
+            found = isinstance(column, Statistic) and isinstance(column.source, Bucketized | Combination)
+            emphasis.append(crosses if found else categories if isinstance(column, Statistic) else 1.0)
+        return lambda sample, rng: network.init(sample, objective, rng, np.array(emphasis), bounds)
 
     def _epochs(self, recipe: Recipe) -> float:
         return recipe.steps / math.ceil(self.session.rows / self.batch)
@@ -213,6 +240,6 @@ def _features(session: Session, network: RampNetwork) -> dict[str, str | list[st
         "inputs": f"{len(encoder.inputs_of('deep')) + sum(network.ramps):,}",
         "target statistics": [source.label for source in sources if len(source.cells()) == 1],
         "crosses": [source.label for source in sources if len(source.cells()) > 1],
-        "target": "effects multiply (a skewed amount)" if network.level else "",
+        "target": "effects multiply (a skewed amount)" if network.multiplies else "",
     }
     return {name: value for name, value in found.items() if value}

@@ -15,7 +15,7 @@ from jax.flatten_util import ravel_pytree
 from broadloom.arrays import Array, Params
 
 _MOMENTUM, _ITERATIONS, _SIZE = 0.85, 4, 0.3
-_RATES = {"biases": 1.0, "head": 0.3, "scale": 4.0}
+_RATES = {"biases": 1.0, "direct": 0.04, "head": 0.5, "scale": 4.0}
 """Factors of the learning rate for the parameters that Adam trains."""
 
 
@@ -54,11 +54,12 @@ def muon(settings: Mapping[str, Array]) -> optax.GradientTransformation:
             for name, part in unravel(directions).items()
         }
         updates["scale"] += params["scale"] * (rate * settings["scale_decay"])
+        updates["direct"] += params["direct"] * (rate * settings["decay"])
         updates["kernels"] = {
             name: orthogonal(pull) * (step * (_SIZE * max(pull.shape) ** 0.5))
             + params["kernels"][name] * (rate * settings["decay"])
             for name, pull in pulls.items()  # type: ignore[union-attr]
         }
-        return updates | {"lines": dict.fromkeys(params["lines"], 0.0)}, (pulled, adapted)
+        return updates | {name: dict.fromkeys(params[name], 0.0) for name in ("lines", "output")}, (pulled, adapted)
 
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]

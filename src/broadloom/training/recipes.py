@@ -1,7 +1,9 @@
 """The ways in which a member of the automatic ensemble may train, and how many are tried at each effort."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,23 +15,30 @@ _FEWEST_STEPS = 0.15
 _LONG_RUN = 1000
 
 
+class Emphasis(NamedTuple):
+    """How loud some inputs are at the start: ramps, and the target statistics of categories and of found keys."""
+
+    ramps: float
+    categories: float
+    crosses: float
+
+
 @dataclass(frozen=True)
 class Recipe:
     """As for a table of 20,000 rows, until it is `sized`."""
 
     name: str
     steps: int
-    learning_rate: float = 0.04
-    decay: float = 0.015
-    scale_decay: float = 0.004
-    dropout: float = 0.0
+    learning_rate: float
+    decay: float
+    scale_decay: float
+    dropout: float
+    emphasis: Emphasis
     hidden: tuple[int, ...] = (64, 64)
 
     def sized(self, rows: int, batch: int) -> "Recipe":
-        growth = max((rows / _USUAL_ROWS) ** _GROWTH, _FEWEST_STEPS) * _USUAL_BATCH / max(batch, batch_for(rows))
-        if rows < _USUAL_BATCH * 4:
-            growth *= batch_for(rows) / _USUAL_BATCH
-        steps = max(self.steps * growth * max(1, batch_for(rows) / batch), rows / batch)
+        growth = max((rows / _USUAL_ROWS) ** _GROWTH, _FEWEST_STEPS)
+        steps = max(self.steps * growth * min(batch_for(rows), _USUAL_BATCH), rows) / batch
         # Over a long run the same rates would only add noise, and forget the start.
         calm = math.sqrt(min(1, max(_LONG_RUN, self.steps) / steps))
         return self._slowed(math.ceil(steps), calm, calm**2)
@@ -51,10 +60,18 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Round:
-    """Recipes that are tried side by side, if the last round's boldest led by this share of the loss."""
+    """Recipes that are tried side by side, from the most cautious to the boldest."""
 
     recipes: tuple[Recipe, ...]
     lead: float = 0.0
+    """It takes place if the newest recipes so far beat the others by this share of the loss,"""
+    gap: float = math.inf
+    """or if the best one beat the very first by this share: the table then has little noise."""
+
+    def is_due(self, older: Sequence[float], newest: Sequence[float]) -> bool:
+        """By the losses of the recipes so far. Of the first round, only its boldest counts as newest."""
+        old, new, first = min(older), min(newest), older[0]
+        return old - new > self.lead * abs(old) or first - min(old, new) > self.gap * abs(first)
 
 
 @dataclass(frozen=True)
@@ -66,19 +83,23 @@ class Effort:
     folds: int
 
 
-CAREFUL = Recipe("careful", 160, 0.016, scale_decay=0.008, dropout=0.2)
-SHORT = Recipe("short", 160)
-MEDIUM = Recipe("medium", 340)
-LONG = Recipe("long", 800)
-DAMPED = Recipe("long and damped", 800, 0.025, 0.025)
-WIDE = Recipe("wide", 700, 0.04, 0.015, hidden=(128, 128, 128))
-WIDE_DAMPED = Recipe("wide and damped", 700, 0.035, 0.03, hidden=(128, 128, 128))
+# fmt: off
+#                                      steps  rate   decay  scale  dropout  ramps categories crosses
+STRICT = Recipe("strict",                180, 0.030, 0.070, 0.040, 0.40, Emphasis(0.5, 0.35, 0.20))
+CAREFUL = Recipe("careful",              160, 0.050, 0.050, 0.025, 0.22, Emphasis(0.7, 0.70, 0.22))
+SHORT = Recipe("short",                  170, 0.040, 0.033, 0.007, 0.02, Emphasis(1.0, 0.70, 0.25))
+MEDIUM = Recipe("medium",                340, 0.036, 0.024, 0.004, 0.00, Emphasis(1.0, 0.75, 0.60))
+DAMPED = Recipe("long and damped",       750, 0.026, 0.025, 0.004, 0.03, Emphasis(1.0, 0.60, 0.25))
+LONG = Recipe("long",                    750, 0.031, 0.012, 0.004, 0.00, Emphasis(1.0, 0.70, 0.25))
+WIDE_DAMPED = Recipe("wide and damped",  700, 0.035, 0.025, 0.002, 0.00, Emphasis(0.4, 0.60, 0.05), (128, 128, 128))
+WIDE = Recipe("wide",                    700, 0.035, 0.014, 0.003, 0.00, Emphasis(1.0, 0.70, 0.20), (128, 128, 128))
+# fmt: on
 
-_FIRST = Round((CAREFUL, SHORT, MEDIUM))
+_FIRST = Round((STRICT, CAREFUL, SHORT, MEDIUM))
 EFFORTS = {
     "fast": Effort((_FIRST,), 4, 1000, 2),
-    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.01), Round((WIDE_DAMPED, WIDE), 0.05)), 6, 3000, 4),
-    "best": Effort((_FIRST, Round((DAMPED, LONG), -1), Round((WIDE_DAMPED, WIDE), -0.02)), 16, 12_000, 8),
+    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.005, 0.3), Round((WIDE_DAMPED, WIDE), 0.03)), 6, 3000, 4),
+    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.02, 0.15), Round((WIDE_DAMPED, WIDE), -0.02)), 16, 12_000, 8),
 }
 
 

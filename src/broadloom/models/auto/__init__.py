@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from broadloom.checks import check_choice, check_count, check_number
@@ -14,7 +13,6 @@ from broadloom.models.auto.network import RampNetwork
 from broadloom.models.base import Architecture, Design
 from broadloom.nn.activations import ACTIVATIONS
 from broadloom.objective import Objective
-from broadloom.tables import LABEL
 
 __all__ = ["Auto", "RampNetwork"]
 
@@ -45,9 +43,6 @@ class Auto(Architecture):
 
     def design(self, summary: Summary, objective: Objective) -> Design:
         with threadpool_limits(1, "blas"):  # its products are small, and idle threads would spin
-            chosen, bounds = features.choose(summary, objective, _CROSSES[self.effort]), None
-        if objective.task == "regression" and objective.loss not in ("poisson", "custom"):
-            low, high = objective.scale(np.array(summary.ranges[LABEL])).clip(-1e30, 1e30).tolist()
-            bounds = (low, high)
+            chosen = features.choose(summary, objective, _CROSSES[self.effort])
         hidden = tuple(self.hidden or RampNetwork.hidden)
-        return Design(RampNetwork(chosen.ramps, hidden, self.activation, bounds, chosen.level), chosen.columns)
+        return Design(RampNetwork(chosen.ramps, hidden, self.activation, chosen.multiplies), chosen.columns)

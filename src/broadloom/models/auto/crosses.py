@@ -18,9 +18,11 @@ _CELLS = 262_139
 """A prime. While searching, larger keys are folded into this many cells."""
 _SMOOTHING = 5.0
 _RAMPS, _FEW, _RIDGE = 6, 14, 10.0
-_EXPLAINING, _PAIRED, _SHORTLIST, _EXTENDED = 40, 20, 32, 2
+_EXPLAINING, _PAIRED, _SHORTLIST = 40, 20, 32
 _CONVINCING = 12.0
 """The least gain, in variances of one row. Chance gives twice a chi-squared with one degree of freedom."""
+_STEADY, _STEADY_BINS = 0.8, 32
+"""The share by which the early and the late histogram of a number must overlap."""
 _STEP = 0.6
 """Taking only part of what a key explains leaves room for similar keys."""
 
@@ -56,6 +58,7 @@ class Search:
 
     def find(self, columns: Sequence[Sequence[Key]], fine: Sequence[Key], most: int) -> list[Key]:
         """The best of the `fine` keys and of the crosses of `columns`, each given from coarse to less coarse."""
+        columns, fine = [keys for keys in columns if self._lasts(keys[-1])], [key for key in fine if self._lasts(key)]
         if not columns:
             return []
         ranked = sorted(columns, key=lambda keys: -self._gain(keys[0], self._signals))
@@ -78,13 +81,20 @@ class Search:
             found.append(best.compact())
             guess = self._others(best, left)
             left = left - guess * (_STEP * np.vdot(guess, left) / (np.vdot(guess, guess) + 1e-30))
-            rivals = [key for key in gains if key is not best]
-            if self._periods and len(found) <= _EXTENDED:  # as in a store's department in this week of the year
-                left = left - self._others(best, left)
-                used = set(best.column.walk())
-                rivals += [found[-1] * keys[-1] for keys in paired if keys[-1].column not in used]
-            gains = {key: gain for key in rivals if (gain := self._gain(key, left)) > _CONVINCING}
+            gains = {key: gain for key in gains if key is not best and (gain := self._gain(key, left)) > _CONVINCING}
         return found
+
+    def strongest(self, keys: Sequence[Key]) -> Key:
+        return max(keys, key=lambda key: self._gain(key, self._signals))
+
+    def _lasts(self, key: Key) -> bool:
+        """False for a number that drifts with time, such as a price index: its cells' rows all lie in the past."""
+        if not self._periods or len(self._periods) < 2 or not isinstance(key.column, Bucketized):
+            return True
+        coarse = key.ids * _STEADY_BINS // key.size if key.size > _STEADY_BINS else key.ids
+        halves = np.split(coarse, [self._periods[len(self._periods) // 2].start])
+        early, late = (np.bincount(half, minlength=_STEADY_BINS) / len(half) for half in halves)
+        return bool(np.minimum(early, late).sum() > _STEADY)
 
     def _unexplained(self, keys: Sequence[Key]) -> np.ndarray:
         """What a ridge regression leaves of the signals, with its extremes clipped."""
@@ -121,7 +131,7 @@ class Search:
         guess, totals = np.empty_like(left), np.zeros((len(left) + 1, key.size))
         for rows in self._periods or ():
             ids = key.ids[rows]
-            guess[:, rows] = totals[:-1].take(ids, axis=1) / (totals[-1].take(ids) + _SMOOTHING)
+            guess[:, rows] = totals[:-1].take(ids, axis=1) / (totals[-1].take(ids) + 1)
             for total, values in zip(totals, [*left[:, rows], 1.0], strict=True):
                 np.add.at(total, ids, values)
         return guess

@@ -27,8 +27,7 @@ _SKEWED = 1.0
 class Features:
     columns: tuple[Column, ...]
     ramps: tuple[int, ...]
-    level: float
-    """As in `Signals`."""
+    multiplies: bool
 
 
 def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
@@ -55,11 +54,19 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
             sizes = _BINS if count > _BINS[-1] else _BINS[-1:]
             crossable.append([key(columns.bucketized(column, quantiles=size)) for size in sizes])
             fine += [key(columns.bucketized(column, quantiles=_EXACT))] if count > _RAMPS + 1 else []
-    for field in (field for field in fields if field.kind == "date"):
-        parts = ["week" if part == "day_of_year" else part for part in choosing.cycles(summary, field)]
-        crossable += [[key(columns.date_part(field.name, part))] for part in parts]
+    seasons = [
+        key(columns.date_part(field.name, "week" if part == "day_of_year" else part))
+        for field in fields
+        for part in (choosing.cycles(summary, field) if field.kind == "date" else ())
+    ]
 
-    found = [plain[field.key] for field in large if field.key in plain] + search.find(crossable, fine, crosses)
+    found = search.find(crossable + [[season] for season in seasons], fine, crosses)
+    entities = [each for each in (*plain.values(), *found) if all(c.kind == "category" for c in each.column.cells())]
+    if summary.by_time and entities:
+        # As a department's sales in this week last year: a sample holds too few such pairs of rows to show it.
+        entity = search.strongest(entities)
+        found += [entity * season for season in seasons[:3]]
+    found = [plain[field.key] for field in large if field.key in plain] + found
     bags = [*(vocabularies[field.key] for field in large if field.kind == "list"), *texts]
     chosen = (
         *numbers,
@@ -70,7 +77,7 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     )
     each = min(_RAMPS, _ALL_RAMPS // max(sum(count > 2 for count in counts), 1), 2 + summary.rows // 100)
     ramps = tuple(min(each, count - 1) if count > 2 and each > 1 else 0 for count in counts)
-    return Features(chosen, ramps, signals.level if objective.loss != "poisson" else 0.0)
+    return Features(chosen, ramps, signals.level > 0 and objective.loss != "poisson")
 
 
 def _numbers(summary: Summary, field: Field) -> list[Numeric]:

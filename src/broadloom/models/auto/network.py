@@ -14,7 +14,7 @@ from broadloom.nn.activations import ACTIVATIONS
 from broadloom.objective import Objective
 from broadloom.storage import stored
 
-_SPREAD = 0.5
+_SPREAD = 0.35
 """Of a hidden unit's input at the start."""
 _LIMIT, _STATISTIC_LIMIT = 1e4, 6.0
 
@@ -22,7 +22,7 @@ _LIMIT, _STATISTIC_LIMIT = 1e4, 6.0
 @stored
 @dataclass(frozen=True)
 class RampNetwork(Network):
-    """Its parameters are `lines`, which are never trained, `kernels`, `biases`, `scale` and `head`.
+    """Its parameters are `scale`, `kernels`, `biases`, `head` and `direct`, and the untrained `lines` and `output`.
 
     Inside, each row of the table is a column: XLA then finds the kernels' gradients in half the time.
     """
@@ -31,20 +31,33 @@ class RampNetwork(Network):
     """How many each number has."""
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "relu"
-    bounds: tuple[float, float] | None = None
-    """The range of the training labels as outputs, which predictions stay within."""
-    level: float = 0.0
-    """For a skewed amount, the distance from 0 to the typical value. Effects then multiply instead of adding."""
+    multiplies: bool = False
+    """For a skewed amount: effects multiply instead of adding."""
 
-    def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
+    def init(
+        self,
+        sample: Blocks,
+        objective: Objective,
+        rng: np.random.Generator,
+        emphasis: np.ndarray | None = None,
+        bounds: np.ndarray | None = None,
+    ) -> Params:
+        """`emphasis` has a factor for each input, the ramps first. Predicted logits stay within `bounds`."""
         x = self._inputs(sample)
         parts = [ramps.ramps(sample.numbers.T, self.ramps, rng)] if len(self._owners) else []
         statistics = [] if sample.fixed is None else [ramps.standardised(sample.fixed.T, _STATISTIC_LIMIT)]
         plain = sum(block.shape[1] for block in sample[:4] if block is not None)
         lines = map_params(lambda *each: np.concatenate(each), *parts, ramps.unchanged(plain, _LIMIT), *statistics)
         lines = ramps.centred(map_params(lambda values: values.astype(np.float32)[:, None], lines), x)
+        if emphasis is not None:
+            lines = map_params(lambda values: values * emphasis[:, None].astype(np.float32), lines)
         x = ramps.line(lines, x)
-        params: Params = {"lines": lines, "scale": np.ones(len(x)), "kernels": {}, "biases": {}}
+        params: Params = {"lines": lines, "scale": np.ones(len(x)), "kernels": {}, "biases": {}, "output": {}}
+        params["direct"] = np.zeros((objective.outputs, len(x)))
+        if bounds is not None:
+            params["output"] = {"low": bounds[:1], "high": bounds[1:]}
+        if self.multiplies:
+            params["output"]["level"] = np.array([objective.center / objective.spread])
         for i, units in enumerate(self.hidden):
             kernel = rng.standard_normal((units, len(x)), np.float32)
             x = kernel @ x
@@ -56,24 +69,22 @@ class RampNetwork(Network):
         return {"deep": map_params(lambda values: values.astype(np.float32), params)}
 
     def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
-        own = params["deep"]
+        own = (self.folded(params) if "scale" in params["deep"] else params)["deep"]
         x = ramps.line(own["lines"], self._inputs(blocks))
+        direct = own["direct"] @ x
         for name in map(str, range(len(self.hidden))):
-            kernel = own["kernels"][name]
-            if name == "0" and "scale" in own:
-                # Scaling the kernel instead of the inputs spares the inputs' gradient.
-                kernel = kernel * own["scale"]
-            x = ACTIVATIONS[self.activation](kernel @ x + own["biases"][name])
+            x = ACTIVATIONS[self.activation](own["kernels"][name] @ x + own["biases"][name])
             if training and "dropout" in training.knobs:
                 x = training.within(name).dropout(x, training.knobs["dropout"])
-        return self._output((own["head"]["kernel"] @ x).mT + own["head"]["bias"], training)
+        return self._output(own["output"], (own["head"]["kernel"] @ x + direct).mT + own["head"]["bias"], training)
 
     @staticmethod
     def folded(params: Params) -> Params:
-        """Trained parameters with the scale multiplied into the first kernel."""
+        """With the scale multiplied into the kernels that read the inputs, which spares the inputs' gradient."""
         own = dict(params["deep"])
-        first = own["kernels"]["0"] * own.pop("scale")
-        return {"deep": own | {"kernels": own["kernels"] | {"0": first}}}
+        scale = own.pop("scale")
+        own["kernels"] = own["kernels"] | {"0": own["kernels"]["0"] * scale}
+        return {"deep": own | {"direct": own["direct"] * scale}}
 
     @cached_property
     def _owners(self) -> np.ndarray:
@@ -86,17 +97,17 @@ class RampNetwork(Network):
         copies = [xp.take(parts[0], xp.asarray(self._owners), axis=0)] if len(self._owners) else []
         return xp.concat(copies + parts, axis=0)
 
-    def _output(self, logits: Array, training: Training | None) -> Array:
+    def _output(self, own: Params, logits: Array, training: Training | None) -> Array:
         xp = namespace(logits)
-        if self.level:
-            ratio = xp.exp(xp.minimum(logits / self.level, 20.0))
-            outputs = (ratio - 1) * self.level
+        if self.multiplies:
+            ratio = xp.exp(xp.minimum(logits / own["level"], 20.0))
+            outputs = (ratio - 1) * own["level"]
             if training:
                 from jax.lax import stop_gradient
 
                 # The gradient of a Poisson likelihood: that of exp itself lets the largest amounts drown the rest.
                 return stop_gradient(outputs - logits) + logits
             logits = outputs
-        if self.bounds and not training:
-            return xp.minimum(xp.maximum(logits, self.bounds[0]), self.bounds[1])
+        if "low" in own and not training:
+            return xp.minimum(xp.maximum(logits, own["low"]), own["high"])
         return logits

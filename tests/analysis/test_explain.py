@@ -73,6 +73,15 @@ def test_classifiers_explain_a_probability(sales, awkward, awkward_rows):
         sales.explain(rows, label="yess")
 
 
+def test_a_list_and_its_weights_move_together():
+    baskets = [("tea|jam", "1|2"), ("jam", "3"), ("egg|tea|jam", "6|1|1"), ("egg", "2")] * 20
+    rows = pl.DataFrame(baskets, ["items", "counts"], orient="row").with_columns(x=np.arange(80.0), y=np.arange(80) / 7)
+    columns = [bl.weighted(bl.vocabulary("items", separator="|"), "counts"), bl.numeric("x")]
+    model = bl.train(rows, "y", model=bl.Linear(columns), epochs=1)
+    assert model.explain(rows[:4]).columns == ["items", "x"]
+    assert model.report(rows, examples=0).importance.keys() == {"items", "x"}
+
+
 def test_a_model_without_a_profile_is_explained_against_blanks(prices):
     found = replace(prices, extras={}).explain(houses(3))
     assert found.baseline == pytest.approx(prices.predict(dict.fromkeys(found.columns))[0])

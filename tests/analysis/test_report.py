@@ -92,7 +92,7 @@ def test_the_structure_counts_every_parameter(prices, awkward):
     assert found.parameters == sum(step.parameters for step in found.wide + found.deep) == sum(a.size for a in arrays)
     found = bl.analysis.structure.structure(awkward)
     largest = max(awkward.predictor.members, key=lambda member: member.weight)
-    trained = [array for name, array in leaves(largest.params).items() if "lines" not in name]
+    trained = [array for name, array in leaves(largest.params).items() if name.split("/")[1] not in ("lines", "output")]
     assert sum(step.parameters for step in found.deep) == sum(array.size for array in trained)
 
 

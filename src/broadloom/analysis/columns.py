@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from broadloom.columns.combined import Weighted
+from broadloom.model import Model
 from broadloom.tables import Field, Schema
 
 
@@ -13,6 +15,18 @@ def originals(schema: Schema) -> dict[str, list[Field]]:
     found: dict[str, list[Field]] = {}
     for field in schema.fields:
         found.setdefault(field.name, []).append(field)
+    return found
+
+
+def movable(model: Model) -> dict[str, list[Field]]:
+    """Like `originals`, but a list of weights goes with the list that it weighs: their lengths must stay equal."""
+    found, encoder = originals(model.schema), model.predictor.encoder
+    for part in (part for column in encoder.deep + encoder.wide for part in column.walk()):
+        if isinstance(part, Weighted) and part.amount.kind == "list":
+            pair = (part.source.cells()[0].name, part.amount.name)
+            values, weights = (next(k for k, own in found.items() if any(f.name == n for f in own)) for n in pair)
+            if values != weights:
+                found[values] += found.pop(weights)
     return found
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from broadloom.analysis import words
-from broadloom.analysis.columns import Bins, explained, originals, some
+from broadloom.analysis.columns import Bins, explained, movable, some
 from broadloom.analysis.curves import CURVES
 from broadloom.analysis.rows import Rows, mixtures
 from broadloom.model import Model
@@ -50,7 +50,7 @@ def importance(model: Model, rows: Rows) -> dict[str, float]:
 
 def _candidates(model: Model, rows: Rows) -> dict[str, list[Field]]:
     """Of very many columns, those that go most with the predictions: shuffling them all would take quadratic time."""
-    fields = originals(model.schema)
+    fields = movable(model)
     if len(fields) <= MOST_COLUMNS:
         return fields
     chosen = some(rows.frame.height, 2000)
@@ -66,7 +66,7 @@ def _candidates(model: Model, rows: Rows) -> dict[str, list[Field]]:
 
 def dependences(model: Model, rows: Rows, ranked: dict[str, float]) -> list[Dependence]:
     """Partial dependence on the most important columns that hold one value a row."""
-    fields = originals(model.schema)
+    fields = movable(model)
     names = [name for name, move in ranked.items() if move > 0 and fields[name][0].kind not in ("list", "text")]
     found = (_dependence(model, rows, fields[name]) for name in names[:_DEPENDENCES])
     return [each for each in found if len(each.values) > 1]

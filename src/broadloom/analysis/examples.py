@@ -13,7 +13,7 @@ from broadloom.analysis.rows import NUMBER, Rows
 from broadloom.analysis.scores import errors_of, likelihoods
 from broadloom.model import Model
 
-_CLASSES, _REASONS = 3, 3
+_CLASSES, _REASONS = 3, 4
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import polars as pl
 
 from broadloom import tables
 from broadloom.analysis import profile, rows, words
-from broadloom.analysis.columns import originals
+from broadloom.analysis.columns import movable
 from broadloom.checks import check_count
 from broadloom.errors import BroadloomError, suggest
 from broadloom.evaluation import decide
@@ -84,7 +84,7 @@ class Explainer:
 
     def __init__(self, model: Model, background: tables.Source = None, label: Any = None, repeats: int = 1) -> None:
         check_count("repeats", repeats, 1, 10_000)
-        self._model, self._class, self._fields = model, _class_of(model, label), originals(model.schema)
+        self._model, self._class, self._fields = model, _class_of(model, label), movable(model)
         self._owners = {field.key: i for i, fields in enumerate(self._fields.values()) for field in fields}
         mains = [fields[0].key for fields in self._fields.values()]
         self._keys = list(dict.fromkeys([*mains, *self._owners]))

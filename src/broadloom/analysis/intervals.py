@@ -131,7 +131,7 @@ def _evidence(groups: np.ndarray, rest: np.ndarray) -> float:
     """By how many deviations the groups' means differ more than chance would make them."""
     counts = np.bincount(groups)
     between = (np.bincount(groups, rest - rest.mean()) ** 2 / np.maximum(counts, 1)).sum() / (rest.var() or 1.0)
-    freedom = max(1, np.count_nonzero(counts) - 1)
+    freedom = max(1, int(np.count_nonzero(counts)) - 1)
     return float((between - freedom) / math.sqrt(2 * freedom))
 
 

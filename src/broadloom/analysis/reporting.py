@@ -55,11 +55,12 @@ def _report(
 ) -> Report:
     labelled = own.labelled()
     scored = labelled.frame.height
-    metrics, baseline_name, better = scores.scores(model, labelled) if scored else ({}, "", True)
+    metrics, baseline_name, gain = scores.scores(model, labelled) if scored else ({}, "", 1)
     verdict, overfits = findings.overfitting(model)
     found = [*findings.leaking(model, labelled), *found]
-    if not better:
-        message = f"On these rows the model is not clearly better than always answering {baseline_name}."
+    if gain < 1:
+        how = "worse" if gain else "not clearly better"
+        message = f"On these rows the model is {how} than the baseline, which always answers {baseline_name}."
         found.append(Finding("baseline", "No clear gain", message))
     if overfits:
         found.append(Finding("overfitting", "Overfitting", verdict))

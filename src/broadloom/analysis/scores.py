@@ -39,8 +39,8 @@ class Slice:
     """Means of the target, or shares of the positive class."""
 
 
-def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, bool]:
-    """The scores, the baseline's name, and whether the model beats that by more than chance."""
+def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, int]:
+    """The scores, the baseline's name, and 1 or -1 if the model is better or worse than that beyond chance, else 0."""
     tally = Tally(model.predictor.objective, model.threshold)
     tally.update(rows.answers, rows.labels, rows.weights)
     own, baseline, baseline_name = tally.results()
@@ -64,7 +64,8 @@ def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, bool]:
         elif len(rows.labels) > 1 and len(finite := means[name][np.isfinite(means[name])]) and math.isfinite(value):
             low, high = np.quantile(finite, [0.025, 0.975]).tolist()
         found[name] = Score(value, low, high, baseline[name])
-    return found, baseline_name, bool(len(rows.labels) > 1 and np.quantile(means["gain"], 0.025) > 0)
+    low, high = np.quantile(means["gain"], [0.025, 0.975]).tolist()
+    return found, baseline_name, (low > 0) - (high < 0) if len(rows.labels) > 1 else 0
 
 
 def _terms(model: Model, rows: Rows, answers: np.ndarray) -> dict[str, np.ndarray]:

@@ -56,10 +56,10 @@ def structure(model: Model) -> Structure:
         deep = [Step("Inputs", _inputs(encoder.deep), inputs, _table_size(encoder, "deep"))]
         deep += _layers(member, inputs, objective.outputs)
     ending = {"binary": "sigmoid: a probability", "multiclass": "softmax: probabilities"}.get(model.task)
-    logarithm = objective.loss == "poisson" or bool(getattr(member.network, "level", False))
+    logarithm = objective.loss == "poisson" or bool(getattr(member.network, "multiplies", False))
     ending = ending or ("exponential, in the target's units" if logarithm else "in the target's units")
     output = Step("Sum" if wide and deep else "Output", ending, objective.outputs, 0)
-    trained = sum(_size(m.params) - _size(m.params.get("deep", {}).get("lines", {})) for m in predictor.members)
+    trained = sum(_size(m.params) - _untrained(m) for m in predictor.members)
     trained += len(predictor.members) * (_table_size(encoder, "wide") + _table_size(encoder, "deep"))
     sources = (column.source for column in encoder.wide + encoder.deep if isinstance(column, Lookup))
     crosses = dict.fromkeys(source.label for source in sources if hasattr(source, "sources"))
@@ -68,6 +68,11 @@ def structure(model: Model) -> Structure:
 
 def _size(params: Params) -> int:
     return sum(int(leaf.size) for leaf in leaves(params).values())
+
+
+def _untrained(member: Member) -> int:
+    names = ("lines", "output") if isinstance(member.network, RampNetwork) else ()
+    return sum(_size(member.params["deep"][name]) for name in names)
 
 
 def _table_size(encoder: Encoder, role: str) -> int:
@@ -87,6 +92,8 @@ def _layers(member: Member, width: int, outputs: int) -> Iterator[Step]:
         for units, activation in [*((units, network.activation) for units in network.hidden), (outputs, "linear")]:
             yield Step("Dense", activation, units, (width + 1) * units)
             width = units
+        if "direct" in params:
+            yield Step("Shortcut", "adds a linear function of the inputs", outputs, params["direct"].size)
         return
     layers = getattr(network, "layers", None) or getattr(network, "deep", None)
     for i, layer in enumerate(layers.layers) if isinstance(layers, Sequential) else ():

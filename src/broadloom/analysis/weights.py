@@ -13,7 +13,7 @@ from broadloom.columns.categorical import Hashed
 from broadloom.columns.combined import Crossed, Weighted
 from broadloom.model import Model
 
-_SHOWN, _NAMING_ROWS = 15, 200
+_SHOWN, _LEAST_ROWS, _NAMING_ROWS = 12, 5, 200
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,14 @@ class Weight:
 
 
 def strongest(model: Model, frame: pl.DataFrame) -> list[Weight]:
-    """The members' mean weights that are largest in size, among those that some of these typed rows use."""
+    """The members' mean weights that are largest in size, among those that several of these typed rows use."""
     predictor, inputs = model.predictor, FrameInputs(frame)
     found: list[tuple[np.ndarray, int, Any]] = []
     for name, group in predictor.encoder.tables.items():
         for column, start in zip(group.columns, group.starts, strict=True) if group.role == "wide" else ():
             ids, counts = np.unique(column.source.ids(inputs), return_counts=True)
-            ids, counts = (ids[ids > 0], counts[ids > 0]) if column.source.multi else (ids, counts)
+            used = (counts >= min(_LEAST_ROWS, frame.height // 100)) & ((ids > 0) | (not column.source.multi))
+            ids, counts = ids[used], counts[used]
             table: Any = sum(member.weight * member.tables[name][start + ids] for member in predictor.members)
             for i in np.argsort(-np.abs(table).max(axis=1), kind="stable")[:_SHOWN]:
                 found.append((table[i], int(counts[i]), (column.source, ids[i])))

@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,7 @@ def train(given: Namespace) -> int:
     started = time.time()
     from broadloom import api, spec
     from broadloom.cli import display
+    from broadloom.training import intake
 
     options = spec.options_from(options_in(given))
     for path in (given.out, given.report):
@@ -67,12 +69,15 @@ def train(given: Namespace) -> int:
     if given.report and Path(given.report).expanduser().resolve() == Path(given.out).expanduser().resolve():
         raise BroadloomError(f"--report and --out both name {given.out}. Give each a file of its own.")
     check_output(given.report, [options.warm_start])
-    fitted = api.fit_with(given.data_path, options, started)
+    data = given.data_path
+    if given.report and options.warm_start is None:  # opened once, for a pipe cannot be read again
+        data = intake.open_rows(data, replace(options, sample=None))
+    fitted = api.fit_with(data, options, started)
     model = fitted.model
     model.save(given.out)
     display.training(model, given.out, time.time() - started)
     if given.report:
-        api.report_on_training(given.data_path, options, fitted).save(given.report)
+        api.report_on_training(data, options, fitted).save(given.report)
         print(f"Wrote {given.report}.", file=sys.stderr)
     return 128 + model.record.signal if model.record.signal else 0
 

@@ -78,7 +78,8 @@ def test_a_spec_can_be_edited_and_decides_left_out_columns_again(cli, folder):
 
 def test_a_spec_declares_the_same_columns_as_python(folder):
     (folder / "columns.toml").write_text(
-        'target = "price"\nepochs = 9\nwide = [{numeric = "area"}, {crossed = [{vocabulary = "city"}, "rooms"], buckets = 99}]'
+        'target = "price"\nepochs = 9\n'
+        'wide = [{numeric = "area"}, {crossed = [{vocabulary = "city"}, "rooms"], buckets = 99}]'
     )
     columns = [bl.numeric("area"), bl.crossed([bl.vocabulary("city"), "rooms"], buckets=99)]
     expected = bl.train("train.csv", "price", model=bl.Linear(columns), epochs=2).predict("test.csv")

@@ -168,6 +168,7 @@ def test_frames_and_plain_rows_are_looked_up_and_hashed_alike(lists):
     values = Values(tuple(dict.fromkeys(["0", *lists[0]])))
     for key in cells:
         np.testing.assert_array_equal(FrameInputs(frame).hash(key), RowInputs(cells).hash(key))
+        np.testing.assert_array_equal(FrameInputs(frame).hash_buckets(key, 97), RowInputs(cells).hash_buckets(key, 97))
         np.testing.assert_array_equal(FrameInputs(frame).lookup(key, values), RowInputs(cells).lookup(key, values))
 
 

@@ -37,8 +37,16 @@ def trained(model, target):
 
 @pytest.mark.parametrize(
     ("model", "target"),
-    [("linear", "price"), ("linear", "city"), ("dnn", "sold"), ("dnn", "city"), ("wide-deep", "price"), ("wide-deep", "sold"), ("every kind", "price")],
-)  # fmt: skip
+    [
+        ("linear", "price"),
+        ("linear", "city"),
+        ("dnn", "sold"),
+        ("dnn", "city"),
+        ("wide-deep", "price"),
+        ("wide-deep", "sold"),
+        ("every kind", "price"),
+    ],
+)
 def test_models_learn_and_are_saved_whole(model, target, tmp_path):
     made, (metric, least) = trained(model, target), TASKS[target]
     evaluation = made.evaluate(TEST)

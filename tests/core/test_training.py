@@ -28,9 +28,11 @@ def usual():
 @pytest.mark.parametrize(
     "option",
     [
-        {"hidden": [6, 4]}, {"activation": "tanh"}, {"dropout": 0.3}, {"batch_norm": True}, {"initializer": "he_normal"},
-        {"loss": "mae"}, {"epochs": 3}, {"batch_size": 16}, {"optimizer": "sgd"}, {"learning_rate": 0.02},
-        {"wide_optimizer": "adagrad", "wide_learning_rate": 0.1}, {"wide_learning_rate": 0.3}, {"weight_decay": 3.0},
+        {"hidden": [6, 4]}, {"activation": "tanh"}, {"dropout": 0.3}, {"batch_norm": True},
+        {"initializer": "he_normal"}, {"loss": "mae"}, {"epochs": 3}, {"batch_size": 16}, {"optimizer": "sgd"},
+        {"learning_rate": 0.02},
+        {"wide_optimizer": "adagrad", "wide_learning_rate": 0.1}, {"wide_learning_rate": 0.3},
+        {"weight_decay": 3.0},
         {"l1": 0.5}, {"l2": 5.0}, {"schedule": "constant"}, {"seed": 1}, {"sample": 300},
         {"weight": "rooms"}, {"categorical": ["rooms"]},
     ],
@@ -161,7 +163,12 @@ def test_columns_learn_nothing_from_the_validation_rows():
 def test_row_updates_equal_optax_on_the_touched_rows(name):
     rng = np.random.default_rng(0)
     settings = bl.Optimizer(name, 0.1, 0.2, initial_accumulator=0.1).settings
-    reference = {"sgd": optax.sgd(0.1), "adagrad": optax.adagrad(0.1, 0.1, 0.0), "adam": optax.adam(0.1), "adamw": optax.adamw(0.1, weight_decay=0.2)}[name]  # fmt: skip
+    reference = {
+        "sgd": optax.sgd(0.1),
+        "adagrad": optax.adagrad(0.1, 0.1, 0.0),
+        "adam": optax.adam(0.1),
+        "adamw": optax.adamw(0.1, weight_decay=0.2),
+    }[name]
     start = rng.normal(size=(20, 3)).astype(np.float32)
     ids, rule = np.array([3, 7, 3, 3, 19, 7]), rules.Rule(name)
     step = jax.jit(lambda t, s, scratch, g: rules.update_rows(rule.build(settings, 1.0), t, s, scratch, ids, t[ids], g))

@@ -72,7 +72,7 @@ def test_a_workers_bad_row_is_reported(client, tmp_path):
     (tmp_path / "rows.csv").write_text(
         clicks(5000).write_csv() + "1,too few\n" + clicks(5000).write_csv(include_header=False)
     )
-    with pytest.raises(bl.BroadloomError, match="5,?002"):
+    with pytest.raises(bl.BroadloomError, match=r"5,?002"):
         bl.train(tmp_path / "rows.csv", "click", cluster=client, **OPTIONS)
 
 

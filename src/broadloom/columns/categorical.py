@@ -15,7 +15,7 @@ from broadloom.arrays import Array
 from broadloom.checks import check_choice, check_count
 from broadloom.columns.base import Categorical, Cell
 from broadloom.columns.calendar import PARTS
-from broadloom.columns.inputs import BLANK, UNKNOWN, FrameInputs, Inputs, Values, holds_lists
+from broadloom.columns.inputs import UNKNOWN, FrameInputs, Inputs, Values, holds_lists
 from broadloom.columns.numbers import Numeric, numeric
 from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError
@@ -108,8 +108,7 @@ class Hashed(_OfCell):
         return 1 + self.buckets
 
     def compute(self, inputs: Inputs) -> Array:
-        hashes = inputs.hash(self.cell.key)
-        return inputs.xp.where(hashes == BLANK, 0, 1 + hashes % self.buckets)
+        return inputs.hash_buckets(self.cell.key, self.buckets)
 
     def describe(self, index: int) -> str:
         return f"{self.label} in bucket {index - 1}" if index else f"{self.label} blank"

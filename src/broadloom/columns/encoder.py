@@ -97,7 +97,7 @@ class Encoder:
     def publishable(self, schema: Schema, summary: Summary) -> Schema:
         """The schema without the spellings of rare values that no vocabulary holds, such as hashed ids."""
         held: dict[str, set[str]] = {}
-        for column in {id(part): part for column in self.deep + self.wide for part in column.walk()}.values():
+        for column in {id(part): part for whole in self.deep + self.wide for part in whole.walk()}.values():
             if isinstance(column, Vocabulary) and schema.field(column.cell.name, column.cell.kind).spellings:
                 held.setdefault(column.cell.key, set()).update(column.known.items)
 

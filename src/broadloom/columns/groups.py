@@ -99,13 +99,13 @@ class Group:
                     "Give them the same vocabulary or the same number of buckets."
                 )
             starts.append(0 if self.role == "indicator" else self.spans[table][1])
-        self.starts = np.array(starts, np.int64)
+        self.starts = np.array(starts).astype(np.int32)
 
     def encode(self, inputs: Inputs) -> Encoded:
         xp, encoded, plain = inputs.xp, {}, self.shape.plain
         if plain:
-            ids = inputs.stack([column.source.ids(inputs) for column in self.columns[:plain]])
-            encoded[self.shape.name] = xp.astype(ids + xp.asarray(self.starts[:plain]), xp.int32)
+            ids = inputs.stack([column.source.ids(inputs) for column in self.columns[:plain]], xp.int32)
+            encoded[self.shape.name] = ids + xp.asarray(self.starts[:plain])
         for (name, column), start in zip(self.bags.items(), self.starts[plain:], strict=True):
             ids, amounts = column.source.ids(inputs), column.source.weights(inputs)
             weights = xp.astype(ids > 0, xp.float64)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import mmh3
@@ -65,6 +65,11 @@ class Inputs(ABC):
     def hash(self, key: str) -> Array:
         """int64 holding the unsigned MurmurHash3 (x86, 32 bits, seed 0) of the UTF-8 text, or BLANK."""
 
+    def hash_buckets(self, key: str, buckets: int) -> Array:
+        """1 + the hash modulo `buckets`, or 0 for a blank."""
+        hashes = self.hash(key)
+        return self.xp.where(hashes == BLANK, 0, 1 + hashes % buckets)
+
     def bucket(self, edges: np.ndarray, x: Array, blank: int) -> Array:
         """How many of the rising `edges`, of which the first is -inf, are at most x; `blank` for NaN."""
         found = edges.searchsorted(x, "right")
@@ -84,9 +89,9 @@ class Inputs(ABC):
         """All the axes after the rows as one."""
         return x.reshape(len(x), -1)
 
-    def stack(self, vectors: Sequence[Array]) -> Array:
+    def stack(self, vectors: Sequence[Array], dtype: Any) -> Array:
         """Vectors as the columns of a matrix."""
-        return np.array(vectors).T if self.xp is np else self.xp.stack(vectors, axis=1)
+        return np.array(vectors, dtype).T if self.xp is np else self.xp.astype(self.xp.stack(vectors, axis=1), dtype)
 
 
 class FrameInputs(Inputs):
@@ -112,10 +117,15 @@ class FrameInputs(Inputs):
         return self._each(key, find, blank)
 
     def hash(self, key: str) -> np.ndarray:
-        import polars_hash
+        return self._each(key, lambda cells: _hashes(cells).cast(pl.Int64).fill_null(BLANK).to_numpy(), BLANK)
 
-        hashed = polars_hash.col("cell").nchash.murmur32(seed=0).cast(pl.Int64).fill_null(BLANK)
-        return self._each(key, lambda cells: cells.to_frame("cell").select(hashed).to_series().to_numpy(), BLANK)
+    def hash_buckets(self, key: str, buckets: int) -> np.ndarray:
+        def place(cells: pl.Series) -> np.ndarray:
+            hashes = _hashes(cells).fill_null(0).to_numpy()
+            ids = (hashes - hashes // buckets * buckets + 1).astype(np.int64)  # in uint32, a sixth of the time of %
+            return ids * cells.is_not_null().to_numpy() if cells.has_nulls() else ids
+
+        return self._each(key, place, 0)
 
     def _each(self, key: str, convert: Callable[[pl.Series], np.ndarray], padding: float) -> np.ndarray:
         cells = self._frame[key]
@@ -157,6 +167,17 @@ class RowInputs(Inputs):
         if not holds_lists(key):
             return convert(cells)
         return _padded(convert([item for cell in cells for item in cell]), np.array(list(map(len, cells))), padding)
+
+
+def _hashes(cells: pl.Series) -> pl.Series:
+    return cells.to_frame("cell").select(_murmur()).to_series()
+
+
+@cache
+def _murmur() -> pl.Expr:
+    import polars_hash
+
+    return polars_hash.col("cell").nchash.murmur32(seed=0)
 
 
 def _padded(items: np.ndarray, lengths: np.ndarray, padding: float) -> np.ndarray:

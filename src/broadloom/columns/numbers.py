@@ -132,7 +132,7 @@ class Scaler:
         """float32 values (rows, columns), and the marks of blanks (rows, flagged)."""
         xp = inputs.xp
         center, factor, low, high, softness, fill = map(xp.asarray, self._constants)
-        x = inputs.stack([column.unscaled(inputs) for column in self._columns])
+        x = inputs.stack([column.unscaled(inputs) for column in self._columns], xp.float64)
         blank = xp.isnan(x)
         z = xp.where(blank, fill, xp.minimum(xp.maximum((x - center) * factor, low), high))
         if self._soft:

@@ -1,9 +1,11 @@
 """The graph's inputs, and how it reads them: the ONNX version of look-up and hash."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import mmh3
 import ndonnx as ndx
 import numpy as np
 
@@ -12,11 +14,11 @@ from broadloom.columns import Column, Hashed, Inputs, Vocabulary
 from broadloom.columns.inputs import BLANK, UNKNOWN, Values, holds_lists
 from broadloom.deploy import operators
 from broadloom.model import Model
-from broadloom.tables import Field
+from broadloom.tables import Field, cells
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
 _WHOLE_WITH_POINT = r"-?[0-9]+\.0+"
-_PRECEDENCE = ("category", "number", "date", "list", "text")
+_PRECEDENCE = ("number", "date", "list", "text")
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,10 @@ def ports_of(model: Model) -> list[Port]:
     for field in model.schema.fields:
         readings.setdefault(field.name, {})[field.kind] = field
     for name, own in readings.items():
-        if "number" in own and "category" in own:
-            fields = own.pop("category"), own.pop("number")
-            ports.append(Port(name, fields, not _fits_floats(fields[0], columns)))
+        if "category" in own:
+            fields = tuple(own.pop(kind) for kind in ("category", "text", "number") if kind in own)
+            floats = [field.kind for field in fields] == ["category", "number"] and _fits_floats(fields[0], columns)
+            ports.append(Port(name, fields, not floats))
         for kind in (kind for kind in _PRECEDENCE if kind in own):
             taken = bool(ports) and ports[-1].fields[0].name == name
             ports.append(Port(f"{name}:{kind}" if taken else name, (own[kind],), kind not in ("number", "date")))
@@ -96,6 +99,19 @@ def _blanks(field: Field) -> list[str]:
     return [""] if field.kind == "text" else list(_spellings(field, [*sorted(field.missing), "NaN", "NaT"], blank=True))
 
 
+def _tokens(text: Array, phrases: Field) -> Array:
+    """`cells.tokens`, for a column of phrases that is read as categories too, and so arrives whole."""
+    letters = (chr(point) for point in range(1, 0x20000) if not 0xD800 <= point < 0xE000)
+    lower = {
+        letter: folded for letter in letters if (folded := unicodedata.normalize("NFKC", letter).lower()) != letter
+    }
+    # Letter by letter misses what depends on neighbours, such as a final sigma. Known phrases are put right.
+    table, marks = str.maketrans(lower), _blanks(Field(phrases.name, "category"))
+    whole = {phrase: phrase.lower() for phrase in phrases.spellings if phrase.translate(table) != phrase.lower()}
+    text = operators.mapped_or_kept(text, whole | dict.fromkeys(marks, ""))
+    return operators.find_all(operators.translated(text, lower), cells.TOKEN)
+
+
 class GraphInputs(Inputs):
     xp = ndx
     _LISTED = 20_000
@@ -105,6 +121,9 @@ class GraphInputs(Inputs):
         super().__init__()
         self.arguments = {port.name: port.argument() for port in ports}
         self._cells = {field.key: (field, self.arguments[port.name]) for port in ports for field in port.fields}
+        for port in ports:
+            for field in (field for field in port.fields[1:] if field.kind == "text"):
+                self._cells[field.key] = field, _tokens(self.arguments[port.name], port.fields[0])
         self._numbers: dict[str, Array] = {}
 
     def numbers(self, key: str) -> Array:
@@ -125,8 +144,6 @@ class GraphInputs(Inputs):
         return operators.mapped(x, others | own | dict.fromkeys(_blanks(field), blank), unknown)
 
     def hash(self, key: str) -> Array:
-        import mmh3
-
         field, text = self._cells[key]
         spelt = _spellings(field, field.spellings[: self._LISTED])
         known = {text: mmh3.hash(str(item), 0, False) for text, item in spelt.items() if text != item}
@@ -144,6 +161,6 @@ class GraphInputs(Inputs):
     def flatten(self, x: Array) -> Array:
         return operators.flatten(x)
 
-    def stack(self, vectors: Sequence[Array]) -> Array:
+    def stack(self, vectors: Sequence[Array], dtype: Any) -> Array:
         # Three operators, however many vectors there are.
-        return ndx.reshape(ndx.concat(list(vectors)), (len(vectors), -1)).T
+        return ndx.astype(ndx.reshape(ndx.concat(list(vectors)), (len(vectors), -1)).T, dtype)

@@ -97,10 +97,15 @@ class _Run:
     def _check(self, epoch: float) -> None:
         session, pairs = self.session, [p for p in zip(self.jobs, self.trainees, strict=True) if not p[1].result.done]
         due = [t for job, t in pairs if job.follows is None and (t.exhausted or epoch % job.course.check_every == 0)]
-        rows = {t.valid: (session.seen(t.valid), session.validation(t.valid)) for t in due}
-        self.engine.each(lambda t: scoring.check(t, self.engine, session.scorer, epoch, *rows[t.valid]), due)
+
+        def check(some: list[Trainee]) -> None:
+            rows = {t.valid: (session.seen(t.valid), session.validation(t.valid)) for t in some}
+            self.engine.each(lambda t: scoring.check(t, self.engine, session.scorer, epoch, *rows[t.valid]), some)
+
+        check(due)
         entries = [t.result.history[-1] for t in due if not t.result.diverged]
         if entries and session.watch.epoch(entries):
+            check([t for job, t in pairs if job.follows is None and t.valid is not None and not t.result.history])
             for _, trainee in pairs:
                 if not trainee.result.params and trainee.valid is None:
                     scoring.keep(trainee, self.engine, epoch)

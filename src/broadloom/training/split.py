@@ -41,13 +41,12 @@ class Split:
             ranks = inputs.lookup(self.key, self.groups)
             return self.folds - 1 - np.where(ranks < 0, inputs.hash(self.key), ranks) % self.folds
         # Each run of `folds` rows with neighbouring labels gives one row to each fold.
-        shuffled = rng.permutation(frame.height)
-        order = shuffled[pl.Series(frame[LABEL].to_numpy()[shuffled]).arg_sort().to_numpy()]
-        place = np.arange(frame.height)
-        folds = np.empty(frame.height, np.int64)
-        folds[order] = (
-            place + rng.integers(self.folds, size=frame.height // self.folds + 1)[place // self.folds]
-        ) % self.folds
+        labels, runs = frame[LABEL].to_numpy(), -(-frame.height // self.folds)
+        classes = labels.clip(0, 2**15).astype(np.uint16)
+        order = np.argsort(classes, kind="stable") if (classes == labels).all() else frame[LABEL].arg_sort().to_numpy()
+        shuffles = rng.permuted(np.tile(np.arange(self.folds, dtype=np.int16), (min(runs, 1024), 1)), axis=1)
+        folds = np.empty(frame.height, np.int16)
+        folds[order] = shuffles[rng.integers(len(shuffles), size=runs)].ravel()[: frame.height] if runs else 0
         return folds
 
 

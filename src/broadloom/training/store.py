@@ -34,56 +34,58 @@ class Store:
         count = slabs or self.slabs_for(rows, width, memory)
         self.counts = np.zeros((count, folds + 1), np.int64)
         """The rows of each slab in each fold."""
-        self._width, self._lock = width, threading.Lock()
-        self._pieces: list[list[np.ndarray | tuple[int, int]]] = [[] for _ in range(count)]
-        self._slabs: dict[int, Slab] = {}
-        self._file = None
+        self._width, self._lock, self._file = width, threading.Lock(), None
+        self._room = -(-rows // count)
+        """The most rows that a slab has. Each has a stretch of this length in the file or in the array."""
         try:
             if 3 * size > memory:
                 self._file = tempfile.TemporaryFile(prefix="broadloom-", buffering=0)  # noqa: SIM115
-            self._deal(batches, np.random.default_rng(seed))
+            else:
+                self._array = np.empty((count, self._room, width), np.int32)
+            self._deal(batches, rows, np.random.default_rng(seed))
         except OSError as error:
             self.close()
             raise BroadloomError(
                 f"Cannot cache the encoded rows ({size / 1e6:,.0f} MB) in {tempfile.gettempdir()}: {error.strerror}. "
                 "Free some space, or point TMPDIR at a larger disk."
             ) from error
-        if self._file is None:
-            for number in range(count):
-                self._slabs[number] = self.slab(number)
-                self._pieces[number] = []
+        self._kept = (
+            [] if self._file else [_slab(a[:n]) for a, n in zip(self._array, self.counts.sum(axis=1), strict=True)]
+        )
 
     @staticmethod
     def slabs_for(rows: int, width: int, memory: int, slab_rows: int = _SLAB_ROWS) -> int:
         return max(1, min(math.ceil(rows / slab_rows), 256), math.ceil(32 * rows * width / memory))
 
-    def _deal(self, batches: Iterable[np.ndarray], rng: np.random.Generator) -> None:
-        count, written = len(self.counts), 0
+    def _deal(self, batches: Iterable[np.ndarray], rows: int, rng: np.random.Generator) -> None:
+        """Deal each batch's rows in a random order, like cards, going on where the last batch ended."""
+        count, dealt = len(self.counts), 0
         for batch in batches:
-            if count > 1:
-                batch = batch.take(rng.permutation(len(batch)), axis=0)
-            for number, piece in zip(rng.permutation(count), np.array_split(batch, count), strict=True):
+            if dealt + len(batch) > rows:
+                raise BroadloomError("The training data changed while it was read. Train again once it is complete.")
+            order = rng.permutation(len(batch)) if count > 1 else np.arange(len(batch))
+            for i in range(min(count, len(batch))):
+                (start, number), chosen = divmod(dealt + i, count), order[i::count]
+                place = None if self._file else self._array[number, start : start + len(chosen)]
+                piece = batch.take(chosen, axis=0, out=place, mode="clip")
                 self.counts[number] += np.bincount(piece[:, FOLD_AT], minlength=self.counts.shape[1])
-                self._pieces[number].append((written, len(piece)) if self._file else piece)
-                written += piece.nbytes
-            left = batch.reshape(-1).view(np.uint8)
-            while self._file and len(left):
-                left = left[self._file.write(left.data) :]
+                if self._file:
+                    self._file.seek((number * self._room + start) * self._width * 4)
+                    left = piece.data.cast("B")
+                    while left:
+                        left = left[self._file.write(left) :]
+            dealt += len(batch)
 
     def slab(self, number: int) -> Slab:
-        if number in self._slabs:
-            return self._slabs[number]
-        rows, start = np.empty((self.counts[number].sum(), self._width), np.int32), 0
-        for piece in self._pieces[number]:
-            height = piece[1] if isinstance(piece, tuple) else len(piece)
-            if self._file and height:
-                with self._lock:
-                    self._file.seek(int(piece[0]))
-                    self._file.readinto(rows[start : start + height].data)
-            elif height:
-                rows[start : start + height] = piece
-            start += height
-        return Slab(rows, rows[:, FOLD_AT].copy())
+        if not self._file:
+            return self._kept[number]
+        rows = np.empty((self.counts[number].sum(), self._width), np.int32)
+        with self._lock:
+            self._file.seek(number * self._room * self._width * 4)
+            left = rows.reshape(-1).data.cast("B") if len(rows) else b""
+            while left:
+                left = left[self._file.readinto(left) :]  # type: ignore[arg-type]
+        return _slab(rows)
 
     def slabs(self, numbers: Iterable[int] | None = None) -> Iterator[Slab]:
         """The slabs asked for, or all. From disk, the next is read while the caller works."""
@@ -109,6 +111,10 @@ class Store:
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+
+def _slab(rows: np.ndarray) -> Slab:
+    return Slab(rows, rows[:, FOLD_AT].copy())
 
 
 def add_up(terms: Iterable[Any]) -> Any:

@@ -51,7 +51,8 @@ def wide_deep_spec(buckets):
         f"{{embedding = {h}, dim = 8}}" for h in hashed
     ]
     return (
-        'target = "click"\nhidden = [128, 64]\nbatch_size = 256\nepochs = 1\noptimizer = "adagrad"\nlearning_rate = 0.02\n'
+        'target = "click"\nhidden = [128, 64]\nbatch_size = 256\nepochs = 1\n'
+        'optimizer = "adagrad"\nlearning_rate = 0.02\n'
         f"wide = [{', '.join(hashed)}]\ndeep = [{', '.join(deep)}]\n"
     )
 
@@ -60,7 +61,7 @@ def linear_spec():
     """The spec of a hashed linear model with FTRL. The numbers go in as logarithms."""
     wide = [f'{{numeric = "{name}", scale = "log"}}' for name in NUMBERS]
     wide += [f'{{hashed = "{name}", buckets = 131072}}' for name in IDS]
-    return f'target = "click"\nmodel = "linear"\nepochs = 1\nsplit = "none"\nlearning_rate = 0.05\nwide = [{", ".join(wide)}]\n'
+    return f'target = "click"\nepochs = 1\nsplit = "none"\nlearning_rate = 0.05\nwide = [{", ".join(wide)}]\n'
 
 
 def as_vowpal_wabbit(path):

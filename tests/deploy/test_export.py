@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import dataclass, replace
 
+import ndonnx as ndx
 import numpy as np
 import onnxruntime
 import polars as pl
@@ -13,6 +14,7 @@ from made_up import houses
 
 import broadloom as bl
 from broadloom import limits, nn
+from broadloom.columns import Cell, Hashed
 from broadloom.deploy import graph_inputs, operators
 from broadloom.models import Network
 from broadloom.nn.activations import ACTIVATIONS
@@ -23,11 +25,11 @@ def run(path, frame):
     session, feed = onnxruntime.InferenceSession(path), {}
     about = {name: json.loads(value) for name, value in session.get_modelmeta().custom_metadata_map.items()}
     for port in session.get_inputs():
-        column, kind = frame[port.name.removesuffix(":text")], about["inputs"][port.name]
+        column, kind = frame[port.name], about["inputs"][port.name]
         if kind in ("list", "text"):
             texts = [text or "" for text in column]
             rows = [t.split("|") if kind == "list" else re.findall(about["token_pattern"], t.lower()) for t in texts]
-            longest = max(map(len, rows), default=1)
+            longest = max(map(len, rows), default=0)
             padded = [row + [""] * (longest - len(row)) for row in rows]
             feed[port.name] = np.array(padded, object).reshape(len(rows), longest)
         elif port.type == "tensor(string)":
@@ -56,7 +58,7 @@ def awkward(frame):
         "city": ["Oslo", None, "?", "N/A", "YORK", " Bath", "東京"],
         "listed": [None, *(np.datetime64(day).item() for day in ("1969-12-31", "2024-02-29", "2031-01-01"))],
         "zone": [None, 1000, 3],
-        "agent": ["agent 7", "Nobody", None, "12.0", "12", "null"],
+        "agent": ["agent 7", "Nobody", None, "12.0", "12", "null", "ÉMILE ﬁve-Zola", "東京 x\ny", "..."],
         "notes": [None, "NONE of the CAFÉ", "new words"],
     }
     changed = [
@@ -75,6 +77,7 @@ def test_every_kind_of_column(rich, tmp_path):
     deep = [area, bl.numeric("rooms", "log"), *bl.date("listed"), bl.indicator(bl.identity("rooms", 5))]
     deep += [bl.indicator(tags), bl.embedding(bl.weighted(tags, "shares"), 3, combiner="sqrtn")]
     deep += [bl.embedding(bl.hashed("notes", 64), 3), bl.embedding(bl.crossed(["rooms", "agent"], 100), 3)]
+    deep += [bl.embedding(Hashed(Cell("agent", "text"), 64), 3)]
     architecture = bl.WideDeep(wide, deep, hidden=[8], batch_norm=True, dropout=0.1)
     model = bl.train(rich, "price", model=architecture, epochs=3, split="none", columns={"notes": "text"})
     model.export(path := tmp_path / "model.onnx")
@@ -84,6 +87,7 @@ def test_every_kind_of_column(rich, tmp_path):
     rows = awkward(rich)
     assert_agrees(model, path, rows)
     assert_agrees(model, path, rich.clear(1))
+    assert_agrees(model, path, rich.head(1))
     assert run(path, rich.clear())["prediction"].shape == (0,)
 
 
@@ -98,21 +102,28 @@ def test_the_default_model_from_the_command_line(default_classifier, tmp_path, c
 
 def test_own_layers_and_whole_number_labels(tmp_path):
     rows = houses().select("area", "city", size=pl.col("rooms") // 3 * 4 + 3)
-    layers = [nn.Dense(4, name) for name in ACTIVATIONS if name != "softmax"]
+    layers = [nn.LayerNorm(), *(nn.Dense(4, name) for name in ACTIVATIONS if name != "softmax")]
     model = bl.train(rows, "size", model=nn.Sequential(*layers, nn.Dense(3, "softmax")), epochs=1, split="none")
     model.export(tmp_path / "model.onnx")
     assert run(tmp_path / "model.onnx", rows)["prediction"].dtype == np.int64
     assert_agrees(model, tmp_path / "model.onnx", awkward(rows))
 
 
-def test_bucket_search_equals_numpy():
-    import ndonnx as ndx
+def test_an_embedding_layer_and_boolean_labels(tmp_path):
+    rows = houses().select("rooms", sold=pl.col("sold") == "yes")
+    model = bl.train(rows, "sold", model=nn.Sequential(nn.Embedding(7, 2), nn.Dense(2)), epochs=1, split="none")
+    model.export(tmp_path / "model.onnx")
+    assert_agrees(model, tmp_path / "model.onnx", awkward(rows))
 
+
+def test_bucket_search_equals_numpy():
     rng = np.random.default_rng(0)
     for count in (0, 1, 2, 7, 300):
         edges = np.array([-np.inf, *np.sort(rng.normal(size=count) + 1e9)])
         x = np.array([*edges[1:], *np.nextafter(edges[1:], 0), -1e300, 1e300])
-        found = operators.rank(edges, ndx.asarray(np.append(x, np.nan)), 5).unwrap_numpy()
+        given = ndx.argument(shape=("rows",), dtype=ndx.float64)
+        graph = ndx.build({"x": given}, {"rank": operators.rank(edges, given, 5)}).SerializeToString()
+        (found,) = onnxruntime.InferenceSession(graph).run(None, {"x": np.append(x, np.nan)})
         assert found.tolist() == [*np.searchsorted(edges, x, "right"), 5]
 
 

@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 from made_up import houses
@@ -53,8 +51,9 @@ def test_choices_are_tried_once_each_and_a_higher_r2_wins():
     assert model.record.options["learning_rate"] == 0.3
 
 
-def test_the_time_limit_ends_the_search(caplog):
-    model = bl.tune(ROWS, "price", time_limit=0.01, callbacks=lambda entry: time.sleep(0.02), **FIXED)
+def test_the_time_limit_ends_the_search_with_a_usable_default_model(caplog):
+    model = bl.tune(houses(600).drop("price"), "sold", time_limit=0.001, effort="fast")
+    assert model.validation.metrics["auc"] > 0.6
     assert [state for _, state, _ in trials_of(model)] == ["cut short"]
     assert "cut short" in caplog.text
 

@@ -10,6 +10,7 @@ import onnx
 import spox
 import spox.opset.ai.onnx.ml.v4 as ml
 import spox.opset.ai.onnx.v21 as op
+from onnx import TensorProto, helper
 
 from broadloom.arrays import Array
 
@@ -39,17 +40,45 @@ def before(text: Array, mark: str) -> Array:
 
 
 def murmur3(text: Array) -> Array:
-    """ONNX Runtime's own MurmurHash3 operator, as unsigned values in int64."""
-    shape = [None] * text.ndim
-    graph = onnx.helper.make_graph(
-        [onnx.helper.make_node("MurmurHash3", ["text"], ["hash"], domain="com.microsoft", positive=1, seed=0)],
-        "murmur3",
-        [onnx.helper.make_tensor_value_info("text", onnx.TensorProto.STRING, shape)],
-        [onnx.helper.make_tensor_value_info("hash", onnx.TensorProto.UINT32, shape)],
+    """MurmurHash3 as unsigned values in int64."""
+    return ndx.astype(_contributed("MurmurHash3", text, TensorProto.UINT32, text.ndim, positive=1), ndx.int64)
+
+
+def find_all(text: Array, pattern: str) -> Array:
+    """The matches in each text (rows,), padded with empty texts: (rows, most). The pattern must match `a`."""
+    settings = {"tokenexp": pattern, "mark": 0, "mincharnum": 1, "pad_value": ""}
+    # With one row more, no axis is ever empty.
+    return _contributed("Tokenizer", ndx.concat([ndx.asarray(["a"]), text]), TensorProto.STRING, 2, **settings)[1:, :]
+
+
+def translated(text: Array, letters: Mapping[str, str]) -> Array:
+    """Each text (rows,) with some letters replaced."""
+    parts = mapped_or_kept(find_all(text, "(?s)."), letters)
+
+    # In a Scan, which would be simpler, ONNX Runtime 1.32 appends to the strings of earlier steps.
+    def step(i: spox.Var, going: spox.Var, joined: spox.Var) -> list[spox.Var]:
+        return [going, op.string_concat(joined, op.reshape(op.gather(parts.unwrap_spox(), i, axis=1), op.const([-1])))]
+
+    start = ndx.broadcast_to(ndx.asarray(""), text.dynamic_shape).unwrap_spox()
+    (joined,) = op.loop(parts.dynamic_shape[1:].unwrap_spox(), v_initial=[start], body=step)
+    return ndx.asarray(op.reshape(joined, op.const([-1])))
+
+
+def mapped_or_kept(text: Array, replacements: Mapping[str, str]) -> Array:
+    found = ndx.extensions.static_map(text, replacements, "\uffff")  # a code point that is no character
+    return ndx.where(found == "\uffff", text, found)
+
+
+def _contributed(operator: str, text: Array, dtype: int, axes: int, **settings: Any) -> Array:
+    """One of the operators that ONNX Runtime adds to the standard, whose result has this type and this many axes."""
+    graph = helper.make_graph(
+        [helper.make_node(operator, ["text"], ["result"], domain="com.microsoft", **settings)],
+        operator,
+        [helper.make_tensor_value_info("text", TensorProto.STRING, [None] * text.ndim)],
+        [helper.make_tensor_value_info("result", dtype, [None] * axes)],
     )
-    opsets = [onnx.helper.make_opsetid("", 21), onnx.helper.make_opsetid("com.microsoft", 1)]
-    hashes = spox.inline(onnx.helper.make_model(graph, opset_imports=opsets))(text.unwrap_spox())["hash"]
-    return ndx.astype(ndx.asarray(hashes), ndx.int64)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return ndx.asarray(spox.inline(helper.make_model(graph, opset_imports=opsets))(text.unwrap_spox())["result"])
 
 
 @dataclass(frozen=True)
@@ -104,15 +133,15 @@ def straighten(graph: onnx.GraphProto) -> None:
     def inlined(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         for node in nodes:
             if node.op_type == "If":
-                branch = onnx.helper.get_node_attr_value(node, "else_branch")
+                branch = helper.get_node_attr_value(node, "else_branch")
                 yield from inlined(branch.node)
-                yield onnx.helper.make_node("Identity", [branch.output[0].name], node.output)
+                yield helper.make_node("Identity", [branch.output[0].name], node.output)
             else:
                 yield node
 
     needed, kept = {value.name for value in graph.output}, []
     for node in reversed(list(inlined(graph.node))):
         if needed.intersection(node.output):
-            needed.update(node.input)
+            needed.update(node.input, *(inner.input for attribute in node.attribute for inner in attribute.g.node))
             kept.append(node)
-    graph.CopyFrom(onnx.helper.make_graph(kept[::-1], "broadloom", graph.input, graph.output, graph.initializer))
+    graph.CopyFrom(helper.make_graph(kept[::-1], "broadloom", graph.input, graph.output, graph.initializer))

@@ -1,10 +1,10 @@
 """Choosing a mixture of members, and a temperature for it, by their answers on validation rows."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from broadloom.arrays import softmax
 from broadloom.training.layout import WEIGHT_AT
 from broadloom.training.scoring import Scorer
 
@@ -29,17 +29,21 @@ class Blender:
         logs = np.log(answers + 1e-300) / temperature
         return self._scorer.loss(logs[:, 1:] - logs[:, :1] if objective.task == "binary" else logs, self._rows)
 
-    def pick(self, answers: Sequence[np.ndarray], count: int) -> Counter[int]:
-        """How often each candidate is taken, when the one that helps most is added `count` times (Caruana, 2004)."""
-        picks: Counter[int] = Counter()
-        total = np.zeros_like(answers[0])
+    def pick(self, answers: Sequence[np.ndarray], count: int) -> list[int]:
+        """Add the candidate that helps the mean most, `count` times over (Caruana et al., 2004)."""
+        picks, total = [], np.zeros_like(answers[0])
         for size in range(1, count + 1):
             best = int(np.argmin([self.loss((total + each) / size) for each in answers]))
-            picks[best] += 1
+            picks.append(best)
             total += answers[best]
         return picks
 
-    def temperature(self, answers: np.ndarray) -> float:
+    def calibrated(self, answers: np.ndarray) -> tuple[float, np.ndarray]:
+        """A temperature, and the answers under it."""
+        temperature = self._temperature(answers)
+        return temperature, answers if temperature == 1 else softmax(np.log(answers + 1e-300) / temperature)
+
+    def _temperature(self, answers: np.ndarray) -> float:
         """1, unless the rows show that the probabilities are too bold or too timid."""
         if self._scorer.objective.task == "regression" or self._scorer.objective.loss == "custom":
             return 1.0

@@ -35,6 +35,8 @@ class Course:
     """Epochs between validations. The end is always validated."""
     keeps_last: bool = False
     """Keep the weights and scores of the end, instead of the best."""
+    shown: bool = True
+    """Its checks reach the progress bar and the callbacks."""
     forget_rare: bool = False
     """Between epochs, shrink what rarely seen ids have learnt, for they memorise their rows' labels."""
 

@@ -103,7 +103,7 @@ class _Run:
             self.engine.each(lambda t: scoring.check(t, self.engine, session.scorer, epoch, *rows[t.valid]), some)
 
         check(due)
-        entries = [t.result.history[-1] for t in due if not t.result.diverged]
+        entries = [t.result.history[-1] for t in due if t.course.shown and not t.result.diverged]
         if entries and session.watch.epoch(entries):
             check([t for job, t in pairs if job.follows is None and t.valid is not None and not t.result.history])
             for _, trainee in pairs:

@@ -1,6 +1,6 @@
 """Giving every row its fold: stratified, by time or by group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -30,6 +30,11 @@ class Split:
     def valid_fold(self, member: int = 0) -> int | None:
         """The fold that validates a member; None if nothing does."""
         return {"none": None, "given": self.folds, "time": self.folds - 1}.get(self.kind, member % self.folds)
+
+    def several(self, count: int) -> "Split":
+        """Described for when so many of its folds validate."""
+        described = self.description.replace("1 row in", "1 rows in").replace("1 ", f"{count} ", 1)
+        return replace(self, description=described) if count > 1 else self
 
     def assign(self, frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
         if self.kind == "time":

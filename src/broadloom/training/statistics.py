@@ -1,5 +1,7 @@
 """The tables of target statistics, from one pass over the encoded rows."""
 
+from functools import cached_property
+
 import numpy as np
 
 from broadloom.columns import Encoder, statistics
@@ -31,6 +33,7 @@ class Tables:
                 found[name] = statistics.table(self._totals(name), columns[0].signals, smoothing, fold)
         return found
 
+    @cached_property
     def for_prediction(self) -> dict[str, np.ndarray]:
         """From all rows. Members share these arrays, so a file holds them once."""
         return {name: np.ascontiguousarray(table[:, -1]) for name, table in self.without(None).items()}

@@ -59,7 +59,7 @@ class Search:
     def find(self, columns: Sequence[Sequence[Key]], fine: Sequence[Key], most: int) -> list[Key]:
         """The best of the `fine` keys and of the crosses of `columns`, each given from coarse to less coarse."""
         columns, fine = [keys for keys in columns if self._lasts(keys[-1])], [key for key in fine if self._lasts(key)]
-        if not columns:
+        if not columns or not most:
             return []
         ranked = sorted(columns, key=lambda keys: -self._gain(keys[0], self._signals))
         left = self._unexplained([keys[0] for keys in ranked[:_EXPLAINING]])

@@ -17,7 +17,9 @@ _RAMPS, _ALL_RAMPS = 12, 320
 _FEW, _ALL_INDICATORS, _ALL_STATISTICS = 12, 512, 192
 _TABLE_VALUES = 2_000_000
 """Of the categories' statistics for one fold, all together."""
-_SEARCHED_ROWS, _SEARCHED_CELLS, _SEARCHED_SIGNALS = 32_000, 2_000_000, 3
+_SEARCHED_ROWS, _SEARCHED_CELLS = 32_000, 2_000_000
+_CROSSED_CLASSES = 3
+"""With more, each cross is many noisy inputs, and they do more harm than good."""
 _BINS, _EXACT = (32, 96), 1024
 _TOKEN_BUCKETS = 1 << 15
 _SKEWED = 1.0
@@ -31,6 +33,7 @@ class Features:
 
 
 def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
+    crosses *= objective.outputs <= _CROSSED_CLASSES
     fields = [field for field in summary.schema.fields if field.inferred]
     numbers = [column for field in fields for column in _numbers(summary, field)]
     categories = [field for field in fields if field.kind in ("category", "list")]
@@ -50,7 +53,7 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     plain = {field.key: key(vocabularies[field.key]) for field in categories if field.kind == "category"}
     crossable, fine = [[each] for each in plain.values()], []
     for column, count in zip(numbers, counts, strict=True):
-        if count > 1 and not column.part:
+        if crosses and count > 1 and not column.part and f"category:{column.cell.name}" not in plain:
             sizes = _BINS if count > _BINS[-1] else _BINS[-1:]
             crossable.append([key(columns.bucketized(column, quantiles=size)) for size in sizes])
             fine += [key(columns.bucketized(column, quantiles=_EXACT))] if count > _RAMPS + 1 else []
@@ -125,6 +128,6 @@ def _search(summary: Summary, objective: Objective, signals: Signals) -> tuple[S
     chosen = chosen[np.argsort(folds[chosen], kind="stable")]
     rows = replace(summary, sample=sample[chosen])
     values = signals.shown(signals.of(objective.scale(rows.labels))).T
-    values = values[np.argsort(-values.var(axis=1), kind="stable")[:_SEARCHED_SIGNALS]]
+    values = values[np.argsort(-values.var(axis=1), kind="stable")[:_CROSSED_CLASSES]]
     periods = np.unique(folds[chosen], return_index=True)[1].tolist() if summary.by_time else None
     return rows, Search(np.ascontiguousarray(values), periods)

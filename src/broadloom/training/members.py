@@ -1,0 +1,116 @@
+"""Turning the automatic ensemble's recipes into trained members."""
+
+import math
+import time
+import zlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from broadloom.arrays import Params
+from broadloom.columns import Blocks
+from broadloom.columns.categorical import Bucketized
+from broadloom.columns.statistics import Combination, Statistic
+from broadloom.models.auto import Auto, RampNetwork
+from broadloom.optimizers import Optimizer, OwnOptimizer
+from broadloom.predictor import Member
+from broadloom.tables import LABEL
+from broadloom.training import loop
+from broadloom.training.jobs import Course, Job, Result
+from broadloom.training.muon import muon
+from broadloom.training.recipes import Recipe, batch_for
+from broadloom.training.session import Session
+from broadloom.training.statistics import Tables
+
+_WARMUP, _CHECKS = 0.15, 8
+
+Order = tuple[Recipe, int | None]
+"""A recipe, and the fold to validate it on."""
+
+
+class Workshop:
+    def __init__(self, auto: Auto, network: RampNetwork, session: Session) -> None:
+        self._auto, self._network, self._session = auto, network, session
+        self.batch = session.options.batch_size or batch_for(session.rows)
+        self.steps_per_epoch = math.ceil(session.rows / self.batch)
+        self.inputs = [column for column, _ in session.packer.encoder.inputs_of("deep")]
+        self.tables = Tables(session)
+        self._made: Counter[Order] = Counter()
+        self._compiled: dict[tuple[int, ...], float] = {}
+        self._pace = 0.0
+
+    def sized(self, recipe: Recipe) -> Recipe:
+        """For this table, and with what the options fix."""
+        recipe = recipe.sized(self._session.rows, self.batch)
+        if epochs := self._session.options.epochs:
+            recipe = recipe.lasting(epochs * self.steps_per_epoch)
+        dropout = recipe.dropout if self._auto.dropout is None else self._auto.dropout
+        return replace(recipe, dropout=dropout, hidden=tuple(self._auto.hidden or recipe.hidden))
+
+    def train(self, orders: Sequence[Order], share: float = 1.0) -> list[Result]:
+        """Members of one shape, side by side, within a share of the time that is left."""
+        session, start, hidden = self._session, time.time(), orders[0][0].hidden
+        jobs = [self._job(recipe, fold) for recipe, fold in orders]
+        deadline = start + share * (session.deadline - start)
+        results = loop.run(session, replace(self._network, hidden=hidden), jobs, self.batch, deadline)
+        if hidden in self._compiled:
+            work = sum(result.steps for result in results) * self._size(hidden)
+            self._pace = (time.time() - start) / max(work, 1)
+        self._compiled.setdefault(hidden, time.time() - start)
+        return results
+
+    def has_time_for(self, recipes: Sequence[Recipe]) -> bool:
+        """By the pace so far. A resumed run must repeat its rounds, so with checkpoints the clock only hurries them."""
+        work = sum(recipe.steps * self._size(recipe.hidden) for recipe in recipes)
+        new_shapes = {recipe.hidden for recipe in recipes} - self._compiled.keys()
+        seconds = work * self._pace + len(new_shapes) * min(self._compiled.values(), default=0)
+        return bool(self._session.options.checkpoint_dir) or time.time() + seconds < self._session.deadline
+
+    def member(self, recipe: Recipe, result: Result, weight: float) -> Member:
+        network = replace(self._network, hidden=recipe.hidden)
+        return Member(network, network.folded(result.params), result.tables | self.tables.for_prediction, weight)
+
+    def init(self, recipe: Recipe) -> Callable[[Blocks, np.random.Generator], Params]:
+        network, objective, bounds = replace(self._network, hidden=recipe.hidden), self._session.packer.objective, None
+        if objective.task == "regression" and objective.loss not in ("poisson", "custom"):
+            bounds = objective.scale(np.array(self._session.summary.ranges[LABEL])).clip(-1e30, 1e30)
+        emphasis = np.ones(sum(network.ramps) + len(self.inputs))
+        emphasis[: sum(network.ramps)] = recipe.emphasis.ramps
+        for place, column in enumerate(self.inputs, sum(network.ramps)):
+            if isinstance(column, Statistic):
+                found = isinstance(column.source, Bucketized | Combination)
+                emphasis[place] = recipe.emphasis.crosses if found else recipe.emphasis.categories
+        return lambda sample, rng: network.init(sample, objective, rng, emphasis, bounds)
+
+    def _job(self, recipe: Recipe, fold: int | None) -> Job:
+        epochs, shown = self._session.options.epochs, fold == self._session.split.valid_fold() and recipe.steps > 1
+        every = 1 if epochs else math.ceil(recipe.steps / self.steps_per_epoch / _CHECKS)
+        course = Course(
+            epochs=epochs or 1,
+            steps=None if epochs and recipe.steps > 1 else recipe.steps,
+            schedule="linear",
+            warmup=_WARMUP,
+            check_every=every if shown else 2**30,
+            keeps_last=True,
+            forget_rare=True,
+            shown=shown,
+        )
+        settings = {name: getattr(recipe, name) for name in ("learning_rate", "decay", "scale_decay")}
+        self._made[recipe, fold] += 1
+        return Job(
+            course,
+            {"deep": OwnOptimizer(muon, settings), "embeddings": Optimizer("adam", recipe.learning_rate)},
+            valid=fold,
+            seed=zlib.crc32(f"{recipe.name} {fold} {self._made[recipe, fold]}".encode()),
+            knobs={"dropout": recipe.dropout},
+            init=self.init(recipe),
+            tables=self.tables.without(fold),
+        )
+
+    def _size(self, hidden: Sequence[int]) -> int:
+        """What a step costs, in proportion. Muon's part grows with a layer's width once more."""
+        widths = [len(self.inputs) + sum(self._network.ramps), *hidden]
+        return sum(inputs * units * (self.batch + 4 * units) for inputs, units in pairwise(widths))

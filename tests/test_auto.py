@@ -1,0 +1,215 @@
+"""The default model: its statistics, its search for crosses, its optimizer, and what it makes of whole tables."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import polars as pl
+import pytest
+from made_up import houses
+from sklearn.metrics import log_loss
+
+import broadloom as bl
+from broadloom.columns import statistics
+from broadloom.models.auto.crosses import Key, Search
+from broadloom.nn import ramps
+from broadloom.objective import Objective
+from broadloom.training import loop, recipes
+from broadloom.training.blending import Blender
+from broadloom.training.muon import orthogonal
+from broadloom.training.scoring import Scorer
+
+
+def tabulate(ids, folds, labels, weights, signals, without=None):
+    totals = statistics.sums(ids[:, None], folds, signals.of(labels), weights, (5, 4))
+    return statistics.table(totals, signals, np.full(5, 2.0), without)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("without", [None, 3])
+def test_a_statistic_is_the_shrunk_mean_of_the_rows_that_it_may_see(backwards, without):
+    rng = np.random.default_rng(0)
+    ids, folds, labels, weights = (
+        rng.integers(5, size=60),
+        rng.integers(4, size=60),
+        rng.normal(size=60),
+        rng.random(60),
+    )
+    table = tabulate(ids, folds, labels, weights, statistics.Signals(backwards=backwards), without)
+    for value, fold in np.ndindex(5, 5):
+        seen = (ids == value) & (folds != without) & (folds < fold if backwards else folds != fold)
+        expected = (labels * weights)[seen].sum() / (weights[seen].sum() + 2)
+        assert table[value, fold, 0] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_ramps_rise_from_0_to_1_one_after_another(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(np.where(rng.random(500) < seed / 5, 0, rng.normal(size=500)))[None]
+    found = ramps.line({name: values[:, None] for name, values in ramps.ramps(x, [8], rng).items()}, x)
+    assert found[:, 0] == pytest.approx(0) and found[:, -1] == pytest.approx(1)
+    assert (np.diff(found) >= 0).all() and (((found > 1e-9) & (found < 1 - 1e-9)).sum(axis=0) <= 1).all()
+
+
+@pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
+def test_muon_evens_out_the_singular_values_and_keeps_the_directions(shape):
+    gradient = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    left, values, right = np.linalg.svd(gradient / np.linalg.norm(gradient), full_matrices=False)
+    for _ in range(4):
+        values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
+    assert np.allclose(jax.jit(orthogonal)(gradient), left * values @ right, atol=1e-3)
+    assert values == pytest.approx(1, abs=0.35)
+
+
+def test_the_search_finds_a_planted_cross_and_not_columns_that_merely_add_up():
+    rng = np.random.default_rng(0)
+    keys = [Key(bl.vocabulary(name), rng.integers(10, size=5000), 10) for name in "abcde"]
+    added = sum(rng.normal(size=10)[key.ids] for key in keys) + rng.normal(size=5000)
+    planted = added + rng.normal(0, 0.5, (10, 10))[keys[1].ids, keys[3].ids]
+    found = [Search(y[None]).find([[key] for key in keys], [], 5) for y in (added, planted)]
+    assert [[sorted(cell.name for cell in key.column.cells()) for key in some] for some in found] == [[], [["b", "d"]]]
+
+
+def test_blending_drops_a_bad_member_and_undoes_overconfidence():
+    rng, objective = np.random.default_rng(0), Objective("binary", "binary_cross_entropy", baseline=(0.5, 0.5))
+    logits = rng.normal(0, 1.5, (20_000, 1))
+    rows = np.c_[logits[:, 0] + rng.logistic(size=20_000) > 0, np.ones(20_000)].astype(np.float32).view(np.int32)
+    blender = Blender(Scorer(objective, objective.loss), rows)
+    members = [objective.answer(logits + rng.normal(0, 0.5, logits.shape)) for _ in range(2)]
+    assert sorted(blender.pick([objective.answer(-logits), *members], 4)) == [1, 1, 2, 2]
+    assert blender.calibrated(objective.answer(logits))[0] == 1
+    assert blender.calibrated(objective.answer(1.5 * logits))[0] == pytest.approx(1.5, rel=0.07)
+
+
+def test_steps_grow_more_slowly_than_rows_but_meet_every_row():
+    sizes = [100, 10**4, 10**6, 10**8]
+    seen = [recipes.SHORT.sized(rows, recipes.batch_for(rows)).steps * recipes.batch_for(rows) for rows in sizes]
+    passes = np.array(seen) / sizes
+    assert (np.diff(passes) < 0).all() and passes[-1] >= 1
+
+
+def visits(rows, seed):
+    """Buying follows from shop and product together, and from one exact amount. The customer says nothing."""
+    rng, pairs = np.random.default_rng(seed), np.random.default_rng(99).normal(0, 1.5, (20, 20))
+    shop, product, amount = rng.integers(20, size=rows), rng.integers(20, size=rows), rng.integers(200, size=rows)
+    chance = 1 / (1 + np.exp(-pairs[shop, product] - 3 * (amount % 10 == 7)))
+    frame = {"shop": [f"s{i}" for i in shop], "product": [f"p{i}" for i in product], "amount": amount}
+    frame |= {"customer": [f"c{i}" for i in rng.integers(rows // 3, size=rows)], "buys": rng.random(rows) < chance}
+    return pl.DataFrame(frame), chance
+
+
+@pytest.fixture(scope="module")
+def shopping():
+    return bl.train(visits(12_000, 0)[0], "buys", effort="fast")
+
+
+def test_it_comes_near_the_best_possible_loss_and_says_how(shopping):
+    test, chance = visits(12_000, 1)
+    loss = shopping.evaluate(test).metrics["log_loss"]
+    assert loss < log_loss(test["buys"], chance) + 0.04
+    assert shopping.validation.metrics["log_loss"] == pytest.approx(loss, abs=0.04)
+    choices = shopping.record.choices
+    assert set(choices["crosses"][0].split(" x ")) == {"shop", "product"}
+    assert {"amount", "customer"} <= set(choices["target statistics"])
+    assert "epochs" in choices["members"][0] and "valid_auc" in shopping.history[-1]
+
+
+def test_probabilities_mean_what_they_say(shopping):
+    test, chance = visits(12_000, 1)
+    said = shopping.predict_proba(test)[:, 1]
+    for rows in np.array_split(np.argsort(said), 5):
+        assert said[rows].mean() == pytest.approx(chance[rows].mean(), abs=0.04)
+
+
+def test_the_file_holds_everything_and_one_row_agrees_with_many(shopping, tmp_path):
+    rows = [*visits(99, 2)[0].drop("buys").to_dicts(), {"shop": "new", "product": None, "amount": 1e9, "customer": ""}]
+    shopping.save(tmp_path / "model.blm")
+    loaded = bl.load(tmp_path / "model.blm")
+    alone = np.concatenate([loaded.predict_proba(row) for row in rows])
+    assert np.allclose(alone, shopping.predict_proba(pl.DataFrame(rows)), atol=1e-5)
+
+
+def test_no_member_is_given_statistics_of_its_own_or_its_validation_rows(monkeypatch):
+    checked = []
+
+    def run(session, network, jobs, *rest):
+        encoded = session.packer.layout.unpack(session.supply.rows_of(-1, 10**6, others=True))
+        [(name, group)] = session.packer.encoder.tables.items()
+        ids, folds = encoded[name][:, [c.label for c in group.columns].index("customer")], encoded["fold"][:, 0]
+        for job in jobs:
+            others = (ids[:, None] == ids) & (folds[:, None] != folds) & (folds != job.valid)
+            assert np.allclose(np.expm1(job.tables[name][ids, folds, -1]), others.sum(axis=1), atol=1e-4)
+            checked.append(job.valid)
+        raise InterruptedError
+
+    monkeypatch.setattr(loop, "run", run)
+    with pytest.raises(InterruptedError):
+        bl.train(visits(900, 0)[0], "buys")
+    assert len(set(checked)) > 1
+
+
+def test_a_forecast_uses_last_years_week_and_the_latest_rows():
+    rng, weeks = np.random.default_rng(0), np.arange(156)
+    sizes, seasons = rng.lognormal(5, 1, (30, 1)), rng.lognormal(0, 0.4, (30, 53))
+    dates = np.datetime64("2021-01-04") + 7 * weeks
+    week_of_year = (dates - dates.astype("M8[Y]")).astype(int) // 7
+    sales = sizes * seasons[:, week_of_year] * rng.lognormal(0, 0.03, (30, 156))
+    frame = pl.DataFrame({"shop": np.repeat([f"s{i}" for i in range(30)], 156), "date": np.tile(dates, 30)})
+    frame, late = frame.with_columns(sales=sales.ravel()), np.tile(weeks >= 140, 30)
+    model = bl.train(frame.filter(~late), "sales", loss="mae", effort="fast")
+    without_seasons = np.abs(sales[:, 140:] - np.median(sales[:, :140], axis=1, keepdims=True)).mean()
+    assert model.evaluate(frame.filter(late)).metrics["mae"] < 0.4 * without_seasons
+    assert model.record.refitted and "latest rows" in model.record.split
+
+
+SMALL = houses(100).select("area", "rooms", "city", "price")
+
+
+def test_a_hundred_rows_are_enough_and_one_seed_gives_one_model():
+    test = houses(500, seed=1)
+    first, again, other = (bl.train(SMALL, "price", effort="fast", seed=seed) for seed in (0, 0, 1))
+    assert first.evaluate(test).metrics["r2"] > 0.93
+    assert (first.predict(test) == again.predict(test)).all() and (first.predict(test) != other.predict(test)).any()
+
+
+def test_effort_and_noise_decide_how_much_is_tried(monkeypatch):
+    for name, effort in recipes.EFFORTS.items():  # the wide round would cost a compilation
+        monkeypatch.setitem(recipes.EFFORTS, name, replace(effort, rounds=effort.rounds[:2], folds=2))
+    noise = SMALL.with_columns(price=np.random.default_rng(0).normal(2e5, 1e4, 100))
+    fast, normal, best, noisy = (
+        bl.train(data, "price", effort=effort)
+        for data, effort in ((SMALL, "fast"), (SMALL, "normal"), (SMALL, "best"), (noise, "normal"))
+    )
+    assert [len(model.record.choices["recipes tried"]) for model in (fast, normal, noisy)] == [4, 6, 4]
+    assert len(fast.predictor.members) < len(normal.predictor.members) < len(best.predictor.members)
+    assert noisy.predict(houses(500, seed=1)).std() < 4e3
+
+
+def test_epochs_are_trained_in_full_and_reported_once():
+    seen = []
+    model = bl.train(SMALL, "price", epochs=7, callbacks=seen.append)
+    assert [entry["epoch"] for entry in model.history] == [entry["epoch"] for entry in seen] == [1, 2, 3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("options", [{"time_limit": 0.01}, {"callbacks": lambda entry: True}, {"split": "none"}])
+def test_a_run_that_is_cut_short_or_not_validated_still_gives_a_whole_model(options):
+    model = bl.train(SMALL, "price", **options)
+    assert sum(member.weight for member in model.predictor.members) == pytest.approx(1)
+    assert np.isfinite(model.predict(SMALL)).all()
+
+
+def test_options_are_honoured_or_refused():
+    model = bl.train(SMALL, "price", optimizer="adam", learning_rate=0.01, hidden=[8], epochs=60)
+    assert model.record.optimizers["deep"] == {"name": "adam", "learning_rate": 0.01}
+    assert len(model.predictor.members[0].params["deep"]["kernels"]["0"]) == 8
+    assert model.evaluate(SMALL).metrics["r2"] > 0.9
+    with pytest.raises(bl.BroadloomError, match="batch_norm does not apply to the auto model"):
+        bl.train(SMALL, "price", batch_norm=True)
+
+
+def test_a_hundred_classes_of_a_large_category():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(300, size=4000)
+    frame = pl.DataFrame({"code": [f"c{code}" for code in codes], "label": [f"class {code % 100}" for code in codes]})
+    model = bl.train(frame[:3000], "label", effort="fast")
+    assert model.evaluate(frame[3000:]).metrics["accuracy"] > 0.95

@@ -69,7 +69,7 @@ class Explanation:
             size = 1.0 if self.classes else max(abs(prediction), abs(baseline)) or 1.0
             digits = max(0, 3 - math.floor(math.log10(size)))
             lines.append(f"Row {first + row}: {what} {prediction:,.{digits}f}, baseline {baseline:,.{digits}f}")
-            lines += [f"{amount:>+14,.{digits}f}  {reason}" for reason, amount in self.reasons(row, most)]
+            lines += [f"{amount:>+z14,.{digits}f}  {reason}" for reason, amount in self.reasons(row, most)]
         return "\n".join(lines)
 
     def __str__(self) -> str:

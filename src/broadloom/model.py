@@ -200,7 +200,7 @@ class Model:
 
         def slices() -> Iterator[pl.DataFrame]:
             for frame in tables.read(
-                table, self.schema, batch_bytes=batch_bytes(self.memory_limit or 1 << 30), **reading
+                table, self.schema, batch_bytes=batch_bytes(self.memory_limit or 1 << 28), **reading
             ):
                 longest = sum(c.list.len().max() or 0 for c in frame.iter_columns() if c.dtype == pl.List)  # type: ignore[misc]
                 yield from frame.iter_slices(max(64, _SLICE_CELLS // (frame.width + longest + len(self.classes))))

@@ -30,39 +30,45 @@ class Member:
     weight: float = 1.0
 
 
-def member_logits(
-    program: tuple[Network, tuple[Shape, ...]], params: Params, tables: Mapping[str, Array], encoded: Encoded
-) -> Array:
-    """One member's forward pass, on NumPy, JAX or ndonnx arrays."""
-    network, groups = program
-    return network(params, _blocks(groups, tables, encoded))
+@dataclass(frozen=True, eq=False)
+class _Stack:
+    """Members with one network and the same tables, which can run as one."""
+
+    network: Network
+    tables: dict[str, np.ndarray]
+    members: list[Member]
+
+    @cached_property
+    def params(self) -> Params:
+        """Those of several members have a leading axis. Vectors become (members, 1, width), to broadcast over rows."""
+        each = [member.params for member in self.members]
+        return map_params(lambda *a: np.stack([*map(np.atleast_2d, a)]), *each) if len(each) > 1 else each[0]
+
+    @cached_property
+    def placed(self) -> Any:
+        import jax
+
+        from broadloom import runtime
+
+        return jax.device_put((self.params, self.tables), runtime.one_core())
 
 
 def _gather(table: Array, ids: Array) -> Array:
-    return namespace(table).take(table, ids, axis=-2)
+    return table.take(ids, axis=0)
 
 
 def _blocks(groups: Sequence[Shape], tables: Mapping[str, Array], encoded: Encoded, gather: Gather = _gather) -> Blocks:
-    return assemble(
-        groups, encoded, {g.name: gather(tables[g.name], g.ids(encoded)) for g in groups if g.name in tables}
-    )
+    gathered = {g.name: gather(tables[g.name], g.ids(encoded)) for g in groups if g.name in tables}
+    return assemble(groups, encoded, gathered)
 
 
-@dataclass(frozen=True, eq=False)
-class _Stack:
-    """Members with one network and the same tables, which run as one. Several have a leading axis of members."""
+def _stack_logits(program: tuple[Network, tuple[Shape, ...], bool], params: Params, tables: Any, encoded: Any) -> Array:
+    """What JAX compiles. Members take turns, which keeps to the cache and halves the time of broadcasting."""
+    import jax
 
-    network: Network
-    params: Params
-    places: tuple[int, ...]
-    """Where they are in `Predictor.members`."""
-
-    @classmethod
-    def of(cls, members: Sequence[Member], places: Sequence[int]) -> "_Stack":
-        each = [members[place].params for place in places]
-        # Vectors become (members, 1, width), to broadcast over rows.
-        params = map_params(lambda *a: np.stack([*map(np.atleast_2d, a)]), *each) if len(each) > 1 else each[0]
-        return cls(members[places[0]].network, params, tuple(places))
+    network, groups, several = program
+    blocks = _blocks(groups, tables, encoded)
+    return jax.lax.map(lambda own: network(own, blocks), params) if several else network(params, blocks)[None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,43 +90,6 @@ class Predictor:
         """About how many multiplications a row takes."""
         return sum(leaf.size for member in self.members for leaf in leaves(member.params).values())
 
-    def combine(self, logits: Sequence[Array]) -> Array:
-        """The answer from each member's logits."""
-        return self._blend(namespace(logits[0]).stack(list(logits)), np.array([m.weight for m in self.members]))
-
-    def answer(
-        self, encoded: Encoded, constant: Callable[[np.ndarray], Array] | None = None, gather: Gather = _gather
-    ) -> Array:
-        """The answers in few operations: for a few NumPy rows, or for a graph with its own `constant` and `gather`."""
-        logits = []
-        for tables, stacks in self._stacks:
-            blocks = _blocks(self.groups, tables, encoded, gather)
-            for stack in stacks:
-                found = stack.network(map_params(constant, stack.params) if constant else stack.params, blocks)
-                logits.append(found if len(stack.places) > 1 else found[None, ...])
-        return self._blend(namespace(logits[0]).concat(logits) if len(logits) > 1 else logits[0], self._weights)
-
-    @cached_property
-    def _stacks(self) -> list[tuple[dict[str, np.ndarray], list[_Stack]]]:
-        """Each set of tables, with the members that use it."""
-        found: dict[Any, tuple[dict[str, np.ndarray], dict[Any, list[int]]]] = {}
-        for place, member in enumerate(self.members):
-            _, alike = found.setdefault(tuple(map(id, member.tables.values())), (dict(member.tables), {}))
-            shapes = tuple((name, leaf.shape) for name, leaf in leaves(member.params).items())
-            alike.setdefault((member.network, shapes), []).append(place)
-        return [(tables, [_Stack.of(self.members, p) for p in alike.values()]) for tables, alike in found.values()]
-
-    @cached_property
-    def _weights(self) -> np.ndarray:
-        """Of the members, in the order of the stacks."""
-        return np.array([self.members[i].weight for _, stacks in self._stacks for s in stacks for i in s.places])
-
-    def _blend(self, logits: Array, weights: np.ndarray) -> Array:
-        """The answer from logits (members, rows, outputs)."""
-        xp, answers = namespace(logits), self.objective.answer(logits)
-        mean = xp.sum(answers * xp.asarray(weights.reshape(-1, *[1] * (answers.ndim - 1))), axis=0)
-        return mean if self.temperature == 1 else softmax(namespace(mean).log(mean + 1e-300) / self.temperature)
-
     def __call__(self, inputs: Inputs, expected_rows: int = 0) -> np.ndarray:
         """Answers for some rows. If `expected_rows` are to come in all, compiling may pay."""
         encoded = self.encoder.encode(inputs)
@@ -130,55 +99,87 @@ class Predictor:
 
     def logits(self, encoded: Encoded, expected_rows: int = 0) -> list[np.ndarray]:
         """Each member's logits (rows, outputs)."""
-        rows = len(next(iter(encoded.values())))
-        if rows <= 16:
-            return [member_logits((m.network, self.groups), m.params, m.tables, encoded) for m in self.members]
+        rows, size = len(next(iter(encoded.values()))), self._piece_rows(encoded)
+        compiles = max(rows, expected_rows) * self.cost > _WORTH_COMPILING
+        run = self._compiled(encoded, size) if compiles else self._in_turn
+        pieces = ({name: array[i : i + size] for name, array in encoded.items()} for i in range(0, rows, size))
+        found = dict(zip(self._stacked, np.concatenate([run(piece) for piece in pieces], axis=1), strict=True))
+        return [found[member] for member in self.members]
+
+    def combine(self, logits: Sequence[np.ndarray]) -> np.ndarray:
+        """The answer from each member's logits."""
+        found = dict(zip(self.members, logits, strict=True))
+        return self._blend(np.stack([found[member] for member in self._stacked]))
+
+    def answer(
+        self, encoded: Encoded, constant: Callable[[np.ndarray], Array] | None = None, gather: Gather = _gather
+    ) -> Array:
+        """The answers in few operations: for a few NumPy rows, or for a graph with its own `constant` and `gather`."""
+        logits = []
+        for stack in self._stacks:
+            params = map_params(constant, stack.params) if constant else stack.params
+            found = stack.network(params, _blocks(self.groups, stack.tables, encoded, gather))
+            logits.append(found if len(stack.members) > 1 else found[None, ...])
+        return self._blend(namespace(logits[0]).concat(logits) if len(logits) > 1 else logits[0])
+
+    @cached_property
+    def _stacks(self) -> list[_Stack]:
+        stacks: dict[Any, _Stack] = {}
+        for member in self.members:
+            shapes = tuple((name, leaf.shape) for name, leaf in leaves(member.params).items())
+            alike = member.network, shapes, tuple(map(id, member.tables.values()))
+            stacks.setdefault(alike, _Stack(member.network, dict(member.tables), [])).members.append(member)
+        return list(stacks.values())
+
+    @cached_property
+    def _stacked(self) -> list[Member]:
+        return [member for stack in self._stacks for member in stack.members]
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        """Of the stacked members, shaped to broadcast over their answers."""
+        weights = np.array([[member.weight] for member in self._stacked])
+        return weights if self.objective.task == "regression" else weights[:, :, None]
+
+    def _blend(self, logits: Array) -> Array:
+        """The answer from logits (members, rows, outputs)."""
+        xp = namespace(logits)
+        mean = (self.objective.answer(logits) * xp.asarray(self._weights)).sum(axis=0)
+        return mean if self.temperature == 1 else softmax(xp.log(mean + 1e-300) / self.temperature)
+
+    def _piece_rows(self, encoded: Encoded) -> int:
+        """How many rows go through the networks at a time: fewer where bags are long."""
         values = sum(
             array.shape[1] * max([g.dim, *g.widths[g.plain :]])
             for g in self.groups
             for name, array in encoded.items()
             if name in g.bags
         )
-        size = max(1, min(_PIECE_ROWS, _PIECE_VALUES >> max(values, 1).bit_length()))
-        run = self._compiled(encoded, size) if max(rows, expected_rows) * self.cost > _WORTH_COMPILING else None
-        found: list[list[np.ndarray]] = [[] for _ in self.members]
-        for start in range(0, rows, size):
-            piece = {name: array[start : start + size] for name, array in encoded.items()}
-            results = (
-                run(piece)
-                if run
-                else [member_logits((m.network, self.groups), m.params, m.tables, piece) for m in self.members]
-            )
-            for own, result in zip(found, results, strict=True):
-                own.append(result)
-        return [np.concatenate(own) for own in found]
+        return max(1, min(_PIECE_ROWS, _PIECE_VALUES >> max(values, 1).bit_length()))
 
-    def _compiled(self, encoded: Encoded, size: int) -> Any:
-        """A function like `logits` for up to `size` rows. Bags are padded to a power of two, to keep shapes few."""
+    def _in_turn(self, piece: Encoded) -> np.ndarray:
+        """Logits (members, rows, outputs) by NumPy, a member at a time."""
+        logits = []
+        for stack in self._stacks:
+            blocks = _blocks(self.groups, stack.tables, piece)
+            logits += [stack.network(member.params, blocks) for member in stack.members]
+        return np.stack(logits)
+
+    def _compiled(self, encoded: Encoded, size: int) -> Callable[[Encoded], np.ndarray]:
+        """A function like `_in_turn` for up to `size` rows. Bags are padded to a power of two, to keep shapes few."""
         from broadloom import runtime
 
         bags = {name + end for group in self.groups for name in group.bags for end in ("", "/weights")}
         widths = {n: 2 ** math.ceil(math.log2(a.shape[1])) if n in bags else a.shape[1] for n, a in encoded.items()}
         full = {name: runtime.aligned((size, widths[name]), array.dtype) for name, array in encoded.items()}
-        calls = [
-            (
-                runtime.compiled(member_logits, (member.network, self.groups), runtime.one_core(), *weights, full),
-                weights,
-            )
-            for member, weights in zip(self.members, self._placed, strict=True)
-        ]
+        calls = []
+        for stack in self._stacks:
+            program = stack.network, self.groups, len(stack.members) > 1
+            calls.append((runtime.compiled(_stack_logits, program, runtime.one_core(), *stack.placed, full), stack))
 
-        def run(piece: Encoded) -> list[np.ndarray]:
+        def run(piece: Encoded) -> np.ndarray:
             for name, array in piece.items():
                 full[name][: len(array), : array.shape[1]] = array
-            return [np.asarray(call(*weights, full))[: len(array)] for call, weights in calls]
+            return np.concatenate([np.asarray(call(*stack.placed, full))[:, : len(array)] for call, stack in calls])
 
         return run
-
-    @cached_property
-    def _placed(self) -> list[Any]:
-        import jax
-
-        from broadloom import runtime
-
-        return [jax.device_put((member.params, dict(member.tables)), runtime.one_core()) for member in self.members]

@@ -72,6 +72,7 @@ def test_what_the_user_settled_is_not_searched():
         ({"space": {"dropout": [0.1, 2]}}, "dropout is 2"),
         ({"space": {"dropout": {"low": 0, "high": 0.5, "log": True}}}, "only if both are positive"),
         ({"space": {"model": ["auto", "dnn"]}}, "other rows"),
+        ({"out": "no such folder/model.blm"}, "folder does not exist"),
         ({"split": "none"}, "validation rows"),
         ({"metric": "auc"}, "no auc"),
     ],

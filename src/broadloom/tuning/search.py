@@ -53,6 +53,8 @@ def tune(
     if given.log_dir is not None:
         raise BroadloomError("log_dir would mix the curves of all trials. Drop it, and train from the tuned spec.")
     for path in (out, specs.path_beside(out)) if out is not None else ():
+        if os.path.isdir(path) or not Path(path).expanduser().parent.is_dir():
+            raise BroadloomError(f"Cannot write {path}: it is a folder, or its folder does not exist. Choose another.")
         tables.refuse_overwrite(path, [data, given.valid, space, options.get("spec")])
     table = tables.open_table(data, names=given.names, skip_rows=given.skip_rows, encoding=given.encoding)
     search = _Search(table, given, space, metric, started + (given.time_limit or math.inf))

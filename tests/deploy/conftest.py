@@ -14,7 +14,7 @@ def rich():
     words = np.array(["quiet", "Sunny", "none", "café", "road", "large", "small", "near", "park", "old"])
     return frame.with_columns(
         area=pl.when(pl.int_range(600) % 17 > 0).then("area"),
-        zone=pl.Series(rng.integers(1, 30, 600)),
+        zone=pl.Series(rng.integers(0, 30, 600), dtype=pl.Float64).replace(0, None),
         agent=pl.Series([f"Agent {n}" for n in rng.integers(0, 40, 600)]),
         shares=pl.Series([tags and "|".join(["0.5", "2", "1", "3"][: tags.count("|") + 1]) for tags in frame["tags"]]),
         notes=pl.Series([", ".join(rng.choice(words, 6)) for _ in range(600)]),

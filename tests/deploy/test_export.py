@@ -57,7 +57,7 @@ def awkward(frame):
         "rooms": [1, None, 99, -1],
         "city": ["Oslo", None, "?", "N/A", "YORK", " Bath", "東京"],
         "listed": [None, *(np.datetime64(day).item() for day in ("1969-12-31", "2024-02-29", "2031-01-01"))],
-        "zone": [None, 1000, 3],
+        "zone": [None, 1000, 3, 2.5, float("inf")],
         "agent": ["agent 7", "Nobody", None, "12.0", "12", "null", "ÉMILE ﬁve-Zola", "東京 x\ny", "..."],
         "notes": [None, "NONE of the CAFÉ", "new words"],
     }

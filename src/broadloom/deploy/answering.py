@@ -18,6 +18,7 @@ from broadloom.tables import cells
 from broadloom.tables.names import Names
 
 _SMALL_BYTES, _SMALL_ROWS, _SMALL_LIST = 32 << 10, 64, 64
+_NESTED = (list, dict)
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -112,14 +113,18 @@ def _columns(model: Model, asked: protocol.Question) -> dict[str, list[Any]]:
                 advice = advice if advice.startswith("Did") else "Add it; null stands for a blank."
                 raise BroadloomError(f"{_place(asked, name, i)} is missing. {advice}")
             value = row[key]  # type: ignore[index]
-            if type(value) is list and name not in lists and len(value) < 2:
-                value = value[0] if value else None  # as a feature of an Example is written
-            items = value if type(value) is list and name in lists else (value,)
-            if any(type(item) in (list, dict) for item in items):
-                wanted = "a list of texts or numbers" if name in lists else "one text or number"
-                raise BroadloomError(f"{_place(asked, name, i)} is {protocol.json_text(value)}. Give {wanted}.")
-            column.append(value)
+            column.append(_nested(value, name in lists, _place(asked, name, i)) if type(value) in _NESTED else value)
     return columns
+
+
+def _nested(value: Any, multi: bool, place: str) -> Any:
+    if type(value) is list and not any(type(item) in _NESTED for item in value):
+        if multi:
+            return value
+        if len(value) < 2:  # as a feature of an Example is written
+            return value[0] if value else None
+    wanted = "a list of texts or numbers" if multi else "one text or number"
+    raise BroadloomError(f"{place} is {protocol.json_text(value)}. Give {wanted}.")
 
 
 def _refuse_strays(

@@ -139,8 +139,7 @@ class GraphInputs(Inputs):
         field, x = self._cells[key]
         own = {item: place for place, item in enumerate(values.items, first)}
         if x.dtype != ndx.utf8:
-            blanks = dict.fromkeys((math.nan, math.inf, -math.inf), blank)
-            return operators.mapped(x, {float(item): place for item, place in own.items()} | blanks, unknown)
+            return operators.mapped(x, {float(item): i for item, i in own.items()} | {math.nan: blank}, unknown)
         others = {text: own[str(item)] for text, item in _spellings(field, values.items[: self._LISTED]).items()}
         return operators.mapped(x, others | own | dict.fromkeys(_blanks(field), blank), unknown)
 

@@ -48,7 +48,7 @@ def probes(ports: Sequence[Port], columns: Sequence[Column]) -> tuple[dict[str, 
 
 def _typed(value: Any, field: Field) -> Any:
     if field.kind == "category":
-        return field.canonical(None if value == math.inf else value)
+        return field.canonical(value)
     if field.kind == "text":
         return cells.tokens(value)
     number = cells.number(cells.spell(value))

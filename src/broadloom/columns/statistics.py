@@ -64,6 +64,10 @@ class Combination(Categorical):
         first, second = self.sources
         return second.size > self.radix or (self.met is None and first.size * self.radix >= self.size)
 
+    def first_ids(self) -> np.ndarray:
+        """For each id but 0, that of the first column."""
+        return ((np.arange(1, self.size) if self.met is None else self.met[1:]) - 1) // self.radix
+
     def describe(self, index: int) -> str:
         if not index:
             return f"{self.label} unknown"
@@ -129,6 +133,8 @@ class Statistic(Lookup):
 
     signals: Signals = Signals()
     smoothing: float = 3.0
+    relative: bool = False
+    """For a combination: the mean is shrunk towards that of its first column's statistic, and given relative to it."""
 
     role = "fixed"
 
@@ -140,8 +146,8 @@ class Statistic(Lookup):
         return slice(0 if self.source.multi else 1, 1 + self.source.unknown)
 
 
-def statistic(source: Categorical, signals: Signals, smoothing: float) -> Statistic:
-    return Statistic(source, signals.dim, "mean", None, signals, smoothing)
+def statistic(source: Categorical, signals: Signals, smoothing: float, relative: bool = False) -> Statistic:
+    return Statistic(source, signals.dim, "mean", None, signals, smoothing, relative)
 
 
 def sums(ids: np.ndarray, folds: np.ndarray, signals: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> Array:
@@ -153,24 +159,38 @@ def sums(ids: np.ndarray, folds: np.ndarray, signals: np.ndarray, weights: np.nd
     return found.reshape(*shape, -1)
 
 
-def table(totals: np.ndarray, signals: Signals, smoothing: np.ndarray, without: int | None = None) -> np.ndarray:
+def table(
+    totals: np.ndarray,
+    signals: Signals,
+    smoothing: np.ndarray,
+    without: int | None = None,
+    parents: np.ndarray | None = None,
+) -> np.ndarray:
     """The statistics for the rows of each fold and then for new rows: (ids, folds + 1, dim).
 
-    None comes from a row's own fold or from the fold `without`. `smoothing` has a value for each id.
+    None comes from a row's own fold or from the fold `without`. `smoothing` has a value for each id, and `parents`
+    the id that it is shrunk towards and given relative to, or -1.
     """
     folds = np.arange(totals.shape[1])
     gaps = np.arange(len(folds) + 1)[:, None] - folds
     seen = (gaps > 0 if signals.backwards else gaps != 0) & (folds != without)
+    pooled = np.tensordot(seen.astype(np.float32), totals, (1, 1))  # (folds + 1, ids, count + 1)
+    rows = pooled[..., -1:]
+    trust = rows / (rows + smoothing[:, None])
 
-    def pooled(shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = np.tensordot(shares.astype(np.float32), totals, (1, 1))  # (folds + 1, ids, count + 1)
-        return found[..., :-1] / (found[..., -1:] + smoothing[:, None]), found[..., -1:]
+    def shrunk(pooled: np.ndarray) -> np.ndarray:
+        means = pooled[..., :-1] / np.maximum(pooled[..., -1:], 1e-12) * trust
+        shown = signals.shown(means)
+        if parents is not None:
+            own = np.flatnonzero(parents >= 0)
+            blended = means[:, own] + means[:, parents[own]] * (1 - trust[:, own])
+            shown[:, own] = signals.shown(blended) - shown[:, parents[own]]
+        return shown
 
-    means, rows = pooled(seen)
     if signals.backwards:
-        # Counts only ever rise with time, so new rows would lie beyond all that training met.
-        recent = pooled(seen * _FADE ** np.maximum(gaps - 1, 0))[0]
-        parts = [signals.shown(means), signals.shown(recent), rows / (rows + smoothing[:, None])]
+        recent = np.tensordot((seen * _FADE ** np.maximum(gaps - 1, 0)).astype(np.float32), totals, (1, 1))
+        # Counts only ever rise with time, so those of new rows would lie beyond all that training met.
+        parts = [shrunk(pooled), shrunk(recent), trust]
     else:
-        parts = [signals.shown(means), np.log1p(rows)]
+        parts = [shrunk(pooled), np.log1p(rows)]
     return np.ascontiguousarray(np.concatenate(parts, axis=-1).swapaxes(0, 1), np.float32)

@@ -142,9 +142,7 @@ class _Ensemble:
         *results, final = self.workshop.train([(recipe, fold) for fold in (*self.rows, None)])
         self.finals[recipe] += [final] if final.params else []
         if 4 * final.steps < recipe.steps and not self.session.should_stop:
-            notice(
-                f"The time limit allowed {final.steps / recipe.steps:.0%} of the shortest training. Raise it if you can."
-            )
+            notice(f"The time limit allowed {final.steps / recipe.steps:.0%} of the shortest training. Raise it.")
         return self._trials([recipe], results, blender)
 
     def _trials(self, recipes: Sequence[Recipe], results: Sequence[Result], blender: Blender) -> list[Trial]:

@@ -81,7 +81,7 @@ class Workshop:
         emphasis[: sum(network.ramps)] = recipe.emphasis.ramps
         for place, column in enumerate(self.inputs, sum(network.ramps)):
             if isinstance(column, Statistic):
-                found = isinstance(column.source, Bucketized | Combination)
+                found = isinstance(column.source, Bucketized | Combination) and not column.relative
                 emphasis[place] = recipe.emphasis.crosses if found else recipe.emphasis.categories
         return lambda sample, rng: network.init(sample, objective, rng, emphasis, bounds)
 

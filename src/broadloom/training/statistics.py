@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from broadloom.columns import Encoder, statistics
-from broadloom.columns.statistics import Statistic
+from broadloom.columns.groups import Group
+from broadloom.columns.statistics import Combination, Statistic
 from broadloom.training.layout import FOLD, RowLayout
 from broadloom.training.scoring import labels_and_weights
 from broadloom.training.session import Session
@@ -30,7 +31,7 @@ class Tables:
             if group.role == "fixed":
                 columns = [column for column, _ in group.spans.values() if isinstance(column, Statistic)]
                 smoothing = np.repeat([np.float32(c.smoothing) for c in columns], [c.source.size for c in columns])
-                found[name] = statistics.table(self._totals(name), columns[0].signals, smoothing, fold)
+                found[name] = statistics.table(self._totals(name), columns[0].signals, smoothing, fold, _parents(group))
         return found
 
     @cached_property
@@ -47,6 +48,14 @@ class Tables:
                 assert isinstance(column, Statistic)
                 totals[start:][column.ignored] = 0
         return self._made[name]  # type: ignore[no-any-return]
+
+
+def _parents(group: Group) -> np.ndarray:
+    starts, parents = {column.source: start for column, start in group.spans.values()}, np.full(group.rows, -1)
+    for column, start in group.spans.values():
+        if isinstance(column, Statistic) and column.relative and isinstance(source := column.source, Combination):
+            parents[start + 1 : start + source.size] = starts[source.sources[0]] + source.first_ids()
+    return parents
 
 
 def slab_sums(slab: Slab, encoder: Encoder, layout: RowLayout, name: str, folds: int) -> np.ndarray:

@@ -21,8 +21,8 @@ _RAMPS, _FEW, _RIDGE = 6, 14, 10.0
 _EXPLAINING, _PAIRED, _SHORTLIST = 40, 20, 32
 _CONVINCING = 12.0
 """The least gain, in variances of one row. Chance gives twice a chi-squared with one degree of freedom."""
-_STEADY, _STEADY_BINS = 0.8, 32
-"""The share by which the early and the late histogram of a number must overlap."""
+_DRIFT = 0.2
+"""The share of a histogram that must move."""
 _STEP = 0.6
 """Taking only part of what a key explains leaves room for similar keys."""
 
@@ -58,8 +58,7 @@ class Search:
 
     def find(self, columns: Sequence[Sequence[Key]], fine: Sequence[Key], most: int) -> list[Key]:
         """The best of the `fine` keys and of the crosses of `columns`, each given from coarse to less coarse."""
-        columns, fine = [keys for keys in columns if self._lasts(keys[-1])], [key for key in fine if self._lasts(key)]
-        if not columns or not most:
+        if not columns:
             return []
         ranked = sorted(columns, key=lambda keys: -self._gain(keys[0], self._signals))
         left = self._unexplained([keys[0] for keys in ranked[:_EXPLAINING]])
@@ -87,14 +86,14 @@ class Search:
     def strongest(self, keys: Sequence[Key]) -> Key:
         return max(keys, key=lambda key: self._gain(key, self._signals))
 
-    def _lasts(self, key: Key) -> bool:
-        """False for a number that drifts with time, such as a price index: its cells' rows all lie in the past."""
-        if not self._periods or len(self._periods) < 2 or not isinstance(key.column, Bucketized):
-            return True
-        coarse = key.ids * _STEADY_BINS // key.size if key.size > _STEADY_BINS else key.ids
-        halves = np.split(coarse, [self._periods[len(self._periods) // 2].start])
-        early, late = (np.bincount(half, minlength=_STEADY_BINS) / len(half) for half in halves)
-        return bool(np.minimum(early, late).sum() > _STEADY)
+    def drifts(self, key: Key) -> bool:
+        """Whether the early and the late rows fall into different cells, as they do for a price index."""
+        if not self._periods or len(self._periods) < 2:
+            return False
+        halves = np.split(key.ids, [self._periods[len(self._periods) // 2].start])
+        early, late = (np.bincount(half, minlength=key.size) / len(half) for half in halves)
+        by_chance = np.sqrt(key.size / len(key.ids))
+        return bool(np.abs(early - late).sum() / 2 > _DRIFT + by_chance)
 
     def _unexplained(self, keys: Sequence[Key]) -> np.ndarray:
         """What a ridge regression leaves of the signals, with its extremes clipped."""

@@ -1,5 +1,6 @@
 """The columns of the automatic ensemble."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from broadloom import columns
 from broadloom.columns import Categorical, Cell, Column, Fitter, FrameInputs, Summary
 from broadloom.columns.numbers import Numeric
-from broadloom.columns.statistics import Frequent, Signals, statistic
+from broadloom.columns.statistics import Combination, Frequent, Signals, statistic
 from broadloom.models import choosing
 from broadloom.models.auto.crosses import Key, Search
 from broadloom.objective import Objective
@@ -17,12 +18,13 @@ _RAMPS, _ALL_RAMPS = 12, 320
 _FEW, _ALL_INDICATORS, _ALL_STATISTICS = 12, 512, 192
 _TABLE_VALUES = 2_000_000
 """Of the categories' statistics for one fold, all together."""
-_SEARCHED_ROWS, _SEARCHED_CELLS = 32_000, 2_000_000
+_PLENTY, _SEARCHED_ROWS, _SEARCHED_CELLS = 3500, 32_000, 2_000_000
 _CROSSED_CLASSES = 3
 """With more, each cross is many noisy inputs, and they do more harm than good."""
 _BINS, _EXACT = (32, 96), 1024
 _TOKEN_BUCKETS = 1 << 15
 _SKEWED = 1.0
+_SEASONAL_SMOOTHING, _BAG_SMOOTHING = 0.3, 5.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Features:
 
 
 def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
+    """`crosses` is the most keys to add by search."""
     crosses *= objective.outputs <= _CROSSED_CLASSES
     fields = [field for field in summary.schema.fields if field.inferred]
     numbers = [column for field in fields for column in _numbers(summary, field)]
@@ -42,45 +45,79 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     most = _TABLE_VALUES // (signals.dim * max(len(large), 1))
     vocabularies = {f.key: columns.Vocabulary(Cell(f.name, f.kind), max_size=most) for f in categories}
     texts = [columns.Hashed(Cell(f.name, f.kind), _TOKEN_BUCKETS) for f in fields if f.kind == "text"]
-
-    rows, search = _search(summary, objective, signals)
-    fit, inputs = Fitter(rows), FrameInputs(rows.sample)
-
-    def key(column: Categorical) -> Key:
-        return Key(column, fit(column).ids(inputs), fit(column).size)
-
-    counts = [len(np.unique(x[~np.isnan(x)])) for x in (column.values(inputs) for column in numbers)]
-    plain = {field.key: key(vocabularies[field.key]) for field in categories if field.kind == "category"}
-    crossable, fine = [[each] for each in plain.values()], []
-    for column, count in zip(numbers, counts, strict=True):
-        if crosses and count > 1 and not column.part and f"category:{column.cell.name}" not in plain:
-            sizes = _BINS if count > _BINS[-1] else _BINS[-1:]
-            crossable.append([key(columns.bucketized(column, quantiles=size)) for size in sizes])
-            fine += [key(columns.bucketized(column, quantiles=_EXACT))] if count > _RAMPS + 1 else []
-    seasons = [
-        key(columns.date_part(field.name, "week" if part == "day_of_year" else part))
-        for field in fields
-        for part in (choosing.cycles(summary, field) if field.kind == "date" else ())
-    ]
-
-    found = search.find(crossable + [[season] for season in seasons], fine, crosses)
-    entities = [each for each in (*plain.values(), *found) if all(c.kind == "category" for c in each.column.cells())]
-    if summary.by_time and entities:
-        # As a department's sales in this week last year: a sample holds too few such pairs of rows to show it.
-        entity = search.strongest(entities)
-        found += [entity * season for season in seasons[:3]]
-    found = [plain[field.key] for field in large if field.key in plain] + found
     bags = [*(vocabularies[field.key] for field in large if field.kind == "list"), *texts]
+
+    sample = _Sample(summary, objective, signals)
+    plain = {field.key: sample.key(vocabularies[field.key]) for field in categories if field.kind == "category"}
+    counts = [sample.distinct(column) for column in numbers]
+    searched = [(n, count) for n, count in zip(numbers, counts, strict=True) if f"category:{n.cell.name}" not in plain]
+    seasons = [sample.key(part) for field in fields if field.kind == "date" for part in _seasons(summary, field)]
+    found = sample.find([*plain.values(), *seasons], searched, crosses) if crosses else []
+    entities = [key for key in (*plain.values(), *found) if all(c.kind == "category" for c in key.column.cells())]
+    found, seasonal = [plain[field.key] for field in large if field.key in plain] + found, []
+    if summary.by_time and entities and seasons:
+        # As a department's sales in this week last year: a sample holds too few such pairs of rows to show it.
+        entity = sample.search.strongest(entities)
+        seasonal = [Combination((entity.column, season.column)) for season in seasons[:3]]
+        found += [] if entity in found else [entity]
+
     chosen = (
         *numbers,
         *(Frequent(vocabularies[f.key], 1 + _frequent(summary, f, len(categories))) for f in categories),
         *(columns.embedding(column) for column in texts),
-        *(statistic(each.column, signals, search.smoothing(each)) for each in found),
-        *(statistic(column, signals, 5.0) for column in bags),
+        *(statistic(key.column, signals, sample.search.smoothing(key)) for key in found),
+        *(statistic(column, signals, _SEASONAL_SMOOTHING, relative=True) for column in seasonal),
+        *(statistic(column, signals, _BAG_SMOOTHING) for column in bags),
     )
     each = min(_RAMPS, _ALL_RAMPS // max(sum(count > 2 for count in counts), 1), 2 + summary.rows // 100)
     ramps = tuple(min(each, count - 1) if count > 2 and each > 1 else 0 for count in counts)
     return Features(chosen, ramps, signals.level > 0 and objective.loss != "poisson")
+
+
+class _Sample:
+    """The rows that keys are judged on. Where rows are plenty, those that will validate first are not among them."""
+
+    def __init__(self, summary: Summary, objective: Objective, signals: Signals) -> None:
+        sample, folds, usable = summary.sample, summary.sample["fold"].to_numpy(), summary.weights > 0
+        spare = usable & (folds != (folds.max() if summary.by_time else 0))
+        most = min(_SEARCHED_ROWS * (3 if summary.by_time else 1), _SEARCHED_CELLS // sample.width)
+        chosen = np.flatnonzero(spare if spare.sum() > _PLENTY else usable)
+        chosen = np.random.default_rng(0).permutation(chosen)[:most]
+        chosen = chosen[np.lexsort((chosen, folds[chosen]))]
+        rows = replace(summary, sample=sample[chosen])
+        values = signals.shown(signals.of(objective.scale(rows.labels))).T[:_CROSSED_CLASSES]
+        periods = np.unique(folds[chosen], return_index=True)[1].tolist() if summary.by_time else None
+        self.search = Search(np.ascontiguousarray(values), periods)
+        self._fit, self._inputs, self._by_time = Fitter(rows), FrameInputs(rows.sample), summary.by_time
+
+    def key(self, column: Categorical) -> Key:
+        fitted = self._fit(column)
+        return Key(column, fitted.ids(self._inputs), fitted.size)
+
+    def distinct(self, column: Numeric) -> int:
+        """How many values a number has. One that drifts with time gets 0: bins of it would only tell periods apart."""
+        if self._by_time and not column.part and self.search.drifts(self._binned(column, _BINS[0])):
+            return 0
+        x = column.values(self._inputs)
+        return len(np.unique(x[~np.isnan(x)]))
+
+    def find(self, keys: Sequence[Key], numbers: Sequence[tuple[Numeric, int]], most: int) -> list[Key]:
+        """Among crosses of the keys and the numbers' bins, and the numbers' exact values."""
+        numbers = [(column, count) for column, count in numbers if count > 1 and not column.part]
+        binned = [
+            [self._binned(column, bins) for bins in (_BINS if count > _BINS[-1] else _BINS[-1:])]
+            for column, count in numbers
+        ]
+        exact = [self._binned(column, _EXACT) for column, count in numbers if count > _RAMPS + 1]
+        return self.search.find([[key] for key in keys] + binned, exact, most)
+
+    def _binned(self, column: Numeric, bins: int) -> Key:
+        return self.key(columns.bucketized(column, quantiles=bins))
+
+
+def _seasons(summary: Summary, field: Field) -> list[Categorical]:
+    parts = ("week" if part == "day_of_year" else part for part in choosing.cycles(summary, field))
+    return [columns.date_part(field.name, part) for part in parts]
 
 
 def _numbers(summary: Summary, field: Field) -> list[Numeric]:
@@ -115,19 +152,3 @@ def _signals(summary: Summary, objective: Objective, most: int) -> Signals:
     amount = typical > 0 and summary.ranges[LABEL][0] > -typical and np.mean(labels < 0) < 0.01
     level = typical / objective.spread if amount and skew > _SKEWED and typical > 0.05 * labels.mean() else 0.0
     return Signals(level=float(level), offset=float(objective.scale(np.array(typical))), backwards=summary.by_time)
-
-
-def _search(summary: Summary, objective: Objective, signals: Signals) -> tuple[Summary, Search]:
-    """The rows to look for crosses in. Where rows are plenty, those that will validate are not among them."""
-    sample, folds = summary.sample, summary.sample["fold"].to_numpy()
-    usable = summary.weights > 0
-    if sample.height > 4000 and (spare := usable & (folds != (folds.max() if summary.by_time else 0))).any():
-        usable = spare
-    most = min(_SEARCHED_ROWS * (3 if summary.by_time else 1), _SEARCHED_CELLS // sample.width)
-    chosen = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(usable))[:most])
-    chosen = chosen[np.argsort(folds[chosen], kind="stable")]
-    rows = replace(summary, sample=sample[chosen])
-    values = signals.shown(signals.of(objective.scale(rows.labels))).T
-    values = values[np.argsort(-values.var(axis=1), kind="stable")[:_CROSSED_CLASSES]]
-    periods = np.unique(folds[chosen], return_index=True)[1].tolist() if summary.by_time else None
-    return rows, Search(np.ascontiguousarray(values), periods)

@@ -57,6 +57,8 @@ class Crossed(Categorical):
     def _spread(self, inputs: Inputs) -> list[Array]:
         """The sources' ids, with an axis for each multi-valued one, so that they broadcast to all combinations."""
         axes = [i for i, source in enumerate(self.sources) if source.multi]
+        if not axes:
+            return [source.ids(inputs) for source in self.sources]
         return [
             source.ids(inputs)[(slice(None), *(slice(None) if axis == i else None for axis in axes))]
             for i, source in enumerate(self.sources)

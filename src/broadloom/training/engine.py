@@ -1,6 +1,5 @@
 """Running a program's compiled functions on a device."""
 
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
@@ -12,6 +11,7 @@ import numpy as np
 from broadloom import runtime
 from broadloom.parallel import cores
 from broadloom.training import step
+from broadloom.training.dealers import Dealer, DeviceDealer
 from broadloom.training.store import Slab
 from broadloom.training.trainee import Clock, Trainee
 
@@ -37,13 +37,14 @@ class Engine:
             runtime.all_cores() if large and 2 * len(trainees) <= cores() else runtime.one_core()
         )
         rows = min(_GPU_CHUNK_ROWS if self.gpu else _CHUNK_ROWS, _CHUNK_BYTES // (4 * width))
-        self._shape = (max(1, rows // batch), batch, width)
+        shape = (max(1, rows // batch), batch, width)
+        self._dealer = DeviceDealer(shape, self.gpu) if self.gpu else Dealer(shape)
         self._score_shape = (max(1, min(_SCORE_ROWS * (32 if self.gpu else 1), rows)), width)
-        self._local = threading.local()
         self.pool = ThreadPoolExecutor(cores())
         size = len(trainees) if self.gpu else 1
-        self._idle = step.Chunk(self._buffer(0), np.zeros((self._shape[0], 2), np.float32), np.zeros(2, np.int32))
+        self._idle = step.Chunk(np.zeros(shape, np.int32), np.zeros((shape[0], 2), np.float32), np.zeros(2, np.int32))
         examples = ([item] * size for item in (first.state, first.settings, self._idle))
+        self._idle = jax.device_put(self._idle, self.gpu) if size > 1 else self._idle
         self._advance = self.pool.submit(
             runtime.compiled, step.advance_together, program, self.device, *examples, donate=True
         )
@@ -65,7 +66,7 @@ class Engine:
         advance = self._advance.result()
 
         def run(team: Sequence[Trainee]) -> None:
-            feeds = [trainee.chunks(slab, visit, self._buffer(i), clock) for i, trainee in enumerate(team)]
+            feeds = [trainee.chunks(slab, visit, self._dealer, clock) for trainee in team]
             for chunks in zip_longest(*feeds, fillvalue=self._idle):
                 results = advance(
                     [trainee.state for trainee in team], [trainee.settings for trainee in team], list(chunks)
@@ -86,12 +87,6 @@ class Engine:
 
     def each(self, function: Any, items: Sequence[Any]) -> list[Any]:
         return [function(items[0])] if len(items) == 1 else list(self.pool.map(function, items))
-
-    def _buffer(self, number: int) -> np.ndarray:
-        buffers = vars(self._local).setdefault("buffers", {})
-        if number not in buffers:
-            buffers[number] = runtime.aligned(self._shape, np.int32)
-        return buffers[number]
 
 
 def _weights(trainee: Trainee) -> step.State:

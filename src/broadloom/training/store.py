@@ -23,6 +23,7 @@ _SLAB_ROWS = 131_072
 class Slab(NamedTuple):
     rows: np.ndarray
     folds: np.ndarray
+    number: int
 
 
 class Store:
@@ -49,9 +50,8 @@ class Store:
                 f"Cannot cache the encoded rows ({size / 1e6:,.0f} MB) in {tempfile.gettempdir()}: {error.strerror}. "
                 "Free some space, or point TMPDIR at a larger disk."
             ) from error
-        self._kept = (
-            [] if self._file else [_slab(a[:n]) for a, n in zip(self._array, self.counts.sum(axis=1), strict=True)]
-        )
+        heights = [] if self._file else self.counts.sum(axis=1).tolist()
+        self._kept = [_slab(self._array[number, :height], number) for number, height in enumerate(heights)]
 
     @staticmethod
     def slabs_for(rows: int, width: int, memory: int, slab_rows: int = _SLAB_ROWS) -> int:
@@ -85,7 +85,7 @@ class Store:
             left = rows.reshape(-1).data.cast("B") if len(rows) else b""
             while left:
                 left = left[self._file.readinto(left) :]  # type: ignore[arg-type]
-        return _slab(rows)
+        return _slab(rows, number)
 
     def slabs(self, numbers: Iterable[int] | None = None) -> Iterator[Slab]:
         """The slabs asked for, or all. From disk, the next is read while the caller works."""
@@ -113,8 +113,8 @@ class Store:
             self._file.close()
 
 
-def _slab(rows: np.ndarray) -> Slab:
-    return Slab(rows, rows[:, FOLD_AT].copy())
+def _slab(rows: np.ndarray, number: int) -> Slab:
+    return Slab(rows, rows[:, FOLD_AT].copy(), number)
 
 
 def add_up(terms: Iterable[Any]) -> Any:

@@ -13,8 +13,9 @@ import numpy as np
 from broadloom.arrays import leaves
 from broadloom.columns import Encoder
 from broadloom.optimizers import Optimizer
+from broadloom.training.dealers import Dealer
 from broadloom.training.jobs import Course, Job, Result
-from broadloom.training.layout import WEIGHT_AT, Packer
+from broadloom.training.layout import Packer
 from broadloom.training.rules import Rule
 from broadloom.training.step import Chunk, Part, Program, Settings, State, Unknown
 from broadloom.training.store import Slab
@@ -57,25 +58,23 @@ class Trainee:
     def rates(self, progress: np.ndarray) -> np.ndarray:
         return self.course.rates(progress) * DROP**self.result.drops
 
-    def chunks(self, slab: Slab, visit: tuple[int, ...], buffer: np.ndarray, clock: Clock) -> Iterator[Chunk]:
-        """One shuffled pass over the slab's training rows, through `buffer` (steps, batch, width)."""
+    def chunks(self, slab: Slab, visit: tuple[int, ...], dealer: Dealer, clock: Clock) -> Iterator[Chunk]:
+        """One shuffled pass over the slab's training rows."""
         order = np.arange(len(slab.folds)) if self.valid is None else np.flatnonzero(slab.folds != self.valid)
         np.random.default_rng([self.seed, *visit]).shuffle(order)
-        most, batch, width = buffer.shape
-        rows = buffer.reshape(-1, width)
+        most, batch, _ = dealer.shape
         for start in range(0, len(order), most * batch):
             if self.exhausted:
                 return
             count = min(most, math.ceil((len(order) - start) / batch), self.planned - self.result.steps)
             # The last batch is filled up with real rows of weight 0, so that batch normalisation stays sound.
             chosen = order.take(np.arange(start, start + count * batch), mode="wrap")
-            slab.rows.take(chosen, axis=0, out=rows[: len(chosen)], mode="clip")
-            rows[len(order) - start : len(chosen), WEIGHT_AT] = 0
+            rows = dealer(slab, chosen, len(order) - start)
             elapsed = clock.progress()
             self.out_of_time = elapsed >= 1
             progress = np.clip((self.result.steps + 0.5 + np.arange(most)) / self.planned, min(elapsed, 0.99), 1)
             schedule = np.array([self.rates(progress), progress], np.float32).T
-            yield Chunk(buffer, schedule, np.array([self.result.steps % 2**30, count], np.int32))
+            yield Chunk(rows, schedule, np.array([self.result.steps % 2**30, count], np.int32))
             self.result.steps += count
 
     def add(self, totals: Any) -> None:

@@ -178,7 +178,7 @@ class Model:
         rows = [data] if isinstance(data, dict) else data
         few = isinstance(rows, list) and 0 < len(rows) <= _FEW_ROWS and isinstance(rows[0], dict) and not layout
         if few and self._has_scalars and (cells := tables.read_rows(rows, self.schema)) is not None:
-            inputs = RowInputs(cells)
+            inputs = self.predictor.inputs(cells)
             answers = self.predictor(inputs)
             _report_unseen(inputs.unseen)
             return answers

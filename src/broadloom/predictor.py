@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from broadloom.arrays import Array, Params, leaves, map_params, namespace, softmax
-from broadloom.columns import Blocks, Encoder, Inputs
+from broadloom.columns import Blocks, Encoder, Inputs, RowInputs
 from broadloom.columns.encoder import assemble
 from broadloom.columns.groups import Encoded, Shape
+from broadloom.columns.one_row import OneRow
 from broadloom.models import Network
 from broadloom.objective import Objective
 
@@ -89,6 +90,11 @@ class Predictor:
     def cost(self) -> int:
         """About how many multiplications a row takes."""
         return sum(leaf.size for member in self.members for leaf in leaves(member.params).values())
+
+    def inputs(self, cells: Mapping[str, list[Any]]) -> RowInputs:
+        """The quickest way to read a few rows, as `tables.read_rows` types them."""
+        alone = len(next(iter(cells.values()))) == 1 and not any(group.bags for group in self.groups)
+        return OneRow(cells) if alone else RowInputs(cells)
 
     def __call__(self, inputs: Inputs, expected_rows: int = 0) -> np.ndarray:
         """Answers for some rows. If `expected_rows` are to come in all, compiling may pay."""

@@ -1,10 +1,14 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 from made_up import houses
 
 import broadloom as bl
-from broadloom import predictor
+from broadloom import predictor, tables
+from broadloom.columns import FrameInputs
+from broadloom.columns.one_row import OneRow
+from broadloom.columns.statistics import Combination
 
 
 def test_rows_alone_in_batches_and_compiled_agree(default_classifier, tmp_path, monkeypatch):
@@ -15,6 +19,21 @@ def test_rows_alone_in_batches_and_compiled_agree(default_classifier, tmp_path, 
     np.testing.assert_allclose(alone, expected[:20], atol=1e-6)
     monkeypatch.setattr(predictor, "_WORTH_COMPILING", 0)
     np.testing.assert_allclose(model.predict_proba(rows), expected, atol=1e-5)
+
+
+def test_one_row_as_scalars_is_encoded_as_in_a_frame(rich):
+    area, city, zone = bl.bucketized("area", [80, 120]), bl.vocabulary("city", oov_buckets=3), bl.vocabulary("zone")
+    listed = [bl.vocabulary("agent"), bl.bucketized("area", quantiles=500)]
+    wide = [area, city, bl.hashed("agent", 50), bl.crossed([area, city, "agent"], 500), bl.identity("rooms", 5)]
+    wide += [bl.date_part("listed", "day"), Combination((area, zone)), Combination(tuple(listed))]
+    deep = [bl.numeric("area", "log"), *bl.date("listed"), zone]
+    features = bl.fit_columns([*deep, *wide], rich[:400])
+    rows = pl.concat([rich[380:440], rich.clear(1), rich[:1].with_columns(city=pl.lit("Oslo"), area=80.0)]).to_dicts()
+    (frame,) = tables.read(tables.open_table(rows), features.schema)
+    expected = features.encoder.encode(FrameInputs(frame))
+    for i, row in enumerate(rows):
+        for name, found in features.encoder.encode(OneRow(tables.read_rows([row], features.schema))).items():
+            np.testing.assert_allclose(found, expected[name][i : i + 1], rtol=1e-6, strict=True)
 
 
 def test_the_answer_is_the_weighted_mean_whichever_members_are_stacked(default_classifier):

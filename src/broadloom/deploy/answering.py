@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from broadloom import tables
-from broadloom.columns import RowInputs
 from broadloom.deploy import protocol
 from broadloom.errors import BroadloomError, suggest
 from broadloom.model import Model
@@ -67,7 +66,7 @@ def _has_long_lists(model: Model, typed: dict[str, list[Any]]) -> bool:
 def _answer_together(model: Model, batch: list[_Waiting]) -> None:
     typed = {key: [cell for each in batch for cell in each.typed[key]] for key in batch[0].typed}
     try:
-        predictions, answers = protocol.outputs(model, model.predictor(RowInputs(typed)))
+        predictions, answers = protocol.outputs(model, model.predictor(model.predictor.inputs(typed)))
     except Exception as error:  # it belongs to the request that caused it, and to no other
         for each in batch:
             if len(batch) > 1:

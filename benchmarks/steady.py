@@ -1,7 +1,7 @@
 """Run `broadloom train` with these arguments, then print the rows a second between its validations.
 
-That covers shuffling, reading cached rows and the steps themselves, and leaves out compilation. A twin that
-trains beside the validated member adds no rows.
+That covers shuffling, reading cached rows and the steps themselves, and leaves out compilation. Where a twin
+trains beside the validated member, only the twin's rows count: it is the one that is saved.
 """
 
 import json
@@ -15,10 +15,10 @@ visits, spans = Supply.visits, []
 
 
 def timed_visits(supply, engine, trainees, *rest):
-    steps, start = trainees[0].result.steps, time.perf_counter()
+    steps, start = trainees[-1].result.steps, time.perf_counter()
     for visit in visits(supply, engine, trainees, *rest):
-        spans.append(((trainees[0].result.steps - steps) * engine.batch, time.perf_counter() - start))
-        steps, start = trainees[0].result.steps, time.perf_counter()
+        spans.append(((trainees[-1].result.steps - steps) * engine.batch, time.perf_counter() - start))
+        steps, start = trainees[-1].result.steps, time.perf_counter()
         yield visit
 
 

@@ -14,7 +14,10 @@ from broadloom.errors import BroadloomError
 
 # Level 1 compiles a tenth sooner, and the code is no slower.
 _CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+# Trying kernels out takes a GPU ten times as long as compiling, and gains little on products this small.
+_GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _LOCK = threading.Lock()
+_CORES: list[Any] = []
 
 
 def gpu(choice: str) -> Any:
@@ -29,29 +32,25 @@ def all_cores() -> Any:
     return jax.devices("cpu")[0]
 
 
-def one_core() -> Any:
-    """A CPU device that computes in the calling thread, so that each core can run its own network.
+def one_core(number: int = 0) -> Any:
+    """A CPU device with one thread of its own, so that each core can run its own network.
 
-    JAX's own device spreads every small product over a thread pool, which costs more than it gains.
+    JAX's own device spreads every small product over a shared pool, which costs more than it gains.
     """
-    with _LOCK:
-        return _one_core()
-
-
-@cache
-def _one_core() -> Any:
     from jaxlib.xla_client import make_cpu_client
 
-    all_cores()  # JAX's own client must exist before the variable is set
-    before = os.environ.get("PJRT_NPROC")
-    os.environ["PJRT_NPROC"] = "1"
-    try:
-        client: Any = make_cpu_client(asynchronous=False)
-        return client.devices()[0]
-    finally:
-        os.environ.pop("PJRT_NPROC")
-        if before is not None:
-            os.environ["PJRT_NPROC"] = before
+    with _LOCK:
+        all_cores()  # JAX's own client must exist before the variable is set
+        while len(_CORES) <= number:
+            before = os.environ.get("PJRT_NPROC")
+            os.environ["PJRT_NPROC"] = "1"
+            try:
+                client: Any = make_cpu_client(asynchronous=False)
+            finally:
+                os.environ.pop("PJRT_NPROC")
+                os.environ.update({} if before is None else {"PJRT_NPROC": before})
+            _CORES.append(client.devices()[0])
+    return _CORES[number]
 
 
 def compiled(function: Callable[..., Any], static: Hashable, device: Any, *args: Any, donate: bool = False) -> Any:
@@ -60,7 +59,7 @@ def compiled(function: Callable[..., Any], static: Hashable, device: Any, *args:
     return _compile(function, static, device, tree, tuple((v.shape, v.dtype) for v in values), donate)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[Any, ...], donate: bool) -> Any:
     _keep_compilations()
     place = jax.sharding.SingleDeviceSharding(device)
@@ -68,7 +67,7 @@ def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[A
     # GPUs would otherwise multiply in TF32, and predict differently from a CPU.
     with jax.default_matmul_precision("float32"):
         lowered = jax.jit(function, static_argnums=0, donate_argnums=(1,) if donate else ()).lower(static, *args)
-    return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+    return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else _GPU_OPTIONS)
 
 
 @cache

@@ -126,7 +126,7 @@ class ClusterSupply(Supply):
                 yield position, position / slabs
         finally:
             for trainee in trainees:
-                engine.place(trainee)
+                engine.place(trainee, trainee.lane)
 
     def _round(
         self,

@@ -1,7 +1,7 @@
-"""Running a program's compiled functions on a device."""
+"""Running a program's compiled functions on devices."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import zip_longest
 from typing import Any
 
@@ -16,77 +16,96 @@ from broadloom.training.store import Slab
 from broadloom.training.trainee import Clock, Trainee
 
 _CHUNK_ROWS, _GPU_CHUNK_ROWS, _CHUNK_BYTES = 16_384, 131_072, 32 << 20
-_SCORE_ROWS = 1024
+_SCORE_ROWS, _GPU_SCORE_ROWS = 1024, 32_768
 _SHARED_PRODUCTS = 25_000_000
 """From this many multiplications in a forward pass, one network is quicker on all cores than on one."""
 
 
 class Engine:
-    """On a CPU each core trains its own member. On a GPU all of them are one batched computation."""
+    """On a CPU each core, a lane, trains its own members. On a GPU all of them are one batched computation."""
 
     def __init__(
         self, program: step.Program, trainees: Sequence[Trainee], batch: int, device: str, worker: bool = False
     ) -> None:
-        """A cluster's `worker` keeps to one core and does not validate."""
-        first, width, self.choice = trainees[0], program.layout.width, device
-        self.program, self.batch, self.gpu = program, batch, runtime.gpu(device)
-        large = (
-            not worker and batch * sum(leaf.size for leaf in jax.tree.leaves(first.state.params)) >= _SHARED_PRODUCTS
-        )
-        self.device = self.gpu or (
-            runtime.all_cores() if large and 2 * len(trainees) <= cores() else runtime.one_core()
-        )
+        """Start compiling. A cluster's `worker` keeps to one core and does not validate."""
+        first, width = trainees[0], program.layout.width
+        self.program, self.batch, self.choice, self.gpu = program, batch, device, runtime.gpu(device)
+        products = batch * sum(leaf.size for leaf in jax.tree.leaves(first.state.params))
+        if self.gpu or (products >= _SHARED_PRODUCTS and 2 * len(trainees) <= cores() and not worker):
+            self._lanes = [self.gpu or runtime.all_cores()]
+        else:
+            self._lanes = [runtime.one_core(lane) for lane in range(min(len(trainees), cores()))]
         rows = min(_GPU_CHUNK_ROWS if self.gpu else _CHUNK_ROWS, _CHUNK_BYTES // (4 * width))
         shape = (max(1, rows // batch), batch, width)
         self._dealer = DeviceDealer(shape, self.gpu) if self.gpu else Dealer(shape)
-        self._score_shape = (max(1, min(_SCORE_ROWS * (32 if self.gpu else 1), rows)), width)
-        self.pool = ThreadPoolExecutor(cores())
+        self._score_shape = (max(1, min(_GPU_SCORE_ROWS if self.gpu else _SCORE_ROWS, rows)), width)
+        self.pool = ThreadPoolExecutor(max(2, len(self._lanes)))
+
         size = len(trainees) if self.gpu else 1
-        self._idle = step.Chunk(np.zeros(shape, np.int32), np.zeros((shape[0], 2), np.float32), np.zeros(2, np.int32))
-        examples = ([item] * size for item in (first.state, first.settings, self._idle))
-        self._idle = jax.device_put(self._idle, self.gpu) if size > 1 else self._idle
-        self._advance = self.pool.submit(
-            runtime.compiled, step.advance_together, program, self.device, *examples, donate=True
-        )
-        scored = (_weights(first), first.settings.fixed, np.zeros(self._score_shape, np.int32))
+        idle = step.Chunk(np.zeros(shape, np.int32), np.zeros((shape[0], 2), np.float32), np.zeros(2, np.int32))
+        self._idle = jax.device_put(idle, self.gpu) if size > 1 else idle
+        examples = ([item] * size for item in (first.state, first.settings, idle))
+        self._advance = self._compile(step.advance_together, *examples, donate=True)
         if not worker:
-            self._predict = self.pool.submit(runtime.compiled, step.predict, program, self.device, *scored)
+            scored = np.zeros(self._score_shape, np.int32)
+            self._predict = self._compile(step.predict, _weights(first), first.settings.fixed, scored)
+
+    def _compile(self, function: Any, *args: Any, donate: bool = False) -> Future[list[Any]]:
+        return self.pool.submit(
+            lambda: [runtime.compiled(function, self.program, lane, *args, donate=donate) for lane in self._lanes]
+        )
 
     def wait(self) -> None:
         """Return once training is compiled."""
         self._advance.result()
 
-    def place(self, trainee: Trainee) -> None:
-        """Move a member to the device, into buffers of its own, since steps write over them."""
-        trainee.state = jax.device_put(trainee.state, self.device, may_alias=False)
-        trainee.settings = jax.device_put(trainee.settings, self.device)
+    def place(self, trainee: Trainee, lane: int = 0) -> None:
+        """Move a member to a lane's device, into buffers of its own, since steps write over them."""
+        trainee.lane = lane % len(self._lanes)
+        on_host = jax.tree.map(np.asarray, (trainee.state, trainee.settings))
+        trainee.state, trainee.settings = jax.device_put(on_host, self._lanes[trainee.lane], may_alias=False)
 
     def train(self, trainees: Sequence[Trainee], slab: Slab, visit: tuple[int, ...], clock: Clock) -> None:
         """Take each member once through a slab."""
         advance = self._advance.result()
 
-        def run(team: Sequence[Trainee]) -> None:
+        def run(*team: Trainee) -> None:
             feeds = [trainee.chunks(slab, visit, self._dealer, clock) for trainee in team]
             for chunks in zip_longest(*feeds, fillvalue=self._idle):
-                results = advance(
-                    [trainee.state for trainee in team], [trainee.settings for trainee in team], list(chunks)
-                )
+                states, settings = [trainee.state for trainee in team], [trainee.settings for trainee in team]
+                results = advance[team[0].lane](states, settings, list(chunks))
                 for trainee, (state, totals) in zip(team, results, strict=True):
                     trainee.state = state
                     trainee.add(totals)
 
-        self.each(run, [trainees] if self.gpu else [[trainee] for trainee in trainees if not trainee.exhausted])
+        if self.gpu:
+            run(*trainees)
+            return
+        active = [trainee for trainee in trainees if not trainee.exhausted]
+        loads = np.bincount([trainee.lane for trainee in active], minlength=len(self._lanes))
+        if np.ptp(loads) > 1:  # members have finished unevenly
+            for lane, trainee in enumerate(active):
+                self.place(trainee, lane)
+        self.each(run, active)
 
     def logits(self, trainee: Trainee, rows: np.ndarray) -> np.ndarray:
-        predict, most, found = self._predict.result(), self._score_shape[0], []
+        predict, most, found = self._predict.result()[trainee.lane], self._score_shape[0], []
         for start in range(0, len(rows), most):
             piece = rows[start : start + most]
             full = piece if len(piece) == most else np.resize(piece, self._score_shape)
             found.append(np.asarray(predict(_weights(trainee), trainee.settings.fixed, full))[: len(piece)])
         return np.concatenate(found)
 
-    def each(self, function: Any, items: Sequence[Any]) -> list[Any]:
-        return [function(items[0])] if len(items) == 1 else list(self.pool.map(function, items))
+    def each(self, function: Callable[[Trainee], None], trainees: Sequence[Trainee]) -> None:
+        """Call a function for each member, with the lanes side by side."""
+
+        def run(lane: int) -> None:
+            for trainee in trainees:
+                if trainee.lane == lane:
+                    function(trainee)
+
+        lanes = {trainee.lane for trainee in trainees}
+        list((self.pool.map if len(lanes) > 1 else map)(run, lanes))
 
 
 def _weights(trainee: Trainee) -> step.State:

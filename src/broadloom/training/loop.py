@@ -57,8 +57,8 @@ class _Run:
         self.epoch, self.position = session.checkpoint.restore(trainees)
         self.kept: dict[str, np.ndarray] | None = None
         counts = session.supply.counts
-        for trainee in trainees:
-            engine.place(trainee)
+        for lane, trainee in enumerate(trainees):
+            engine.place(trainee, lane)
             rows = counts.sum(axis=-1) - (0 if trainee.valid is None else counts[..., trainee.valid])
             steps = session.supply.steps_per_epoch(-(-rows // batch), len(trainees))
             trainee.planned = trainee.course.steps or max(1, math.ceil(trainee.course.epochs * steps))

@@ -13,7 +13,7 @@ import numpy as np
 from broadloom.arrays import Params
 from broadloom.columns import Blocks
 from broadloom.columns.categorical import Bucketized
-from broadloom.columns.statistics import Combination, Statistic
+from broadloom.columns.statistics import Combination, Signals, Statistic
 from broadloom.models.auto import Auto, RampNetwork
 from broadloom.optimizers import Optimizer, OwnOptimizer
 from broadloom.predictor import Member
@@ -22,10 +22,12 @@ from broadloom.training import loop
 from broadloom.training.jobs import Course, Job, Result
 from broadloom.training.muon import muon
 from broadloom.training.recipes import Recipe, batch_for
+from broadloom.training.scoring import labels_and_weights
 from broadloom.training.session import Session
 from broadloom.training.statistics import Tables
 
 _WARMUP, _CHECKS = 0.15, 8
+_MANY_NUMBERS, _SIGNALS, _FAINT = 100, 12, 0.01
 
 Order = tuple[Recipe, int | None]
 """A recipe, and the fold to validate it on."""
@@ -73,7 +75,7 @@ class Workshop:
         network = replace(self._network, hidden=recipe.hidden)
         return Member(network, network.folded(result.params), result.tables | self.tables.for_prediction, weight)
 
-    def init(self, recipe: Recipe) -> Callable[[Blocks, np.random.Generator], Params]:
+    def init(self, recipe: Recipe, fold: int | None) -> Callable[[Blocks, np.random.Generator], Params]:
         network, objective, bounds = replace(self._network, hidden=recipe.hidden), self._session.packer.objective, None
         if objective.task == "regression" and objective.loss not in ("poisson", "custom"):
             bounds = objective.scale(np.array(self._session.summary.ranges[LABEL])).clip(-1e30, 1e30)
@@ -83,7 +85,21 @@ class Workshop:
             if isinstance(column, Statistic):
                 found = isinstance(column.source, Bucketized | Combination) and not column.relative
                 emphasis[place] = recipe.emphasis.crosses if found else recipe.emphasis.categories
+        if recipe.emphasis.screened and len(network.ramps) > _MANY_NUMBERS:
+            relevance = self._relevance(fold)
+            factors = np.concatenate([np.repeat(relevance, network.ramps), relevance])
+            emphasis[: len(factors)] *= factors
         return lambda sample, rng: network.init(sample, objective, rng, emphasis, bounds)
+
+    def _relevance(self, fold: int | None) -> np.ndarray:
+        """For each number, from near 0 to 1: how far its correlation with the target stands out from chance."""
+        packer, rows = self._session.packer, self._session.seen(fold)
+        x, (labels, weights) = packer.layout.unpack(rows)["numbers"], labels_and_weights(rows)
+        x, labels = x[weights > 0], labels[weights > 0]
+        y = Signals(() if packer.objective.task == "regression" else packer.objective.baseline, _SIGNALS).of(labels)
+        x, y = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9) for values in (x, y))
+        squares = ((x.T @ y) ** 2).max(axis=1) / len(x)
+        return (squares / (squares + 2 * np.log(x.shape[1]))) ** 2 + _FAINT  # type: ignore[no-any-return]
 
     def _job(self, recipe: Recipe, fold: int | None) -> Job:
         epochs, shown = self._session.options.epochs, fold == self._session.split.valid_fold() and recipe.steps > 1
@@ -106,7 +122,7 @@ class Workshop:
             valid=fold,
             seed=zlib.crc32(f"{recipe.name} {fold} {self._made[recipe, fold]}".encode()),
             knobs={"dropout": recipe.dropout},
-            init=self.init(recipe),
+            init=self.init(recipe, fold),
             tables=self.tables.without(fold),
         )
 

@@ -46,6 +46,7 @@ class Trainee:
     planned: int = 1
     """How many steps the whole course has."""
     out_of_time: bool = False
+    lane: int = 0
 
     @property
     def exhausted(self) -> bool:

@@ -207,6 +207,13 @@ def test_options_are_honoured_or_refused():
         bl.train(SMALL, "price", batch_norm=True)
 
 
+def test_one_telling_column_is_found_among_hundreds():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 300))
+    frame = pl.DataFrame(x).with_columns(y=x[:, 7] + rng.normal(0, 0.5, 400))
+    assert bl.train(frame[:150], "y", effort="fast").evaluate(frame[150:]).metrics["r2"] > 0.6
+
+
 def test_a_hundred_classes_of_a_large_category():
     rng = np.random.default_rng(0)
     codes = rng.integers(300, size=4000)

@@ -59,11 +59,9 @@ def _plan(auto: Auto, design: Design, session: Session) -> Outcome:
 
 
 def _by_hand(workshop: Workshop, network: RampNetwork, session: Session) -> Outcome:
-    recipe, tables = workshop.sized(replace(SHORT, dropout=0.0)), workshop.tables
+    recipe, fold = workshop.sized(replace(SHORT, dropout=0.0)), session.split.valid_fold()
     knobs = {"dropout": recipe.dropout} if recipe.dropout else {}
-    start = Job(
-        Course(), {}, knobs=knobs, init=workshop.init(recipe), tables=tables.without(session.split.valid_fold())
-    )
+    start = Job(Course(), {}, knobs=knobs, init=workshop.init(recipe, fold), tables=workshop.tables.without(fold))
     outcome = train_alike(session, network, [start] * 2)
     members = [workshop.member(recipe, Result(m.params, dict(m.tables)), m.weight) for m in outcome.members]
     return replace(outcome, members=members)
@@ -122,7 +120,8 @@ class _Ensemble:
         trials: list[Trial] = []
         opening = self._open(blender) if session.options.time_limit else []
         for round_ in self.effort.rounds[: 1 if session.options.epochs else None]:
-            recipes, losses = [self.workshop.sized(recipe) for recipe in round_.recipes], [t.loss for t in trials]
+            recipes = [self.workshop.sized(recipe) for recipe in round_.recipes]
+            losses = [math.sqrt(trial.loss) if session.loss == "mse" else trial.loss for trial in trials]
             # Long runs learn the quirks of each period, which one period of validation does not show.
             rule = replace(round_, gap=math.inf) if session.split.kind == "time" else round_
             if trials and not (0 < newest < len(trials) and rule.is_due(losses[:newest], losses[newest:])):

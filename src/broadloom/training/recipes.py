@@ -21,6 +21,8 @@ class Emphasis(NamedTuple):
     ramps: float
     categories: float
     crosses: float
+    screened: bool = False
+    """Among very many numbers, those that do not correlate with the target start almost silent."""
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,11 @@ class Effort:
 
 # fmt: off
 #                                      steps  rate   decay  scale  dropout  ramps categories crosses
-STRICT = Recipe("strict",                180, 0.030, 0.070, 0.040, 0.40, Emphasis(0.5, 0.35, 0.20))
-CAREFUL = Recipe("careful",              160, 0.050, 0.050, 0.025, 0.22, Emphasis(0.7, 0.70, 0.22))
+STRICT = Recipe("strict",                180, 0.030, 0.070, 0.040, 0.40, Emphasis(0.5, 0.35, 0.20, True))
+CAREFUL = Recipe("careful",              160, 0.050, 0.050, 0.025, 0.22, Emphasis(0.7, 0.70, 0.22, True))
 SHORT = Recipe("short",                  170, 0.040, 0.033, 0.007, 0.02, Emphasis(1.0, 0.70, 0.25))
 MEDIUM = Recipe("medium",                340, 0.036, 0.024, 0.004, 0.00, Emphasis(1.0, 0.75, 0.60))
-DAMPED = Recipe("long and damped",       750, 0.026, 0.025, 0.004, 0.03, Emphasis(1.0, 0.60, 0.25))
+DAMPED = Recipe("long and damped",       750, 0.026, 0.025, 0.004, 0.03, Emphasis(1.0, 0.60, 0.25, True))
 LONG = Recipe("long",                    750, 0.031, 0.012, 0.004, 0.00, Emphasis(1.0, 0.70, 0.25))
 WIDE_DAMPED = Recipe("wide and damped",  700, 0.035, 0.025, 0.002, 0.00, Emphasis(0.4, 0.60, 0.05), (128, 128, 128))
 WIDE = Recipe("wide",                    700, 0.035, 0.014, 0.003, 0.00, Emphasis(1.0, 0.70, 0.20), (128, 128, 128))
@@ -98,8 +100,8 @@ WIDE = Recipe("wide",                    700, 0.035, 0.014, 0.003, 0.00, Emphasi
 _FIRST = Round((STRICT, CAREFUL, SHORT, MEDIUM))
 EFFORTS = {
     "fast": Effort((_FIRST,), 4, 1000, 2),
-    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.005, 0.3), Round((WIDE_DAMPED, WIDE), 0.03)), 6, 3000, 4),
-    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.02, 0.15), Round((WIDE_DAMPED, WIDE), -0.02)), 16, 12_000, 8),
+    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.004, 0.25), Round((WIDE_DAMPED, WIDE), 0.035)), 6, 3000, 4),
+    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.01, 0.1), Round((WIDE_DAMPED, WIDE), -0.01)), 16, 12_000, 8),
 }
 
 

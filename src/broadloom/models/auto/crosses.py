@@ -60,7 +60,7 @@ class Search:
         """The best of the `fine` keys and of the crosses of `columns`, each given from coarse to less coarse."""
         if not columns:
             return []
-        ranked = sorted(columns, key=lambda keys: -self._gain(keys[0], self._signals))
+        ranked = sorted(columns, key=lambda keys: -self.worth(keys[0]))
         left = self._unexplained([keys[0] for keys in ranked[:_EXPLAINING]])
         paired = ranked[:_PAIRED]
         pairs = (
@@ -83,8 +83,9 @@ class Search:
             gains = {key: gain for key in gains if key is not best and (gain := self._gain(key, left)) > _CONVINCING}
         return found
 
-    def strongest(self, keys: Sequence[Key]) -> Key:
-        return max(keys, key=lambda key: self._gain(key, self._signals))
+    def worth(self, key: Key) -> float:
+        """What the key explains by itself."""
+        return self._gain(key, self._signals)
 
     def drifts(self, key: Key) -> bool:
         """Whether the early and the late rows fall into different cells, as they do for a price index."""

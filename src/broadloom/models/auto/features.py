@@ -14,7 +14,7 @@ from broadloom.models.auto.crosses import Key, Search
 from broadloom.objective import Objective
 from broadloom.tables import LABEL, Field
 
-_RAMPS, _ALL_RAMPS = 12, 320
+_RAMPS, _MOST_RAMPED, _ALL_RAMPS = 12, 64, 320
 _FEW, _ALL_INDICATORS, _ALL_STATISTICS = 12, 512, 192
 _TABLE_VALUES = 2_000_000
 """Of the categories' statistics for one fold, all together."""
@@ -57,7 +57,7 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     found, seasonal = [plain[field.key] for field in large if field.key in plain] + found, []
     if summary.by_time and entities and seasons:
         # As a department's sales in this week last year: a sample holds too few such pairs of rows to show it.
-        entity = sample.search.strongest(entities)
+        entity = max(entities, key=sample.search.worth)
         seasonal = [Combination((entity.column, season.column)) for season in seasons[:3]]
         found += [] if entity in found else [entity]
 
@@ -69,8 +69,11 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
         *(statistic(column, signals, _SEASONAL_SMOOTHING, relative=True) for column in seasonal),
         *(statistic(column, signals, _BAG_SMOOTHING) for column in bags),
     )
-    each = min(_RAMPS, _ALL_RAMPS // max(sum(count > 2 for count in counts), 1), 2 + summary.rows // 100)
-    ramps = tuple(min(each, count - 1) if count > 2 and each > 1 else 0 for count in counts)
+    ramped = [place for place, count in enumerate(counts) if count > 2]
+    if len(ramped) > _MOST_RAMPED:
+        ramped = sorted(ramped, key=lambda place: -sample.worth(numbers[place]))[:_MOST_RAMPED]
+    each = min(_RAMPS, _ALL_RAMPS // max(len(ramped), 1), 2 + summary.rows // 100)
+    ramps = tuple(min(each, count - 1) if place in ramped else 0 for place, count in enumerate(counts))
     return Features(chosen, ramps, signals.level > 0 and objective.loss != "poisson")
 
 
@@ -100,6 +103,9 @@ class _Sample:
             return 0
         x = column.values(self._inputs)
         return len(np.unique(x[~np.isnan(x)]))
+
+    def worth(self, column: Numeric) -> float:
+        return self.search.worth(self._binned(column, _RAMPS))
 
     def find(self, keys: Sequence[Key], numbers: Sequence[tuple[Numeric, int]], most: int) -> list[Key]:
         """Among crosses of the keys and the numbers' bins, and the numbers' exact values."""
@@ -139,7 +145,7 @@ def _is_flag(x: np.ndarray) -> bool:
 def _frequent(summary: Summary, field: Field, fields: int) -> int:
     """How many of a category's values get an input of their own."""
     counts = summary.counts(field.key)["count"]
-    most = min(max(16, summary.rows // 2000, 64 * (field.kind == "list")), 128, max(4, 2 * _ALL_INDICATORS // fields))
+    most = min(max(16, summary.rows // 2000, 64 * (field.kind == "list")), 128, max(4, _ALL_INDICATORS // fields))
     return min(most, int((counts >= np.clip(summary.rows // 200, 2, 20) * (counts.len() > _FEW)).sum()))
 
 

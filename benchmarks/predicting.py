@@ -56,14 +56,12 @@ def one_row(table, folder):
         for row in rows
     ]
     rounds = []
-    for _ in range(3):
+    for _ in range(7):
         own = [microseconds(model.predict, rows), microseconds(lambda feed: session.run(None, feed), feeds)]
         peer = timed(peer_python("trees"), PEER, "rows", folder / "model.cbm", folder / "rows.json").result
         rounds.append([own[0], peer["frame"], own[1], peer["list"]])
-    python, frame, graph, listed = np.median(rounds, axis=0)
-    return table, *(f"{x:.0f}" for x in (python, frame)), f"{frame / python:.1f}x", *(
-        f"{x:.0f}" for x in (graph, listed)
-    ), f"{listed / graph:.1f}x"  # fmt: skip
+    pairs = np.median(rounds, axis=0).reshape(2, 2)
+    return table, *(text for own, peer in pairs for text in (f"{own:.0f}", f"{peer:.0f}", f"{peer / own:.1f}x"))
 
 
 def whole_file(table, folder, rows, count):

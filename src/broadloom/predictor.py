@@ -1,6 +1,8 @@
 """From typed cells to answers, by a weighted list of members."""
 
+import itertools
 import math
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +17,7 @@ from broadloom.columns.groups import Encoded, Shape
 from broadloom.columns.one_row import OneRow
 from broadloom.models import Network
 from broadloom.objective import Objective
+from broadloom.parallel import cores
 
 Gather = Callable[[Array, Array], Array]
 _FEW_ROWS, _PIECE_ROWS, _PIECE_VALUES = 64, 1024, 4_000_000
@@ -46,12 +49,28 @@ class _Stack:
         return map_params(lambda *a: np.stack([*map(np.atleast_2d, a)]), *each) if len(each) > 1 else each[0]
 
     @cached_property
-    def placed(self) -> Any:
-        import jax
-
+    def aligned(self) -> Params:
+        """The parameters and tables in one copy, which every core's device can use where it is."""
         from broadloom import runtime
 
-        return jax.device_put((self.params, self.tables), runtime.one_core())
+        def copied(array: np.ndarray) -> np.ndarray:
+            copy = runtime.aligned(array.shape, np.float32)
+            copy[...] = array
+            return copy
+
+        return map_params(copied, {"params": self.params, "tables": self.tables})
+
+
+class _Lane(threading.local):
+    """A core for each thread, dealt in turn."""
+
+    _dealt = itertools.count()
+
+    def __init__(self) -> None:
+        self.number = next(self._dealt) % min(cores(), 8)
+
+
+_LANE = _Lane()
 
 
 def _gather(table: Array, ids: Array) -> Array:
@@ -63,12 +82,12 @@ def _blocks(groups: Sequence[Shape], tables: Mapping[str, Array], encoded: Encod
     return assemble(groups, encoded, gathered)
 
 
-def _stack_logits(program: tuple[Network, tuple[Shape, ...], bool], params: Params, tables: Any, encoded: Any) -> Array:
+def _stack_logits(program: tuple[Network, tuple[Shape, ...], bool], weights: Params, encoded: Encoded) -> Array:
     """What JAX compiles. Members take turns, which keeps to the cache and halves the time of broadcasting."""
     import jax
 
     network, groups, several = program
-    blocks = _blocks(groups, tables, encoded)
+    params, blocks = weights["params"], _blocks(groups, weights["tables"], encoded)
     return jax.lax.map(lambda own: network(own, blocks), params) if several else network(params, blocks)[None]
 
 
@@ -173,19 +192,22 @@ class Predictor:
 
     def _compiled(self, encoded: Encoded, size: int) -> Callable[[Encoded], np.ndarray]:
         """A function like `_in_turn` for up to `size` rows. Bags are padded to a power of two, to keep shapes few."""
+        import jax
+
         from broadloom import runtime
 
         bags = {name + end for group in self.groups for name in group.bags for end in ("", "/weights")}
         widths = {n: 2 ** math.ceil(math.log2(a.shape[1])) if n in bags else a.shape[1] for n, a in encoded.items()}
         full = {name: runtime.aligned((size, widths[name]), array.dtype) for name, array in encoded.items()}
-        calls = []
+        calls, device = [], runtime.one_core(_LANE.number)
         for stack in self._stacks:
             program = stack.network, self.groups, len(stack.members) > 1
-            calls.append((runtime.compiled(_stack_logits, program, runtime.one_core(), *stack.placed, full), stack))
+            weights = jax.device_put(stack.aligned, device)
+            calls.append((runtime.compiled(_stack_logits, program, device, weights, full), weights))
 
         def run(piece: Encoded) -> np.ndarray:
             for name, array in piece.items():
                 full[name][: len(array), : array.shape[1]] = array
-            return np.concatenate([np.asarray(call(*stack.placed, full))[:, : len(array)] for call, stack in calls])
+            return np.concatenate([np.asarray(call(weights, full))[:, : len(array)] for call, weights in calls])
 
         return run

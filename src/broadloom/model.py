@@ -12,6 +12,7 @@ import polars as pl
 
 from broadloom import storage, tables
 from broadloom.columns import FrameInputs, RowInputs
+from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Evaluation, Tally, decide
 from broadloom.models import own
@@ -199,11 +200,9 @@ class Model:
             return frame, self.predictor(inputs, expected), inputs.unseen
 
         def slices() -> Iterator[pl.DataFrame]:
-            for frame in tables.read(
-                table, self.schema, batch_bytes=batch_bytes(self.memory_limit or 1 << 28), **reading
-            ):
-                longest = sum(c.list.len().max() or 0 for c in frame.iter_columns() if c.dtype == pl.List)  # type: ignore[misc]
-                yield from frame.iter_slices(max(64, _SLICE_CELLS // (frame.width + longest + len(self.classes))))
+            size = batch_bytes(self.memory_limit or 1 << 28)
+            for frame in tables.read(table, self.schema, batch_bytes=size, **reading):
+                yield from bounded_slices(frame, _SLICE_CELLS, frame.width + len(self.classes) + 1)
 
         for frame, answers, counts in ahead(answer, slices(), min(cores(), 8)):
             unseen += counts

@@ -12,8 +12,11 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom import runtime
+from broadloom import runtime, tables
+from broadloom.columns import Encoder, Summary
+from broadloom.objective import Objective
 from broadloom.training import rules
+from broadloom.training.layout import Packer, RowLayout
 from broadloom.training.split import at_random
 
 TRAIN = houses(400)
@@ -181,6 +184,21 @@ def test_row_updates_equal_optax_on_the_touched_rows(name):
         expected = expected + updates
     np.testing.assert_allclose(np.array(table)[[3, 7, 19]], expected, atol=1e-5)
     np.testing.assert_array_equal(np.delete(np.array(table), [3, 7, 19], 0), np.delete(start, [3, 7, 19], 0))
+
+
+def test_one_very_long_cell_widens_no_other_row_and_keeps_its_weight():
+    rng = np.random.default_rng(0)
+    tags = [[f"t{i}" for i in rng.integers(20, size=3)] for _ in range(999)] + [["t1", "t2", "t2"] * 1000]
+    column = bl.vocabulary("tags")
+    schema, frame = tables.load(tables.open_table({"tags": tags, "y": rng.normal(size=1000)}), tables.Request("y"))
+    summary = Summary.of(schema, frame)
+    encoder = Encoder.fit(summary, [], [column])
+    packer = Packer(encoder, RowLayout.of(encoder, summary), Objective("regression", "mse"), 1.0)
+    rows = np.concatenate([packer(piece) for piece in packer.slices(frame.with_columns(fold=0))])
+    ids, weights = (packer.layout.unpack(rows)[f"wide/1/0{end}"] for end in ("", "/weights"))
+    assert weights.shape == (1000, 64)
+    assert weights.sum(axis=1).tolist() == [3] * 999 + [3000]
+    assert weights[-1][ids[-1] == 2].sum() == pytest.approx(2000, rel=0.1)
 
 
 def test_large_and_small_tables_train_alike_and_l1_gives_zeros():

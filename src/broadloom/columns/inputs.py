@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -167,6 +167,16 @@ class RowInputs(Inputs):
         if not holds_lists(key):
             return convert(cells)
         return _padded(convert([item for cell in cells for item in cell]), np.array(list(map(len, cells))), padding)
+
+
+def bounded_slices(frame: pl.DataFrame, values: int, width: int) -> Iterator[pl.DataFrame]:
+    """Slices with about so many values: `width` a row, and the lists, each padded to the longest in its slice."""
+    for piece in frame.iter_slices(min(max(values // width, 64), 65_536)):
+        lengths = (column.list.len().to_numpy().max() for column in piece.iter_columns() if column.dtype == pl.List)
+        if piece.height > 64 and piece.height * sum(map(int, lengths)) > 2 * values:
+            yield from bounded_slices(piece, values, values // (piece.height // 4))
+        else:
+            yield piece
 
 
 def _hashes(cells: pl.Series) -> pl.Series:

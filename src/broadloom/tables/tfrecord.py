@@ -10,19 +10,15 @@ from itertools import count
 from typing import Any
 
 from broadloom import limits
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, needs_extra
 from broadloom.tables.parts import Stored
 from broadloom.tables.records import Record
 
 
 def examples(stored: Stored) -> Iterator[Record]:
-    try:
+    with needs_extra("tfrecord", f"Reading {stored.path}"):
         import google_crc32c
         from google.protobuf.message import DecodeError
-    except ImportError as error:
-        raise BroadloomError(
-            f"Reading {stored.path} needs the TFRecord extra. Run: pip install 'broadloom[tfrecord]'"
-        ) from error
 
     def checksum(data: bytes) -> bytes:
         crc = google_crc32c.value(data)

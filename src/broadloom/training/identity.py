@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from broadloom import __version__, tables
+from broadloom import tables
 from broadloom.options import Options
 
 _OBJECTS = ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer", "warm_start")
@@ -20,7 +20,7 @@ def identity(data: Any, table: tables.Table, options: Options, reading: str) -> 
     if options.checkpoint_dir is None:
         return {}
     found = {name: repr(value) for name, value in options.plain().items() if name != "time_limit"}
-    found |= {"Broadloom's version": __version__, "the data's fingerprint": table.fingerprint()[:16]}
+    found["the data's fingerprint"] = table.fingerprint()[:16]
     found["the way that rows are read (by memory_limit and cluster)"] = reading
     if hasattr(data, "npartitions"):
         found["the Dask DataFrame"] = data._name

@@ -9,6 +9,8 @@ from broadloom.training.layout import WEIGHT_AT
 from broadloom.training.scoring import Scorer
 
 _MOST_VALUES = 200_000
+_NEAR = 0.2
+"""A candidate whose loss is further from the best can help the mean only by chance."""
 _TEMPERATURES = np.geomspace(0.5, 2, 25)
 _CONVINCING = 2.0
 """The rise in log-likelihood that a temperature must bring. Chance gives half a chi-squared."""
@@ -31,9 +33,11 @@ class Blender:
 
     def pick(self, answers: Sequence[np.ndarray], count: int) -> list[int]:
         """Add the candidate that helps the mean most, `count` times over (Caruana et al., 2004)."""
+        losses = np.array([self.loss(each) for each in answers])
+        near = np.flatnonzero(losses <= losses.min() + _NEAR * abs(losses.min()))
         picks, total = [], np.zeros_like(answers[0])
         for size in range(1, count + 1):
-            best = int(np.argmin([self.loss((total + each) / size) for each in answers]))
+            best = int(near[np.argmin([self.loss((total + answers[place]) / size) for place in near])])
             picks.append(best)
             total += answers[best]
         return picks

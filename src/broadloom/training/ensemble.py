@@ -70,7 +70,7 @@ def _by_hand(workshop: Workshop, network: RampNetwork, session: Session) -> Outc
 class _Ensemble:
     def __init__(self, auto: Auto, workshop: Workshop, session: Session) -> None:
         self.workshop, self.session, self.effort = workshop, session, EFFORTS[auto.effort]
-        self.size = self.effort.members if session.rows < _LARGE else self.effort.members // 4 * 2
+        self.size = self.effort.members if session.rows < _LARGE else max(2, self.effort.members // 4 * 2)
         self.finals: defaultdict[Recipe, list[Result]] = defaultdict(list)
         """The members that learnt from all rows."""
         wanted = math.ceil(self.effort.valid_rows * session.split.folds / session.rows)

@@ -16,7 +16,7 @@ _LONG_RUN = 1000
 
 
 class Emphasis(NamedTuple):
-    """How loud some inputs are at the start: ramps, and the target statistics of categories and of found keys."""
+    """How loud some inputs start: the ramps, and the target statistics of categories and of crosses."""
 
     ramps: float
     categories: float
@@ -86,7 +86,7 @@ class Effort:
 
 
 # fmt: off
-#                                      steps  rate   decay  scale  dropout  ramps categories crosses
+#                                      steps   rate  decay  scale  dropout
 STRICT = Recipe("strict",                180, 0.030, 0.070, 0.040, 0.40, Emphasis(0.5, 0.35, 0.20, True))
 CAREFUL = Recipe("careful",              160, 0.050, 0.050, 0.025, 0.22, Emphasis(0.7, 0.70, 0.22, True))
 SHORT = Recipe("short",                  170, 0.040, 0.033, 0.007, 0.02, Emphasis(1.0, 0.70, 0.25))
@@ -99,9 +99,9 @@ WIDE = Recipe("wide",                    700, 0.035, 0.014, 0.003, 0.00, Emphasi
 
 _FIRST = Round((STRICT, CAREFUL, SHORT, MEDIUM))
 EFFORTS = {
-    "fast": Effort((_FIRST,), 4, 1000, 2),
-    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.004, 0.25), Round((WIDE_DAMPED, WIDE), 0.035)), 6, 3000, 4),
-    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.01, 0.1), Round((WIDE_DAMPED, WIDE), -0.01)), 16, 12_000, 8),
+    "fast": Effort((_FIRST,), 2, 600, 2),
+    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.004, 0.25), Round((WIDE_DAMPED, WIDE), 0.035, 0.6)), 6, 3000, 4),
+    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.01, 0.1), Round((WIDE_DAMPED, WIDE), -0.01)), 16, 8000, 8),
 }
 
 

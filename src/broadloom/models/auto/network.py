@@ -17,6 +17,8 @@ from broadloom.storage import stored
 _SPREAD = 0.35
 """Of a hidden unit's input at the start."""
 _LIMIT, _STATISTIC_LIMIT = 1e4, 6.0
+_BELOW_ZERO = 1.01
+"""Multiplied outputs reach a little below 0, or labels of 0 would pull the logits down without end."""
 
 
 @stored
@@ -57,7 +59,7 @@ class RampNetwork(Network):
         if bounds is not None:
             params["output"] = {"low": bounds[:1], "high": bounds[1:]}
         if self.multiplies:
-            params["output"]["level"] = np.array([objective.center / objective.spread])
+            params["output"]["level"] = np.array([_BELOW_ZERO * objective.center / objective.spread])
         for i, units in enumerate(self.hidden):
             kernel = rng.standard_normal((units, len(x)), np.float32)
             x = kernel @ x

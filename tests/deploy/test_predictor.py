@@ -38,7 +38,7 @@ def test_one_row_as_scalars_is_encoded_as_in_a_frame(rich):
 
 def test_the_answer_is_the_weighted_mean_whichever_members_are_stacked(default_classifier):
     whole, rows = default_classifier.predictor, houses(100, 3)
-    first, second, third = whole.members[:3]
+    first, second, third = whole.members[0], whole.members[0], whole.members[1]
     apart = replace(second, tables={name: table + 0.5 for name, table in second.tables.items()}, weight=0.3)
     members = [replace(first, weight=0.6), apart, replace(third, weight=0.1)]
 

@@ -18,6 +18,7 @@ from broadloom.tables import LABEL, Target
 
 REGRESSION_LOSSES = {"mse": 2, "mae": 1, "huber": 2, "quantile": 1, "poisson": 1}
 """Each with the power of the target's unit that it is measured in."""
+_LARGEST = 1e37
 CLASSIFICATION_LOSSES = {"binary": "binary_cross_entropy", "multiclass": "softmax_cross_entropy"}
 
 
@@ -63,6 +64,8 @@ class Objective:
             return cls(target.task, name, class_weights=by_class, baseline=tuple(shares.tolist()))
         if options.class_weights is not None:
             raise BroadloomError(f"class_weights needs classes, but {target.name!r} is a number to predict.")
+        if (farthest := max(map(abs, summary.ranges[LABEL]))) > _LARGEST:
+            raise BroadloomError(f"{target.name!r} reaches {farthest:.3g}, past the limit of {_LARGEST:g}. Rescale it.")
         mean = float(np.average(labels, weights=weights))
         if name == "poisson":
             if summary.ranges[LABEL][0] < 0 or not mean > 0:

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,11 @@ import numpy as np
 
 from broadloom.errors import BroadloomError
 
-# Level 1 compiles a tenth sooner, and the code is no slower.
-_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+# Level 1 compiles a tenth sooner, and the code is no slower. Only matrix products are worth sharing among threads.
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_backend_optimization_level": 1,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 # Trying kernels out takes a GPU ten times as long as compiling, and gains little on products this small.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _LOCK = threading.Lock()
@@ -65,7 +69,7 @@ def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[A
     place = jax.sharding.SingleDeviceSharding(device)
     args = tree.unflatten([jax.ShapeDtypeStruct(shape, dtype, sharding=place) for shape, dtype in shapes])
     # GPUs would otherwise multiply in TF32, and predict differently from a CPU.
-    with jax.default_matmul_precision("float32"):
+    with nullcontext() if device.platform == "cpu" else jax.default_matmul_precision("float32"):
         lowered = jax.jit(function, static_argnums=0, donate_argnums=(1,) if donate else ()).lower(static, *args)
     return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else _GPU_OPTIONS)
 

@@ -129,10 +129,10 @@ def weekly_sales():
     return pl.DataFrame({"shop": [f"shop {s}" for s in shops], "day": days, "offer": offer, "sales": sales})
 
 
-@pytest.mark.parametrize("order", [["shop", "day"], ["day"]])
-def test_rows_in_date_order_validate_on_the_latest_and_then_learn_from_it(order):
+@pytest.mark.parametrize(("order", "name"), [(["shop", "day"], "linear"), (["day"], "dnn")])
+def test_rows_in_date_order_validate_on_the_latest_and_then_learn_from_it(order, name):
     rows = weekly_sales().sort(order)
-    model = bl.train(rows, "sales", model="linear", epochs=40, split=None)
+    model = bl.train(rows, "sales", model=name)
     assert model.validation.data == "the latest rows by day, from 2024-05-06"
     assert model.validation.metrics["rmse"] > 30
     assert model.evaluate(rows.filter(offer="double")).metrics["mae"] < 15
@@ -144,6 +144,9 @@ def test_shuffled_rows_split_at_random_unless_told():
     assert "at random" in bl.train(shuffled, "sales", **options).validation.data
     assert "at random" in bl.train(rows, "sales", split="random", **options).validation.data
     assert "latest" in bl.train(shuffled, "sales", time_column="day", **options).validation.data
+    hidden = bl.train(shuffled, "sales", time_column="day", ignore=["day"], **options)
+    assert "latest" in hidden.validation.data
+    assert [field.name for field in hidden.schema.fields] == ["shop", "offer"]
     counted = rows.drop("day").with_row_index("step")
     assert bl.train(counted, "sales", time_column="step", **options).validation.data.endswith("step, from 700")
 

@@ -55,7 +55,8 @@ def read_share(table: tables.Table, request: tables.Request, options: Options, s
         schema, source = tables.load(table, request)
     if options.time_column and not time_field(schema, table.find(options.time_column)):
         first = next(table.quiet.batches([options.time_column], (), 1 << 16)).columns[options.time_column].drop_nulls()
-        kind: tables.Kind = "number" if first.cast(pl.Float64, strict=False).null_count() == 0 else "date"
+        numbers = not first.dtype.is_temporal() and not first.cast(pl.Float64, strict=False).has_nulls()
+        kind: tables.Kind = "number" if numbers else "date"
         request = replace(request, needs=(*request.needs, (options.time_column, kind)))
         return read_share(table.quiet, request, replace(options, time_column=None), streamed)
     return Share(source, schema, memory, options.seed)

@@ -38,7 +38,9 @@ class Course:
     shown: bool = True
     """Its checks reach the progress bar and the callbacks."""
     forget_rare: bool = False
-    """Between epochs, shrink what rarely seen ids have learnt, for they memorise their rows' labels."""
+    """Between epochs, shrink what rare ids have learnt, unless validation says that they are still of use."""
+    least_steps: int = 0
+    """Until this step, a member that follows another keeps its latest weights."""
 
     def rates(self, progress: np.ndarray) -> np.ndarray:
         rates = SHAPES[self.schedule](np.clip((progress - self.warmup) / (1 - self.warmup), 0, 1))
@@ -90,5 +92,7 @@ class Result:
     """The loss at the last improvement that counted, `stale` checks ago."""
     stale: int = 0
     drops: int = 0
+    worsened: bool = False
+    """Some check was worse than the best before it."""
     totals: tuple[float, float] = (0.0, 0.0)
     """Training loss and weight since the last check."""

@@ -26,6 +26,7 @@ def run(
     """
     if (replayed := session.checkpoint.replay()) is not None:
         return replayed
+    batch = min(batch, max(4096, 1 << session.rows.bit_length()))  # more would only be padding
     made = [
         prepare(network, session.loss, session.packer, session.sample, job, batch, session.rows, session.options.seed)
         for job in jobs
@@ -117,14 +118,16 @@ class _Run:
 
     def _forget(self) -> None:
         pairs = [
-            (j, t) for j, t in zip(self.jobs, self.trainees, strict=True) if j.course.forget_rare and t.state.tables
+            (job, trainee)
+            for job, trainee in zip(self.jobs, self.trainees, strict=True)
+            if job.course.forget_rare and trainee.state.tables and not trainee.exhausted
+            if trainee.result.worsened or job.course.keeps_last or (job.valid is None and job.follows is None)
         ]
         if pairs and self.kept is None:
             packer = self.session.packer
             self.kept = rare.kept_shares(self.session.supply.total(rare.count_ids, packer.encoder, packer.layout))
         for job, trainee in pairs:
-            if not trainee.exhausted:
-                rare.forget(trainee, job, self.kept or {})
+            rare.forget(trainee, job, self.kept or {})
 
 
 def diverged() -> BroadloomError:

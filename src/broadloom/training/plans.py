@@ -58,6 +58,8 @@ def train_alike(
     optimizers = optimizers_for(options, batch, bool(encoder.deep), bool(encoder.wide), calm)
     own = any(isinstance(optimizer, OwnOptimizer) for optimizer in optimizers.values())
     course = _course(options, math.ceil(session.rows / batch), session.split.kind != "none", own)
+    if session.split.kind == "time":  # if the latest period is unlike the rest, validation is best too early
+        course = replace(course, least_steps=_PATIENT_STEPS)
     jobs = [
         replace(start, course=course, optimizers=optimizers, valid=session.split.valid_fold(), seed=number)
         for number, start in enumerate(starts)
@@ -73,7 +75,7 @@ def train_alike(
         answers = [session.packer.objective.answer(result.logits) for result in leaders]
         held_out = [(rows, np.average(answers, axis=0, weights=weights))]
     described = {part: optimizer.describe() for part, optimizer in optimizers.items()}
-    return Outcome(members, leaders[0].history, leaders[0].epoch, batch, described, held_out, session.refits)
+    return Outcome(members, leaders[0].history, saved[0].epoch, batch, described, held_out, session.refits)
 
 
 def batch_for(session: Session) -> int:

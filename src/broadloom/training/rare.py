@@ -11,6 +11,7 @@ from broadloom.training.trainee import Trainee
 
 _HALF_KEPT = 8.0
 """An id with this many rows keeps half of what it learnt from one epoch to the next."""
+_FEWEST_USES = 2000
 
 
 def count_ids(slab: Slab, encoder: Encoder, layout: RowLayout) -> dict[str, np.ndarray]:
@@ -28,7 +29,7 @@ def kept_shares(counts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {
         name: np.where(count > 0, count**2 / (count**2 + _HALF_KEPT**2), 1)
         for name, count in counts.items()
-        if count[count < _HALF_KEPT].sum() > 0.002 * count.sum()
+        if count[count < _HALF_KEPT].sum() > max(_FEWEST_USES, 0.002 * count.sum())
     }
 
 

@@ -68,6 +68,7 @@ def check(
         score = scorer.loss(logits, valid)
         entry["valid_loss"] = in_units(score)
         entry |= {f"valid_{name}": value for name, value in scorer.metrics(logits, valid).items()}
+        result.worsened |= score > result.loss
         if (score < result.loss or trainee.course.keeps_last) and keep(trainee, engine, epoch):
             result.loss, result.logits = score, logits
         _be_patient(trainee, score)
@@ -90,9 +91,10 @@ def keep(trainee: Trainee, engine: Engine, epoch: float) -> bool:
 
 def follow(trainee: Trainee, leader: Result, engine: Engine, epoch: float) -> None:
     """Apply to a member that trains on all rows what validation decided for its leader."""
-    if leader.epoch == epoch and leader.params:
-        keep(trainee, engine, epoch)
     result = trainee.result
+    if leader.params and (leader.epoch == epoch or result.steps <= trainee.course.least_steps):
+        keep(trainee, engine, epoch)
+    result.worsened = leader.worsened
     result.drops, result.done, result.totals = leader.drops, result.done or leader.done, (0.0, 0.0)
 
 

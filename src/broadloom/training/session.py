@@ -9,7 +9,7 @@ import numpy as np
 from broadloom.columns import Summary
 from broadloom.options import Options
 from broadloom.training.checkpoints import Checkpoint
-from broadloom.training.layout import Packer
+from broadloom.training.layout import WEIGHT_AT, Packer
 from broadloom.training.scoring import Scorer
 from broadloom.training.split import VALID_ROWS, Split
 from broadloom.training.supply import Supply
@@ -66,7 +66,7 @@ class Session:
             return None if fold is None else self.given
         if (fold, False) not in self._rows:
             self._rows[fold, False] = self.supply.rows_of(fold, 2 * VALID_ROWS)
-        return self._rows[fold, False] if len(self._rows[fold, False]) else None
+        return self._rows[fold, False] if self._rows[fold, False][:, WEIGHT_AT].any() else None
 
     def seen(self, fold: int | None) -> np.ndarray:
         """A sample of the encoded rows outside a fold, for the training metrics in the history."""

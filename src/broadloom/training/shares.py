@@ -1,7 +1,9 @@
 """The two passes over training rows, summarising and then encoding them, for a table or one worker's share of it."""
 
+import threading
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +96,10 @@ class Share:
             total = total.merge(survey) if total else survey
         return total
 
-    def encode(self, split: Split, packer: Packer, rows: int, slabs: int = 0) -> Store:
+    def encode(
+        self, split: Split, packer: Packer, rows: int, slabs: int = 0, stop: threading.Event | None = None
+    ) -> Store:
+        """Once `stop` is set, the remaining rows are skipped."""
         slices = (piece for frame, _ in self._frames(split, False) for piece in packer.slices(frame))
-        batches = ahead(packer, slices, min(cores(), 4))
+        batches = ahead(packer, takewhile(lambda _: not (stop and stop.is_set()), slices), min(cores(), 4))
         return Store(batches, rows, packer.layout.width, split.folds, self.memory, self.seed + self.number, slabs)

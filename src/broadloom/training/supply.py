@@ -1,5 +1,6 @@
 """Where the loop gets its rows: this machine's share, here, or the workers' shares, in `cluster`."""
 
+import threading
 from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -19,6 +20,7 @@ class Supply:
     def __init__(self, share: Share) -> None:
         self._share = share
         self._store: Future[Store] | None = None
+        self._closed = threading.Event()
         self.reading = share.reading
 
     def survey(self, split: Split, counted: Collection[str], apart: bool) -> Survey | None:
@@ -27,7 +29,7 @@ class Supply:
     def encode(self, schema: Schema, split: Split, packer: Packer, rows: int) -> None:
         """Start encoding the fields of `schema`. It goes on while the caller compiles."""
         pool = ThreadPoolExecutor(1)
-        self._store = pool.submit(self._share.narrowed(schema).encode, split, packer, rows)
+        self._store = pool.submit(self._share.narrowed(schema).encode, split, packer, rows, stop=self._closed)
         self._seed = self._share.seed
         del self._share
         pool.shutdown(wait=False)
@@ -63,5 +65,6 @@ class Supply:
             yield done, done / len(order)
 
     def close(self) -> None:
+        self._closed.set()
         if self._store and not self._store.exception():
             self.store.close()

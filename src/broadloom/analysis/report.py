@@ -71,7 +71,7 @@ class Report:
 
     def to_html(self) -> str:
         """One page that loads nothing and runs nothing."""
-        from broadloom.analysis.page import page
+        from broadloom.plots.page import page
 
         return page(self)
 

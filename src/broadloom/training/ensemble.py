@@ -17,7 +17,7 @@ from broadloom.training.blending import Blender
 from broadloom.training.jobs import Course, Job, Result
 from broadloom.training.members import Workshop
 from broadloom.training.plans import Outcome, plan, train_alike
-from broadloom.training.recipes import CAREFUL, EFFORTS, SHORT, Recipe
+from broadloom.training.recipes import CAREFUL, EFFORTS, SHORT, Recipe, affordable
 from broadloom.training.session import Session
 
 _BY_HAND = ("optimizer", "learning_rate", "weight_decay", "l1", "l2", "patience", "schedule")
@@ -87,7 +87,7 @@ class _Ensemble:
         blender = Blender(session.scorer, rows)
         trials = self._try(blender)
         picks = [trials[place] for place in blender.pick([trial.answers for trial in trials], self.size)]
-        recipes = [trial.recipe for trial in picks]
+        recipes = affordable([trial.recipe for trial in picks])
         while recipes and not self.workshop.has_time_for(recipes):
             recipes = recipes[:-2]
         self._train_finals(recipes)
@@ -126,8 +126,8 @@ class _Ensemble:
             rule = replace(round_, gap=math.inf) if session.split.kind == "time" else round_
             if trials and not (0 < newest < len(trials) and rule.is_due(losses[:newest], losses[newest:])):
                 break
-            affordable = self.workshop.has_time_for(recipes * len(self.rows) + recipes[-1:] * 2)
-            if (trials or opening) and (session.should_stop or not affordable):
+            in_time = self.workshop.has_time_for(recipes * len(self.rows) + recipes[-1:] * 2)
+            if (trials or opening) and (session.should_stop or not in_time):
                 break
             results = self.workshop.train([(recipe, fold) for recipe in recipes for fold in self.rows], _TRIAL_TIME)
             new = self._trials(recipes, results, blender)

@@ -1,6 +1,7 @@
 """The ways in which a member of the automatic ensemble may train, and how many are tried at each effort."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -100,9 +101,17 @@ WIDE = Recipe("wide",                    700, 0.035, 0.014, 0.003, 0.00, Emphasi
 _FIRST = Round((STRICT, CAREFUL, SHORT, MEDIUM))
 EFFORTS = {
     "fast": Effort((_FIRST,), 2, 600, 2),
-    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.004, 0.25), Round((WIDE_DAMPED, WIDE), 0.035, 0.6)), 6, 3000, 4),
+    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.01, 0.3), Round((WIDE_DAMPED, WIDE), 0.06, 0.4)), 6, 3000, 4),
     "best": Effort((_FIRST, Round((DAMPED, LONG), -0.01, 0.1), Round((WIDE_DAMPED, WIDE), -0.01)), 16, 8000, 8),
 }
+
+
+def affordable(picks: Sequence[Recipe]) -> list[Recipe]:
+    """The members to train for a mixture. A wide one costs as much as three others, so it stands for three picks."""
+    wide = Counter(recipe for recipe in picks if recipe.name in (WIDE.name, WIDE_DAMPED.name))
+    fewer = [recipe for recipe, count in wide.most_common() for _ in range(math.ceil(count / 3))]
+    spare = fewer[: len(fewer) % 2]  # for the core that would be idle
+    return [*fewer, *spare, *(recipe for recipe in picks if recipe not in wide)]
 
 
 def batch_for(rows: int) -> int:

@@ -11,6 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from table_helpers import column, load, plain, read, write
 
+import broadloom as bl
 from broadloom import tables
 from broadloom.errors import BroadloomError
 from broadloom.tables import LABEL, WEIGHT, Hint
@@ -167,7 +168,7 @@ MARCH_4 = 1709510400
 @pytest.mark.parametrize(
     ("cell", "seconds"),
     [
-        *((cell, 0) for cell in ("2024/3/4", "04.03.2024", "4 March 2024", "Mar 4th, 2024", "04-Mar-24", "20240304")),
+        *((cell, 0) for cell in ("2024/3/4", "4 March 2024", "Mar 4th, 2024", "04-Mar-24", "20240304")),
         *((cell, 45000) for cell in ("2024-03-04 12:30", "20240304T123000", "2024-03-04T12:30:00Z")),
         *((cell, 45000) for cell in ("2024-03-04T14:30:00+02:00", "Mon, 04 Mar 2024 07:30:00 EST")),
         ("March 4, 2024 12:30 AM", 1800),
@@ -202,6 +203,27 @@ def test_the_order_of_day_and_month(tmp_path):
         read({"d": "03/04/2024"}, load({"d": ["2024-01-01", "2024-01-02"]})[0])
     with pytest.raises(BroadloomError, match=r"13/04/2024.*04/13/2024"):
         load({"d": ["13/04/2024", "04/13/2024"]})
+
+
+@pytest.mark.parametrize("gap", "/.-")
+def test_the_order_is_never_guessed_from_the_punctuation(gap):
+    def spelt(*cells):
+        return [cell.replace("/", gap) for cell in cells]
+
+    monthly = spelt("03/04/2024", "04/04/2024", "05/04/2024")
+    with pytest.raises(BroadloomError, match="day or the month first"):
+        load({"d": monthly})
+    assert column([*monthly, *spelt("04/13/2024")])[1][0] == MARCH_4
+    assert column(spelt("04/03/2024", "13/04/2024"))[1][0] == MARCH_4
+
+
+def test_a_files_other_dates_settle_the_order():
+    due, day_first, month_first = ["04.03.2024", "04.04.2024"], ["13.04.2024", None], ["04.13.2024", None]
+    schema, frame = load({"due": due, "paid": ["13.04.2024", "14.04.2024"]})
+    assert frame["date:due"][0] == MARCH_4
+    assert read({"due": ["03.04.2024"] * 2, "paid": month_first}, schema)["date:due"][0] == MARCH_4
+    with pytest.raises(BroadloomError, match=r"'due'.*day or the month first"):
+        load({"due": due, "paid": day_first, "sent": month_first})
 
 
 def test_text_and_lists():
@@ -283,6 +305,17 @@ def test_needs_add_readings():
     assert read({"age": 20.0, "note": "007"}, narrowed, keep=["note"]).to_dicts() == [
         {"category:Age": "20", "keep:note": "007"}
     ]
+
+
+def test_streamed_training_knows_the_blanks_that_its_sample_missed(monkeypatch, caplog):
+    monkeypatch.setattr("broadloom.tables.sampling._SAMPLE_ROWS", 1000)
+    frame = pl.DataFrame(np.random.default_rng(0).normal(size=(20_000, 3)), ["gappy", "full", "y"])
+    frame[777, "gappy"] = None
+    sampled = tables.survey(tables.open_table(frame), tables.Request("y"), batch_bytes=1 << 18)
+    assert not sampled.field("gappy").had_blanks
+    model = bl.train(frame, "y", model="linear", epochs=1, memory_limit=1 << 20)
+    model.predict({"gappy": [None, 1.0] * 100, "full": [None, 1.0] * 100})
+    assert "none in training: 'full' (100)." in caplog.text
 
 
 def test_what_a_sample_misses_is_decided_on_all_rows(tmp_path):

@@ -15,9 +15,13 @@ _INITIALS = set("ynmftu")
 
 
 def category_field(
-    name: str, text: pl.Series, case_sensitive: bool | None, numeric: bool = False, decimal: str = "."
+    name: str, counts: pl.DataFrame, case_sensitive: bool | None, numeric: bool = False, decimal: str = "."
 ) -> Field:
-    """Decide whether letter case matters, which marks are real values, and each value's usual spelling."""
+    """Decide whether letter case matters, which marks are real values, and each value's usual spelling.
+
+    `counts` has each distinct `value`, null included, with its `count`.
+    """
+    text = counts["value"]
     if numeric:
         lengths = text.filter(text.str.contains(r"^[0-9]+$")).str.len_bytes()
         padded = lengths.n_unique() == 1 and text.str.contains(r"^0[0-9]").any() and lengths[0] <= 64
@@ -25,9 +29,12 @@ def category_field(
         return Field(
             name, "category", had_blanks=blanks, numeric=True, decimal=decimal, width=lengths[0] if padded else 0
         )
-    counts = text.drop_nulls().alias("value").value_counts()
-    marked = counts["value"].str.strip_chars().str.to_lowercase()
-    marks = set(marked.filter(marked.is_in(list(cells.MARKS))))
+    counts = counts.drop_nulls() if text.has_nulls() else counts
+    if len(counts) > _MANY_IDS:
+        marked = counts["value"].str.strip_chars().str.to_lowercase()
+        marks = set(marked.filter(marked.is_in(list(cells.MARKS))))
+    else:  # for a few values, Python is quicker than three queries
+        marks = {value.strip().lower() for value in counts["value"].to_list()} & cells.MARKS
     real = tuple(sorted(marks & cells.DOUBTFUL_MARKS))
     field = Field(name, "category", had_blanks=text.has_nulls() or len(marks) > len(real), real_marks=real)
     if case_sensitive or (case_sensitive is None and len(counts) > _MANY_IDS and _are_ids(counts["value"])):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -22,13 +22,20 @@ _WITH_UNIT = re.compile(
 class Column:
     """A column's raw cells, with what inference wants to know about them worked out once."""
 
-    def __init__(self, name: str, raw: pl.Series, hint: Hint, origin: str) -> None:
+    def __init__(self, name: str, raw: pl.Series, hint: Hint, origin: str, beside: Mapping[str, pl.Series]) -> None:
         self.name, self.raw, self.hint, self.origin = name, raw, hint, origin
+        self.beside = beside
+        """The raw cells of the table's columns, by name."""
         self.decimal = hint.decimal or "."
 
     @cached_property
     def text(self) -> pl.Series:
         return convert.as_text(self.raw)
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        """Each distinct `value` of the text, null included, with its `count`."""
+        return self.text.alias("value").value_counts()
 
     @cached_property
     def probe(self) -> Counter[str]:

@@ -25,9 +25,14 @@ _ISO = re.compile(
 _CELL = pl.col("cell")
 
 
+def unique(column: pl.Series) -> pl.Series:
+    """The distinct values, without the copy into one piece that `Series.unique` makes of a long column."""
+    return _evaluate(column, _CELL.unique()) if len(column) > 1_000_000 else column.unique()
+
+
 def each_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any) -> pl.Series:
     """Apply a Python function once to each distinct value. Nulls stay null."""
-    distinct = column.drop_nulls().unique()
+    distinct = unique(column).drop_nulls()
     if distinct.is_empty():
         return pl.Series(dtype=dtype).extend_constant(None, len(column))
     results = pl.Series([function(value) for value in distinct.to_list()], dtype=dtype)
@@ -118,7 +123,8 @@ def _seconds_of(moments: pl.Expr, whole_days: bool) -> pl.Expr:
 
 def _evaluate(column: pl.Series, expression: pl.Expr) -> pl.Series:
     """Run an expression of `_CELL` on every core, piece by piece, without whole columns of intermediate values."""
-    return column.to_frame("cell").lazy().select(expression).collect(engine="streaming").to_series().alias("")
+    query = column.to_frame("cell").lazy().select(expression)
+    return query.collect(engine="streaming" if len(column) > 50_000 else "in-memory").to_series().alias("")
 
 
 def finite(values: pl.Series) -> pl.Series:

@@ -43,14 +43,15 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     if table.textual and coded:
         rows = _with_text(table, rows, list(dict.fromkeys(coded)))
         schema = _revised(schema, table, request, {name: rows.columns[name] for name in coded})
-    uncounted = tuple(dataclasses.replace(field, had_blanks=True) for field in schema.fields)
+    uncounted = tuple(dataclasses.replace(field, had_blanks=False) for field in schema.fields)
     reader = Reader(
         dataclasses.replace(schema, fields=uncounted), table, labels=True, weighted=schema.weight is not None
     )
-    frame = reader(rows, reader.typist(table, lambda name: [rows.columns[name]]))
+    typist = reader.typist(table, lambda name: [rows.columns[name]])
+    frame = reader(rows, typist)
     reader.report()
     _refuse_totals(schema, frame, rows)
-    fields = (dataclasses.replace(f, had_blanks=convert.count_blanks(frame[f.key]) > 0) for f in schema.fields)
+    fields = (dataclasses.replace(f, had_blanks=typist.new_blanks[f.key] > 0) for f in schema.fields)
     return dataclasses.replace(schema, fields=tuple(fields)), frame
 
 
@@ -83,14 +84,16 @@ def _refuse_totals(schema: Schema, frame: pl.DataFrame, rows: Batch) -> None:
 
 def _decide_large(table: Table, request: Request, rows: Batch) -> tuple[Schema, Batch]:
     """Decide on a sample, and again on all rows for each column where the others could change the decision."""
-    chosen = np.sort(np.random.default_rng(0).choice(rows.height, _FIRST_LOOK, replace=False))
-    picked = in_parallel(lambda column: column.gather(chosen), list(rows.columns.values()), rows.height)
+    chosen = np.zeros(rows.height, bool)
+    chosen[np.random.default_rng(0).choice(rows.height, _FIRST_LOOK, replace=False)] = True
+    mask = pl.Series(chosen)  # gathering would first copy each column into one piece
+    picked = in_parallel(lambda column: column.filter(mask).rechunk(), list(rows.columns.values()), rows.height)
     sample = dict(zip(rows.columns, picked, strict=True))
     if request.target is not None:
         labels = rows.columns[request.target]
         is_measure = labels.dtype.is_float() and sample[request.target].n_unique() > limits.MAX_CLASSES
         if not is_measure and not labels.dtype.is_nested():
-            sample[request.target] = concat([sample[request.target], labels.unique().sort()])
+            sample[request.target] = concat([sample[request.target], convert.unique(labels).sort()])
     schema = _decide(table, request, sample)
     canonical = convert.already_canonical(rows, schema.fields)
 
@@ -180,7 +183,9 @@ def _with_text(table: Table, rows: Batch, names: Sequence[str]) -> Batch:
 
 def _columns(table: Table, request: Request, raw: Mapping[str, pl.Series]) -> dict[str, Column]:
     """Wrap raw columns for inference, each with its decimal mark."""
-    columns = {name: Column(name, cells, request.hints.get(name, Hint()), table.origin) for name, cells in raw.items()}
+    columns = {
+        name: Column(name, cells, request.hints.get(name, Hint()), table.origin, raw) for name, cells in raw.items()
+    }
     written = {name: c.raw for name, c in columns.items() if c.raw.dtype == pl.String and c.mostly_numbers}
     if any(map(has_commas, written.values())):
         marks = proven_decimals(written)

@@ -22,7 +22,7 @@ from broadloom import limits
 from broadloom.errors import BroadloomError, notice
 from broadloom.tables import cells, dialect, text
 from broadloom.tables.layout import Heading, Row, find_heading, is_note, is_totals
-from broadloom.tables.parts import BATCH_BYTES, Batch, Stored, ahead, check_names, numbered
+from broadloom.tables.parts import BATCH_BYTES, Batch, Stored, check_names, numbered, prefetched
 from broadloom.tables.schema import Schema
 
 _Parsed = tuple[Batch, int, bytes]  # with the number of lines used, and the start of an unfinished row
@@ -95,7 +95,7 @@ class DelimitedPart:
         dtypes = {name: dtype for name, dtype in self.plain_numbers.items() if name in numbers}
         line, rest = self.start_line, b""
         blocks = text.blocks(self.stored, self.encoding, batch_bytes, self.start, self.stop)
-        for block, following in pairwise(chain(ahead(blocks) if self.size > batch_bytes else blocks, [b""])):
+        for block, following in pairwise(chain(prefetched(blocks) if self.size > batch_bytes else blocks, [b""])):
             block = rest + block
             if line == 1:
                 block = block.removeprefix(codecs.BOM_UTF8)

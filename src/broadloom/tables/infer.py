@@ -12,8 +12,8 @@ from broadloom.tables import cells, convert, dates
 from broadloom.tables.categories import category_field
 from broadloom.tables.column import Column
 from broadloom.tables.names import suggests
-from broadloom.tables.schema import Field, Kind
-from broadloom.tables.typist import proven_order, unsettled_order
+from broadloom.tables.schema import Field, Hint, Kind
+from broadloom.tables.typist import agreed_order, proven_order, unsettled_order
 
 IDENTIFIER, CONSTANT, ALL_BLANK, IGNORED = "identifier", "constant", "all blank", "ignored"
 
@@ -39,9 +39,13 @@ def infer(column: Column) -> list[Field] | str:
         return CONSTANT if column.raw.drop_nulls().n_unique() == 1 else [reading(column, "date", "stored as dates")]
     if column.is_numbers:
         return _of_numbers(column)
-    if column.share(_is_date) >= 0.6:
+    if _holds_dates(column):
         return CONSTANT if column.raw.drop_nulls().n_unique() == 1 else [reading(column, "date", "written as dates")]
     return _of_words(column)
+
+
+def _holds_dates(column: Column) -> bool:
+    return column.share(_is_date) >= 0.6
 
 
 def _is_date(value: str) -> bool:
@@ -64,10 +68,10 @@ def reading(column: Column, kind: Kind, reason: str) -> Field:
     if kind == "list":
         separator = hint.separator or _list_separator(column, surely=True) or "|"
         items = convert.as_text(convert.flatten(convert.split(column.raw, separator)))
-        field = category_field(column.name, items, hint.case_sensitive)
+        field = category_field(column.name, items.alias("value").value_counts(), hint.case_sensitive)
         return dataclasses.replace(field, kind=kind, reason=reason, separator=separator)
     numeric = column.mostly_numbers and not column.words and not column.unit
-    field = category_field(column.name, column.text, hint.case_sensitive, numeric, column.decimal)
+    field = category_field(column.name, column.counts, hint.case_sensitive, numeric, column.decimal)
     return dataclasses.replace(field, reason=reason)
 
 
@@ -86,16 +90,21 @@ def _date_field(column: Column, reason: str) -> Field:
         format = dates.SERIAL
     elif format is None:
         order, doubtful = proven_order(column.name, [column.raw], column.origin)
-        if doubtful and not order:
-            if not re.match(r"\d\d?\.\d\d?\.", doubtful):
-                raise unsettled_order(column.name, doubtful, column.origin)
-            order = dates.DAY_FIRST  # no convention writes the month first with points
+        if doubtful and not order and not (order := _order_beside(column)):
+            raise unsettled_order(column.name, doubtful, column.origin)
     values = convert.seconds(column.raw, lambda _: order, format)
     words = column.unread(values)
     strays = _remembered(words) if 2 * sum(words.values()) < len(values) - column.raw.null_count() else ()
     blanks = bool(values.has_nulls() or values.is_nan().any())
     field = Field(column.name, "date", reason, had_blanks=blanks, format=format, order=order, strays=strays)
     return dataclasses.replace(field, declared=bool(column.hint.format))
+
+
+def _order_beside(column: Column) -> str:
+    """The order of day and month on which the table's other date columns agree."""
+    others = (Column(name, raw, Hint(), column.origin, {}) for name, raw in column.beside.items())
+    dated = {other.name: [other.raw] for other in others if other.raw.dtype == pl.String and _holds_dates(other)}
+    return agreed_order(dated, column.origin)
 
 
 def _of_lists(column: Column) -> list[Field] | str:
@@ -216,12 +225,12 @@ def _of_words(column: Column) -> list[Field] | str:
     if separator := _list_separator(column, surely=False):
         return [reading(column, "list", f"several values in a cell, joined by {separator!r}")]
     field = reading(column, "category", "text with recurring values")
-    typed = convert.categories(column.text, field)
-    filled = len(typed) - typed.null_count()
+    typed = convert.categories(column.counts["value"], field)
+    filled = int(column.counts["count"].to_numpy()[typed.is_not_null().to_numpy()].sum())
     distinct = typed.n_unique() - typed.has_nulls()
     if not filled:
         return ALL_BLANK
-    if distinct == 1 and filled == len(typed):
+    if distinct == 1 and filled == len(column.raw):
         return CONSTANT
     rare = distinct > filled / 2 and filled >= _MIN_IDENTIFIER_ROWS
     is_code = suggests(column.name) == "code"

@@ -5,18 +5,18 @@ import gzip
 import io
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, repeat, takewhile
 from pathlib import Path
-from typing import IO, Protocol, TypeVar
+from typing import IO, Any, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
 
 from broadloom import limits
 from broadloom.errors import BroadloomError
+from broadloom.parallel import ahead
 
 BATCH_BYTES = 16 << 20
 
@@ -41,13 +41,10 @@ class Batch:
     """The keys of category fields whose cells are spelt as they should be, if that has been checked."""
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
+def prefetched(items: Iterator[T]) -> Iterator[T]:
     """Fetch the next item while the caller works on this one."""
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(next, items, None)
-        while (item := pending.result()) is not None:
-            pending = pool.submit(next, items, None)
-            yield item
+    fetched: Iterator[Any] = ahead(lambda source: next(source, None), repeat(items), 1)
+    return takewhile(lambda item: item is not None, fetched)
 
 
 def numbered(origin: str, unit: str, numbers: Sequence[int] | np.ndarray) -> Callable[[int], str]:

@@ -8,7 +8,7 @@ import polars as pl
 from broadloom.errors import BroadloomError, notice, suggest
 from broadloom.tables import targets
 from broadloom.tables.delimited import DelimitedPart
-from broadloom.tables.parts import BATCH_BYTES, Batch, ahead
+from broadloom.tables.parts import BATCH_BYTES, Batch, prefetched
 from broadloom.tables.schema import LABEL, WEIGHT, Schema
 from broadloom.tables.table import Table
 from broadloom.tables.typist import Typist, proven_decimal
@@ -88,7 +88,7 @@ def read(
         one = dataclasses.replace(table, parts=(part,), paths=table.paths if len(table.paths) < 2 else ())
         typist = reader.typist(one, _whole_column(one, batch_bytes))
         batches = one.batches(names, numbers, batch_bytes)
-        for batch in ahead(batches) if part.size > batch_bytes else batches:
+        for batch in prefetched(batches) if part.size > batch_bytes else batches:
             frame = reader(batch, typist)
             yield frame.hstack([batch.columns[own].alias(f"keep:{name}") for name, own in kept.items()])
     reader.report(new_blanks)

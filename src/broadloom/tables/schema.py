@@ -169,6 +169,11 @@ class Schema:
                 return field
         raise BroadloomError(f"Column {name!r} was not read as a {kind}. Declare its kind in the spec.")
 
+    def with_blanks(self, counts: Mapping[str, int]) -> "Schema":
+        """Add the blanks that a pass over all training rows counted, by field key. `survey` sees only a sample."""
+        fields = (dataclasses.replace(f, had_blanks=True) if counts.get(f.key) else f for f in self.fields)
+        return dataclasses.replace(self, fields=tuple(fields))
+
     def to_dict(self) -> dict[str, Any]:
         return _plain(self)
 

@@ -1,6 +1,7 @@
 """Typing batches by their fields, with what only a whole file can settle, and telling the user what was odd."""
 
 import dataclasses
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -63,6 +64,12 @@ def proven_order(name: str, columns: Iterable[pl.Series], origin: str) -> tuple[
             f"month first ({found[dates.MONTH_FIRST]!r}). Write them one way, best as 2024-12-31."
         )
     return next((order for order in found if order), ""), found.get("")
+
+
+def agreed_order(columns: Mapping[str, Iterable[pl.Series]], origin: str) -> str:
+    """The order that some of these date columns prove and none contradicts, if there is one."""
+    orders = {proven_order(name, pieces, origin)[0] for name, pieces in columns.items()} - {""}
+    return orders.pop() if len(orders) == 1 else ""
 
 
 def unsettled_order(name: str, example: str, origin: str) -> BroadloomError:
@@ -161,8 +168,9 @@ class Typist:
             else:
                 values = convert.seconds(raw, lambda cells: self._order(field, cells), field.format)
             self._check_readable(field, raw, values, batch)
-            typed = convert.finite(values)
-            blanks = 0 if field.had_blanks else convert.count_blanks(typed)
+            whole = not values.has_nulls() and math.isfinite(values.sum())
+            typed = values if whole else convert.finite(values)
+            blanks = 0 if whole or field.had_blanks else convert.count_blanks(typed)
         elif field.kind == "category":
             typed = raw if field.key in (batch.canonical or ()) else convert.categories(raw, field)
             blanks = 0 if field.had_blanks else typed.null_count()
@@ -206,11 +214,19 @@ class Typist:
             if order and order != self._orders[field.name]:
                 proven_order(field.name, self._whole(field.name), self._origin)  # raises, naming both values
         elif order or doubtful:
-            order = order or proven_order(field.name, self._whole(field.name), self._origin)[0] or field.order
+            order = order or proven_order(field.name, self._whole(field.name), self._origin)[0]
+            order = order or agreed_order(self._dates_like(field), self._origin) or field.order
             if not order:
                 raise unsettled_order(field.name, str(doubtful), self._origin)
             self._orders[field.name] = order
         return self._orders.get(field.name, field.order)
+
+    def _dates_like(self, field: Field) -> dict[str, Iterable[pl.Series]]:
+        """The other date columns that had this one's order in training."""
+        alike = (
+            f for f in self._fields if f.kind == "date" and f.order == field.order and not (f.declared or f.format)
+        )
+        return {other.name: self._whole(other.name) for other in alike if other.name != field.name}
 
     def _check_readable(self, field: Field, raw: pl.Series, values: pl.Series, batch: Batch) -> None:
         """Count stray words, and refuse a column in which they are more than a few."""

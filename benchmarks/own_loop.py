@@ -2,9 +2,10 @@
 
     python benchmarks/own_loop.py [CASE ...]
 
-Each loop shuffles, batches, steps, and keeps a running loss and accuracy. The first epoch, which compiles, is timed
-apart; the others give the median epoch. PyTorch slices tensors instead of using a DataLoader, and has its fused
-Adam. Ours counts at the better of two runs, and PyTorch at the best of two with one thread and two with two.
+Each loop shuffles, batches, steps, and keeps a running loss and accuracy. After a case's epochs, a further second of
+them gives the mean step, and is left out of the whole script's time. PyTorch slices tensors instead of using a
+DataLoader, and has its fused Adam. Ours counts at the better of two runs, and PyTorch at the best of two with one
+thread and two with two.
 """
 
 import json
@@ -13,6 +14,7 @@ import time
 
 from harness import HERE, peer_python, print_table, timed
 
+STEADY_SECONDS = 1
 CASES = {
     "iris": {"rows": 120, "widths": [4, 10, 10, 3], "batch": 32, "optimizer": "sgd", "epochs": 200},
     "small": {"rows": 8192, "widths": [23, 32, 16, 3], "batch": 32, "optimizer": "adam", "epochs": 6},
@@ -35,8 +37,12 @@ def report(case, epoch):
         start = time.perf_counter()
         _, accuracy = epoch()
         seconds.append(time.perf_counter() - start)
-    step = sorted(seconds[1:])[len(seconds) // 2 - 1] / -(-case["rows"] // case["batch"])
-    print(json.dumps({"first": seconds[0], "step": step, "accuracy": float(accuracy)}))
+    start, epochs = time.perf_counter(), 0
+    while (extra := time.perf_counter() - start) < STEADY_SECONDS:
+        epoch()
+        epochs += 1
+    step = extra / epochs / -(-case["rows"] // case["batch"])
+    print(json.dumps({"first": seconds[0], "step": step, "extra": extra, "accuracy": float(accuracy)}))
 
 
 def ours(case):
@@ -79,7 +85,7 @@ def compare(name):
             f"{found['step'] * 1e6:,.0f}",
             f"{found['step'] / own.result['step']:.1f}x",
             f"{found['first']:.2f}",
-            f"{run.seconds:.1f}",
+            f"{run.seconds - found['extra']:.1f}",
             f"{found['accuracy']:.2f}",
         ]
 

@@ -80,8 +80,8 @@ class Trainer:
     @params.setter
     def params(self, params: Params) -> None:
         check_alike(params, self.params, "parameters")
-        _, *rest = self._flat.unpack(self._state)
-        self._state = jax.device_put(self._flat.pack((params, *rest)), self._device, may_alias=False)
+        _, *rest = self._flat.unpack(jax.device_get(self._state))
+        self._state = jax.device_put(self._flat.pack((params, *rest), np), self._device, may_alias=False)
 
     def step(self, x: Any, labels: Any, weights: Any = None) -> tuple[float, np.ndarray]:
         """Learn from one batch. Returns its loss and its predictions from before the update, as metrics take them.
@@ -212,11 +212,9 @@ class _Flat:
             groups.setdefault(leaf.dtype if leaf.size < self._SMALL else i, []).append(i)
         self._groups = list(groups.values())
 
-    def pack(self, tree: Any) -> list[Array]:
+    def pack(self, tree: Any, xp: Any = jnp) -> list[Array]:
         values = jax.tree.leaves(tree)
-        return [
-            jnp.concat([jnp.ravel(values[i]).astype(self._leaves[i].dtype) for i in group]) for group in self._groups
-        ]
+        return [xp.concat([xp.ravel(values[i]).astype(self._leaves[i].dtype) for i in group]) for group in self._groups]
 
     def unpack(self, arrays: list[Array]) -> Any:
         values: list[Any] = [None] * len(self._leaves)

@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 @pytest.fixture

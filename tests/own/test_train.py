@@ -19,6 +19,7 @@ from broadloom.objective import Objective
 
 KEY = jax.random.key(0)
 QUICK = {"epochs": 30, "learning_rate": 0.03, "split": "none", "batch_size": 64}
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 @pytest.fixture(scope="module")

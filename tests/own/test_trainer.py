@@ -10,6 +10,7 @@ import broadloom as bl
 from broadloom.nn import BatchNorm, Dense, Dropout, Input, Sequential
 
 COLUMNS = [bl.indicator(bl.vocabulary("sold")), bl.numeric("price"), bl.numeric("area")]
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 @pytest.fixture(scope="module")

@@ -23,6 +23,22 @@ def join(parts: Iterable[Array | None]) -> Array | None:
     return namespace(given[0]).concat(given, axis=-1)
 
 
+def tally(ids: Array, weights: Array, size: int) -> Array:
+    """Each row's total weight for each id: (rows, size). Larger ids count as 0.
+
+    The Array API has no scatter, and its way costs `size` times as much, so NumPy and JAX use their own.
+    """
+    xp = namespace(ids)
+    ids = xp.where(ids < size, ids, 0)
+    if xp is np:
+        places = (ids + size * np.arange(len(ids))[:, None]).ravel()
+        return np.bincount(places, weights.ravel(), len(ids) * size).astype(np.float32).reshape(-1, size)
+    if hasattr(ids, "at"):
+        return xp.zeros((len(ids), size), xp.float32).at[xp.arange(len(ids))[:, None], ids].add(weights)
+    hot = ids[:, :, None] == xp.asarray(np.arange(size, dtype=np.int32))
+    return xp.sum(xp.astype(hot, xp.float32) * weights[:, :, None], axis=1)
+
+
 def map_params(function: Callable[..., Any], params: Any, *others: Any) -> Any:
     """Apply a function to the matching arrays of nested dictionaries."""
     if not isinstance(params, dict):

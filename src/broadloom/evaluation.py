@@ -41,13 +41,17 @@ class Evaluation:
             title += f"; the positive class is {self.positive_class}"
             title += f", from a probability of {self.threshold:g}" if self.threshold != 0.5 else ""
         lines = [title, f"{'':14}{'model':>12}{'baseline':>12}  ({self.baseline_name})"]
-        lines += [f"  {n:12}{_figure(value):>12}{_figure(self.baseline[n]):>12}" for n, value in self.metrics.items()]
+        lines += [
+            f"  {n:12}{_figure(n, value):>12}{_figure(n, self.baseline[n]):>12}" for n, value in self.metrics.items()
+        ]
         return "\n".join(lines)
 
 
-def _figure(value: float) -> str:
+def _figure(metric: str, value: float) -> str:
     if math.isnan(value):
         return "undefined"
+    if metric in ("r2", "accuracy", "auc") and abs(value) < 100:
+        return f"{value:z.4f}"
     return (
         f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4f}" if 0.01 <= abs(value) < 100 else f"{value:.5g}"
     )

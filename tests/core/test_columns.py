@@ -1,5 +1,6 @@
 import datetime
 
+import jax
 import mmh3
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import broadloom as bl
 from broadloom import tables
+from broadloom.arrays import tally
 from broadloom.columns import PARTS, FrameInputs, RowInputs, Summary
 from broadloom.columns.inputs import Values
 
@@ -105,6 +107,19 @@ def test_a_cross_of_multi_valued_cells_has_every_combination():
     found = vector(cross, {"a": ["x|y", "x", "x", "y", "y", None], "b": ["p|q", "p", "q", "p", "q", "p"]})
     np.testing.assert_array_equal(found[0], found[1:5].sum(axis=0))
     assert found.sum(axis=1).tolist() == [4, 1, 1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("library", [np, jax.numpy])
+def test_a_tally_keeps_each_weight_in_its_own_row(library):
+    ids, weights = library.array([[1, 1, 7], [2, 0, 3]]), library.array([[1, 2, 4], [8, 0, 16]], "float32")
+    assert tally(ids, weights, 3)[:, 1:].tolist() == [[3, 0], [0, 8]]
+
+
+def test_a_cross_of_long_cells_is_refused():
+    cross = bl.embedding(bl.crossed([bl.hashed("a", 9, separator="|"), bl.hashed("b", 9, separator="|")], 50))
+    long = "|".join(f"v{i}" for i in range(200))
+    with pytest.raises(bl.BroadloomError, match="40,000 values a row"):
+        vector([cross], {"a": ["x|y", "x"], "b": ["p|q", "p"]}, {"a": [long], "b": [long]})
 
 
 @pytest.mark.parametrize(("combiner", "divisor"), [("sum", 1), ("mean", 5), ("sqrtn", np.sqrt(13))])

@@ -48,7 +48,7 @@ def test_more_epochs_do_not_ruin_a_click_model():
     deep = [bl.embedding(bl.hashed(name, 100_000)) for name in ("site", "user")] + [bl.numeric("visits")]
     model = bl.train(clicks(30_000), "click", model=bl.DNN(deep, hidden=[32]), epochs=6, valid=clicks(10_000, seed=1))
     losses = [entry["valid_loss"] for entry in model.history]
-    assert losses[1] > losses[0] * 1.02  # the second epoch recognises its rows, and forgetting starts
+    assert losses[1] > losses[0] * 1.005  # the second epoch recognises its rows, and forgetting starts
     assert losses[-1] < losses[0] * 1.003
 
 

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from broadloom import limits
 from broadloom.arrays import Array
 from broadloom.checks import check_count
 from broadloom.columns.base import Categorical, Cell
@@ -40,7 +41,15 @@ class Crossed(Categorical):
         return any(source.multi for source in self.sources)
 
     def longest(self, summary: Summary) -> int:
-        return math.prod(source.longest(summary) for source in self.sources)
+        return self._check(math.prod(source.longest(summary) for source in self.sources))
+
+    def _check(self, combinations: int) -> int:
+        if combinations > limits.MAX_VALUES_PER_CELL:
+            raise BroadloomError(
+                f"The cross {self.label!r} gives up to {combinations:,} values a row, past the limit of "
+                f"{limits.MAX_VALUES_PER_CELL:,}. Use fewer values a cell."
+            )
+        return combinations
 
     def compute(self, inputs: Inputs) -> Array:
         xp, mixed, present = inputs.xp, None, None
@@ -57,6 +66,8 @@ class Crossed(Categorical):
     def _spread(self, inputs: Inputs) -> list[Array]:
         """The sources' ids, with an axis for each multi-valued one, so that they broadcast to all combinations."""
         axes = [i for i, source in enumerate(self.sources) if source.multi]
+        if len(axes) > 1 and inputs.xp is np:
+            self._check(math.prod(self.sources[i].ids(inputs).shape[1] for i in axes))
         if not axes:
             return [source.ids(inputs) for source in self.sources]
         return [

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from broadloom.arrays import Array, join, namespace
+from broadloom.arrays import Array, join, namespace, tally
 from broadloom.columns.combined import Weighted
 from broadloom.columns.dense import Lookup
 from broadloom.columns.inputs import Inputs
@@ -59,9 +59,7 @@ class Shape:
             hot = xp.take(encoded[self.name], xp.asarray(owners), axis=1) == xp.asarray(values)
             blocks.append(xp.astype(hot, xp.float32))
         for name, width in zip(self.bags, self.widths[self.plain :], strict=True):
-            xp = namespace(encoded[name])
-            hot = encoded[name][:, :, None] == xp.asarray(np.arange(1, width + 1, dtype=np.int32))
-            blocks.append(xp.sum(xp.astype(hot, xp.float32) * encoded[f"{name}/weights"][:, :, None], axis=1))
+            blocks.append(tally(encoded[name], encoded[f"{name}/weights"], width + 1)[:, 1:])
         return blocks
 
     @cached_property

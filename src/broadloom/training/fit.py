@@ -85,7 +85,8 @@ def fit(data: tables.Source, options: Options, started: float) -> Fitted:
         outcome = plan(architecture, design, session)
     if watch.interrupted:
         notice("Training was interrupted. This is the best model so far.")
-    return _finish(architecture.name, encoder.publishable(used, summary), session, outcome)
+    saved = encoder.publishable(used, summary).with_blanks(taken.everything.blanks)
+    return _finish(architecture.name, saved, session, outcome)
 
 
 def _open(

@@ -8,13 +8,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from broadloom import limits
 from broadloom.arrays import Array
 from broadloom.columns import Encoder, FrameInputs, Summary
 from broadloom.columns.combined import Weighted
 from broadloom.columns.groups import Encoded
 from broadloom.columns.inputs import bounded_slices
-from broadloom.errors import BroadloomError
 from broadloom.objective import Objective
 from broadloom.tables import LABEL, WEIGHT
 
@@ -37,11 +35,6 @@ class RowLayout:
         widths = {name: array.shape[1] for name, array in example.items()}
         for name, column in (bag for group in encoder.groups.values() for bag in group.bags.items()):
             longest = max(map(column.source.longest, summaries))
-            if longest > limits.MAX_VALUES_PER_CELL:
-                raise BroadloomError(
-                    f"{column.label!r} gives up to {longest:,} values a row, past the limit of "
-                    f"{limits.MAX_VALUES_PER_CELL:,}. Cross columns with fewer values a cell."
-                )
             if longest > _ALWAYS_WHOLE:
                 lists = [
                     sample[cell.key].list.len().to_numpy()

@@ -35,6 +35,10 @@ def identity(data: Any, table: tables.Table, options: Options, reading: str) -> 
     return found
 
 
+def _is_default(value: Any, default: Any) -> bool:
+    return isinstance(value, str | int | float | None) and value == default
+
+
 def _digest(value: Any, within: tuple[int, ...]) -> str:
     """A hash of a value's content. A function counts as its code and the values that it closes over."""
     if id(value) in within:
@@ -51,7 +55,9 @@ def _digest(value: Any, within: tuple[int, ...]) -> str:
     elif isinstance(value, partial):
         parts = [value.func, value.args, value.keywords]
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = [type(value).__name__, *(getattr(value, field.name) for field in dataclasses.fields(value))]
+        # Without the defaults, a field that a later release adds leaves earlier checkpoints valid.
+        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        parts = [type(value).__name__, *((f.name, item) for f, item in pairs if not _is_default(item, f.default))]
     elif isinstance(value, Mapping | tuple | list | frozenset):
         parts = (
             value.items()

@@ -1,0 +1,46 @@
+"""Files of every format version, trained on made-up rows by freeze.py, open and mean what they did."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import broadloom as bl
+from broadloom import storage
+
+VERSIONS = [Path(__file__).with_name(f"v{version}") for version in range(1, storage.VERSION + 1)]
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(folder, name) for folder in VERSIONS for name in expected(folder)],
+    ids=lambda each: Path(each).name,
+)
+def test_a_model_predicts_as_it_did(folder, name):
+    model = bl.load(folder / f"{name}.blm")
+    np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder)[name], rtol=1e-4, atol=1e-6)
+    assert model.history
+    assert model.validation.rows
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_spec_and_its_checkpoint_finish_their_run(folder, tmp_path):
+    shutil.copy(folder / "checkpoint.blc", tmp_path)
+    epochs = []
+    model = bl.train(
+        folder / "train.csv", spec=folder / "spec.toml", checkpoint_dir=tmp_path, callbacks=[epochs.append]
+    )
+    assert [entry["epoch"] for entry in epochs] == [4, 5, 6]
+    np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder)["columns"], rtol=1e-3)
+
+
+def test_a_newer_spec_is_refused(tmp_path):
+    (tmp_path / "spec.toml").write_text("version = 99")
+    with pytest.raises(bl.BroadloomError, match="Upgrade Broadloom"):
+        bl.train("rows.csv", spec=tmp_path / "spec.toml")

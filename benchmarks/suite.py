@@ -91,15 +91,15 @@ def plot(results, path):
     ):
         x, y = (list(ratios(results, method, each).values()) for each in (seconds, error))
         middle = geometric_mean(x), geometric_mean(y)
-        axes.scatter(x, y, 14, colour, alpha=0.45, linewidths=0)
-        axes.scatter(*middle, 110, colour, "D", edgecolors="white", label=name, zorder=3)
+        axes.scatter(x, y, s=14, color=colour, alpha=0.45, linewidths=0)
+        axes.scatter(*middle, s=110, color=colour, marker="D", edgecolors="white", label=name, zorder=3)
     axes.axhline(1, color="#222222", linewidth=0.5)
     axes.set(
         xscale="log", xlabel="time to fit, as a multiple of CatBoost's", ylabel="error, as a multiple of CatBoost's"
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, title="Diamonds: geometric means\nDots: tables", alignment="left")
+    axes.legend(frameon=False, title="Large marks: geometric means\nDots: tables", alignment="left")
     figure.savefig(path, dpi=130)
 
 

@@ -1,6 +1,8 @@
 """Where compiled code runs, and how it is compiled."""
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
@@ -20,6 +22,7 @@ _CPU_OPTIONS: dict[str, Any] = {
 }
 # Trying kernels out takes a GPU ten times as long as compiling, and gains little on products this small.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_HUGE_PAGE, _MADV_COLLAPSE = 2 << 20, 25
 _LOCK = threading.Lock()
 _CORES: list[Any] = []
 
@@ -66,7 +69,7 @@ def compiled(function: Callable[..., Any], static: Hashable, device: Any, *args:
 @lru_cache(maxsize=256)
 def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[Any, ...], donate: bool) -> Any:
     _keep_compilations()
-    place = jax.sharding.SingleDeviceSharding(device)
+    place = jax.sharding.make_single_device_sharding(device)
     args = tree.unflatten([jax.ShapeDtypeStruct(shape, dtype, sharding=place) for shape, dtype in shapes])
     # GPUs would otherwise multiply in TF32, and predict differently from a CPU.
     with nullcontext() if device.platform == "cpu" else jax.default_matmul_precision("float32"):
@@ -85,6 +88,15 @@ def _keep_compilations() -> None:
             return  # without a home to write to, every process compiles
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", 256 << 20)
+
+
+def in_huge_pages(array: Any) -> None:
+    """Ask Linux to keep a large table in huge pages. With small ones, most of a gather is spent finding the page."""
+    if sys.platform == "linux" and array.nbytes >= 4 * _HUGE_PAGE and array.device.platform == "cpu":
+        start = -(-array.block_until_ready().unsafe_buffer_pointer() // _HUGE_PAGE) * _HUGE_PAGE
+        size = (array.nbytes // _HUGE_PAGE - 1) * _HUGE_PAGE
+        # It is only advice: a kernel that declines leaves the table as it was.
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_COLLAPSE)
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

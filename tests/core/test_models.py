@@ -80,10 +80,9 @@ def test_linear_classification_finds_the_logistic_regression():
     x = rng.normal(size=(300, 2))
     y = (x @ [1, -2] + rng.logistic(size=300) > 0.5).astype(int)
     rows = {"a": x[:, 0], "b": x[:, 1], "y": y}
+    expected = LogisticRegression().fit(x, y, np.full(300, 1e6)).predict_proba(x)  # weights that outweigh its penalty
     model = bl.train(rows, "y", model="linear", split="none", batch_size=512, epochs=300, learning_rate=1)
-    np.testing.assert_allclose(
-        model.predict_proba(rows), LogisticRegression(C=1e9).fit(x, y).predict_proba(x), atol=2e-3
-    )
+    np.testing.assert_allclose(model.predict_proba(rows), expected, atol=2e-3)
 
 
 def test_a_cross_learns_what_its_columns_cannot():

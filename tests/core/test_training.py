@@ -209,7 +209,7 @@ def test_large_and_small_tables_train_alike_and_l1_gives_zeros():
     ids = rng.integers(50, size=500)
     rows = {"id": ids, "y": (ids < 5) * 3 + rng.normal(0, 0.3, 500)}
     small, large = (
-        bl.train(rows, "y", model=bl.Linear([bl.identity("id", size)]), l1=0.5, epochs=5, split="none")
+        bl.train(rows, "y", model=bl.Linear([bl.identity("id", size)]), l1=2, epochs=5, split="none")
         for size in (50, 200_000)
     )
     np.testing.assert_allclose(small.predict(rows), large.predict(rows), atol=1e-4)

@@ -220,3 +220,11 @@ def test_a_hundred_classes_of_a_large_category():
     frame = pl.DataFrame({"code": [f"c{code}" for code in codes], "label": [f"class {code % 100}" for code in codes]})
     model = bl.train(frame[:3000], "label", effort="fast")
     assert model.evaluate(frame[3000:]).metrics["accuracy"] > 0.95
+
+
+def test_a_small_table_never_rules_a_class_out():
+    x = np.linspace(-1, 1, 99) ** 3
+    model = bl.train({"x": x, "y": np.where(x > 0, "up", "down")}, "y", effort="fast")
+    probabilities = model.predict_proba({"x": [-1.0, 1.0]})
+    assert 0.0049 < probabilities.min() < 0.05  # about half of one row in a hundred
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)

@@ -254,6 +254,7 @@ class Model:
             "objective": predictor.objective,
             "members": members,
             "temperature": predictor.temperature,
+            "doubt": predictor.doubt,
             "record": self.record,
             "threshold": self.threshold,
             "extras": self.extras,
@@ -292,7 +293,7 @@ def load(path: str | os.PathLike[str], network: Any = None) -> Model:
                     stacked[parts] = group.stack(saved["tables"])
                 arrays[name] = stacked[parts]
             members.append(replace(Member(**saved), tables=arrays))
-        predictor = Predictor(encoder, content["objective"], members, content["temperature"])
+        predictor = Predictor(encoder, content["objective"], members, content["temperature"], content["doubt"])
         schema = tables.Schema.from_dict(content["schema"])
         model = Model(schema, predictor, content["record"], content["threshold"], dict(content["extras"]))
         # A row of blanks passes through every part, and shows whether they fit together.

@@ -100,6 +100,8 @@ class Predictor:
     members: Sequence[Member]
     temperature: float = 1.0
     """Above 1, it softens the members' mean probabilities."""
+    doubt: float = 0.0
+    """The weight of the classes' shares in the probabilities: few rows cannot rule a class out."""
 
     @cached_property
     def groups(self) -> tuple[Shape, ...]:
@@ -170,7 +172,10 @@ class Predictor:
         """The answer from logits (members, rows, outputs)."""
         xp = namespace(logits)
         mean = (self.objective.answer(logits) * xp.asarray(self._weights)).sum(axis=0)
-        return mean if self.temperature == 1 else softmax(xp.log(mean + 1e-300) / self.temperature)
+        mean = mean if self.temperature == 1 else softmax(xp.log(mean + 1e-300) / self.temperature)
+        if not self.doubt:
+            return mean
+        return mean * (1 - self.doubt) + xp.asarray(self.doubt * np.array(self.objective.baseline))
 
     def _piece_rows(self, encoded: Encoded) -> int:
         """How many rows go through the networks at a time: fewer where bags are long."""

@@ -65,7 +65,9 @@ def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, int]:
             low, high = np.quantile(finite, [0.025, 0.975]).tolist()
         found[name] = Score(value, low, high, baseline[name])
     low, high = np.quantile(means["gain"], [0.025, 0.975]).tolist()
-    return found, baseline_name, (low > 0) - (high < 0) if len(rows.labels) > 1 else 0
+    # One confident miss can hide a small sample's gain in log-loss, but not in accuracy.
+    better = low > 0 or (high >= 0 and "accuracy" in found and found["accuracy"].low > found["accuracy"].baseline)
+    return found, baseline_name, int(better) - (high < 0) if len(rows.labels) > 1 else 0
 
 
 def _terms(model: Model, rows: Rows, answers: np.ndarray) -> dict[str, np.ndarray]:

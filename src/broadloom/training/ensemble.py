@@ -55,7 +55,9 @@ def _plan(auto: Auto, design: Design, session: Session) -> Outcome:
         "crosses": list(dict.fromkeys(source.label for source in sources if len(source.cells()) > 1)),
         "target": "a skewed amount, so effects multiply" if design.network.multiplies else "",
     }
-    return replace(outcome, choices={name: value for name, value in {**features, **outcome.choices}.items() if value})
+    choices = {name: value for name, value in {**features, **outcome.choices}.items() if value}
+    doubt = 0.0 if session.packer.objective.task == "regression" else 1 / (session.rows + 1)
+    return replace(outcome, choices=choices, doubt=doubt)
 
 
 def _by_hand(workshop: Workshop, network: RampNetwork, session: Session) -> Outcome:

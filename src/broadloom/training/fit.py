@@ -133,7 +133,7 @@ def _finish(name: str, schema: tables.Schema, session: Session, outcome: Outcome
         choices=outcome.choices,
         signal=session.watch.signal,
     )
-    predictor = Predictor(packer.encoder, packer.objective, outcome.members, outcome.temperature)
+    predictor = Predictor(packer.encoder, packer.objective, outcome.members, outcome.temperature, outcome.doubt)
     model, tally, held_out = (
         Model(schema, predictor, record, options.threshold),
         Tally(packer.objective, options.threshold),

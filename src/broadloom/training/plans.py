@@ -36,6 +36,7 @@ class Outcome:
     refitted: bool = False
     """The members have learnt from the validation rows too."""
     temperature: float = 1.0
+    doubt: float = 0.0
     choices: Mapping[str, Any] = field(default_factory=dict)
     """What else was decided, as plain values for people to read."""
 

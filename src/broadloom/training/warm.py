@@ -93,7 +93,9 @@ def _plan(warm: WarmStart, design: Design, session: Session) -> Outcome:
         for rows, _ in first.held_out
     ]
     members = [replace(member, tables={**member.tables, **fixed}) for member in members]
-    return replace(first, members=members, held_out=held_out, choices={"started from": "an earlier model"})
+    return replace(
+        first, members=members, held_out=held_out, doubt=old.doubt, choices={"started from": "an earlier model"}
+    )
 
 
 def _start(member: Member, old: Encoder, new: Encoder, folds: int) -> Job:

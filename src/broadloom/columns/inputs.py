@@ -72,7 +72,7 @@ class Inputs(ABC):
 
     def bucket(self, edges: np.ndarray, x: Array, blank: int) -> Array:
         """How many of the rising `edges`, of which the first is -inf, are at most x; `blank` for NaN."""
-        found = edges.searchsorted(x, "right")
+        found: Array = edges.searchsorted(x, "right")
         found[np.isnan(x)] = blank
         return found
 

@@ -107,7 +107,7 @@ class Signals:
         codes = np.eye(len(shares))[:, 1:] if len(shares) == 2 else np.eye(len(shares))
         if codes.shape[1] > self.most:
             codes = np.random.default_rng(0).normal(size=(len(shares), self.most))
-        return codes - shares @ codes  # type: ignore[no-any-return]
+        return codes - shares @ codes
 
     @property
     def count(self) -> int:

@@ -34,10 +34,10 @@ class Blender:
     def pick(self, answers: Sequence[np.ndarray], count: int) -> list[int]:
         """Add the candidate that helps the mean most, `count` times over (Caruana et al., 2004)."""
         losses = np.array([self.loss(each) for each in answers])
-        near = np.flatnonzero(losses <= losses.min() + _NEAR * abs(losses.min()))
+        near = np.flatnonzero(losses <= losses.min() + _NEAR * abs(losses.min())).tolist()
         picks, total = [], np.zeros_like(answers[0])
         for size in range(1, count + 1):
-            best = int(near[np.argmin([self.loss((total + answers[place]) / size) for place in near])])
+            best = near[np.argmin([self.loss((total + answers[place]) / size) for place in near])]
             picks.append(best)
             total += answers[best]
         return picks

@@ -99,7 +99,7 @@ class Workshop:
         y = Signals(() if packer.objective.task == "regression" else packer.objective.baseline, _SIGNALS).of(labels)
         x, y = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9) for values in (x, y))
         squares = ((x.T @ y) ** 2).max(axis=1) / len(x)
-        return (squares / (squares + 2 * np.log(x.shape[1]))) ** 2 + _FAINT  # type: ignore[no-any-return]
+        return (squares / (squares + 2 * np.log(x.shape[1]))) ** 2 + _FAINT
 
     def _job(self, recipe: Recipe, fold: int | None) -> Job:
         epochs, shown = self._session.options.epochs, fold == self._session.split.valid_fold() and recipe.steps > 1

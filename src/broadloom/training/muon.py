@@ -58,8 +58,8 @@ def muon(settings: Mapping[str, Array]) -> optax.GradientTransformation:
         updates["kernels"] = {
             name: orthogonal(pull) * (step * (_SIZE * max(pull.shape) ** 0.5))
             + params["kernels"][name] * (rate * settings["decay"])
-            for name, pull in pulls.items()  # type: ignore[union-attr]
+            for name, pull in pulls.items()
         }
         return updates | {name: dict.fromkeys(params[name], 0.0) for name in ("lines", "output")}, (pulled, adapted)
 
-    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+    return optax.GradientTransformation(init, update)

@@ -23,7 +23,7 @@ class Tables:
         """As `Job.tables`: nothing in them comes from the labels of `fold`."""
         if fold not in self._made:
             self._made[fold] = self._tables(fold)
-        return self._made[fold]  # type: ignore[no-any-return]
+        return self._made[fold]
 
     def _tables(self, fold: int | None) -> dict[str, np.ndarray]:
         found = {}
@@ -47,7 +47,7 @@ class Tables:
             for column, start in packer.encoder.groups[name].spans.values():
                 assert isinstance(column, Statistic)
                 totals[start:][column.ignored] = 0
-        return self._made[name]  # type: ignore[no-any-return]
+        return self._made[name]
 
 
 def _parents(group: Group) -> np.ndarray:
@@ -64,4 +64,4 @@ def slab_sums(slab: Slab, encoder: Encoder, layout: RowLayout, name: str, folds:
     assert isinstance(column, Statistic)
     labels, weights = labels_and_weights(slab.rows)
     ids, signals = group.shape.ids(encoded), column.signals.of(labels)
-    return statistics.sums(ids, encoded[FOLD][:, 0], signals, weights, (group.rows, folds))  # type: ignore[no-any-return]
+    return statistics.sums(ids, encoded[FOLD][:, 0], signals, weights, (group.rows, folds))

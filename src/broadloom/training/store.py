@@ -84,7 +84,7 @@ class Store:
             self._file.seek(number * self._room * self._width * 4)
             left = rows.reshape(-1).data.cast("B") if len(rows) else b""
             while left:
-                left = left[self._file.readinto(left) :]  # type: ignore[arg-type]
+                left = left[self._file.readinto(left) :]
         return _slab(rows, number)
 
     def slabs(self, numbers: Iterable[int] | None = None) -> Iterator[Slab]:

@@ -104,7 +104,7 @@ class Search:
         weights = np.linalg.solve(x @ x.T + _RIDGE * np.eye(len(x)), x @ signals.T)
         left = self._signals - weights.T.astype(np.float32) @ x
         left = left.clip(-3 * left.std(), 3 * left.std())
-        return left - left.mean(axis=1, keepdims=True)  # type: ignore[no-any-return]
+        return left - left.mean(axis=1, keepdims=True)
 
     def _alone(self, key: Key) -> np.ndarray:
         """Roughly what a network makes of one column: (inputs, rows)."""
@@ -114,7 +114,7 @@ class Search:
             return np.vstack([basis, np.arange(key.size) == 0], dtype=np.float32).take(key.ids, axis=1)
         if key.size <= _FEW:
             return np.eye(key.size, dtype=np.float32)[1:].take(key.ids, axis=1)
-        return self._others(key, self._signals) / (self._signals.std() + 1e-30)  # type: ignore[no-any-return]
+        return self._others(key, self._signals) / (self._signals.std() + 1e-30)
 
     def _gain(self, key: Key, left: np.ndarray) -> float:
         guess = self._earlier(key, left) if self._periods else self._others(key, left)

@@ -39,7 +39,7 @@ def run(
     engine = Engine(made[0][0], trainees, batch, session.options.device)
     try:
         session.watch.device(engine.gpu)
-        _Run(session, engine, jobs, trainees, batch).to_end(session.deadline if deadline is None else deadline)
+        _Run(session, engine, jobs, trainees).to_end(session.deadline if deadline is None else deadline)
     finally:
         engine.pool.shutdown()
     results = [trainee.result for trainee in trainees]
@@ -51,9 +51,7 @@ def run(
 
 
 class _Run:
-    def __init__(
-        self, session: Session, engine: Engine, jobs: Sequence[Job], trainees: Sequence[Trainee], batch: int
-    ) -> None:
+    def __init__(self, session: Session, engine: Engine, jobs: Sequence[Job], trainees: Sequence[Trainee]) -> None:
         self.session, self.engine, self.jobs, self.trainees = session, engine, jobs, trainees
         self.epoch, self.position = session.checkpoint.restore(trainees)
         self.kept: dict[str, np.ndarray] | None = None
@@ -61,7 +59,7 @@ class _Run:
         for lane, trainee in enumerate(trainees):
             engine.place(trainee, lane)
             rows = counts.sum(axis=-1) - (0 if trainee.valid is None else counts[..., trainee.valid])
-            steps = session.supply.steps_per_epoch(-(-rows // batch), len(trainees))
+            steps = session.supply.steps_per_epoch(-(-rows // engine.batch), len(trainees))
             trainee.planned = trainee.course.steps or max(1, math.ceil(trainee.course.epochs * steps))
 
     def to_end(self, deadline: float) -> None:
@@ -126,8 +124,10 @@ class _Run:
         if pairs and self.kept is None:
             packer = self.session.packer
             self.kept = rare.kept_shares(self.session.supply.total(rare.count_ids, packer.encoder, packer.layout))
-        for job, trainee in pairs:
-            rare.forget(trainee, job, self.kept or {})
+        if self.kept:
+            for job, trainee in pairs:
+                rare.forget(trainee, job, self.kept)
+                self.engine.place(trainee, trainee.lane)
 
 
 def diverged() -> BroadloomError:

@@ -37,18 +37,16 @@ def forget(trainee: Trainee, job: Job, kept: dict[str, np.ndarray]) -> None:
     """Move rare ids back towards where they started, so that they cannot recognise their own rows next epoch.
 
     This is MEDA's remedy for overfitting after one epoch (see arXiv 2209.06053), weighted by each id's rows.
+    The changed tables are left on the host, for `Engine.place`.
     """
     for name, share in kept.items():
-        device = trainee.state.tables[name].device
         table, moments = jax.tree.map(np.array, (trainee.state.tables[name], trainee.state.moments[name]))
         rows, start = table[: len(share)], job.tables.get(name, 0.0)
         rows[:] = start + (rows - start) * share[:, None]
         for leaf in jax.tree.leaves(moments):
             if leaf.shape == table.shape:
                 leaf[: len(share)] *= share[:, None]
-        trainee.state.tables[name], trainee.state.moments[name] = jax.device_put(
-            (table, moments), device, may_alias=False
-        )
+        trainee.state.tables[name], trainee.state.moments[name] = table, moments
 
 
 def tidy(result: Result, encoder: Encoder, start: dict[str, np.ndarray]) -> None:

@@ -173,7 +173,7 @@ class Lookups:
         spaces = [namespace(array) for array in (*tables.values(), *encoded.values())]
         xp = next((space for space in spaces if space is not np), np)
         encoded, tables = ({name: xp.asarray(array) for name, array in part.items()} for part in (encoded, tables))
-        return xp.take(encoder.blocks(encoded, encoder.gather(encoded, tables)).deep(), self.packing.order, axis=1)
+        return xp.take(encoder.blocks(encoded, tables).deep(), self.packing.order, axis=1)
 
 
 @cache

@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 
 from broadloom.arrays import Array, Params, leaves, map_params, namespace, softmax
-from broadloom.columns import Blocks, Encoder, Inputs, RowInputs
+from broadloom.columns import Encoder, Inputs, RowInputs
 from broadloom.columns.encoder import assemble
-from broadloom.columns.groups import Encoded, Shape
+from broadloom.columns.groups import Encoded, Shape, Take, gather, take_rows
 from broadloom.columns.one_row import OneRow
 from broadloom.models import Network
 from broadloom.objective import Objective
 from broadloom.parallel import cores
 
-Gather = Callable[[Array, Array], Array]
 _FEW_ROWS, _PIECE_ROWS, _PIECE_VALUES = 64, 1024, 4_000_000
 _WORTH_COMPILING = 2.5e10
 """From this many multiplications, the 0.8 s of loading JAX and compiling repay: it then takes a third of the time."""
@@ -73,21 +72,12 @@ class _Lane(threading.local):
 _LANE = _Lane()
 
 
-def _gather(table: Array, ids: Array) -> Array:
-    return table.take(ids, axis=0)
-
-
-def _blocks(groups: Sequence[Shape], tables: Mapping[str, Array], encoded: Encoded, gather: Gather = _gather) -> Blocks:
-    gathered = {g.name: gather(tables[g.name], g.ids(encoded)) for g in groups if g.name in tables}
-    return assemble(groups, encoded, gathered)
-
-
 def _stack_logits(program: tuple[Network, tuple[Shape, ...], bool], weights: Params, encoded: Encoded) -> Array:
     """What JAX compiles. Members take turns, which keeps to the cache and halves the time of broadcasting."""
     import jax
 
-    network, groups, several = program
-    params, blocks = weights["params"], _blocks(groups, weights["tables"], encoded)
+    network, shapes, several = program
+    params, blocks = weights["params"], assemble(shapes, encoded, gather(shapes, weights["tables"], encoded))
     return jax.lax.map(lambda own: network(own, blocks), params) if several else network(params, blocks)[None]
 
 
@@ -104,17 +94,13 @@ class Predictor:
     """The weight of the classes' shares in the probabilities: few rows cannot rule a class out."""
 
     @cached_property
-    def groups(self) -> tuple[Shape, ...]:
-        return tuple(group.shape for group in self.encoder.groups.values())
-
-    @cached_property
     def cost(self) -> int:
         """About how many multiplications a row takes."""
         return sum(leaf.size for member in self.members for leaf in leaves(member.params).values())
 
     def inputs(self, cells: Mapping[str, list[Any]]) -> RowInputs:
         """The quickest way to read a few rows, as `tables.read_rows` types them."""
-        alone = len(next(iter(cells.values()))) == 1 and not any(group.bags for group in self.groups)
+        alone = len(next(iter(cells.values()))) == 1 and not any(group.bags for group in self.encoder.shapes)
         return OneRow(cells) if alone else RowInputs(cells)
 
     def __call__(self, inputs: Inputs, expected_rows: int = 0) -> np.ndarray:
@@ -139,13 +125,13 @@ class Predictor:
         return self._blend(np.stack([found[member] for member in self._stacked]))
 
     def answer(
-        self, encoded: Encoded, constant: Callable[[np.ndarray], Array] | None = None, gather: Gather = _gather
+        self, encoded: Encoded, constant: Callable[[np.ndarray], Array] | None = None, take: Take = take_rows
     ) -> Array:
-        """The answers in few operations: for a few NumPy rows, or for a graph with its own `constant` and `gather`."""
+        """The answers in few operations: for a few NumPy rows, or for a graph with its own `constant` and `take`."""
         logits = []
         for stack in self._stacks:
             params = map_params(constant, stack.params) if constant else stack.params
-            found = stack.network(params, _blocks(self.groups, stack.tables, encoded, gather))
+            found = stack.network(params, self.encoder.blocks(encoded, stack.tables, take))
             logits.append(found if len(stack.members) > 1 else found[None, ...])
         return self._blend(namespace(logits[0]).concat(logits) if len(logits) > 1 else logits[0])
 
@@ -181,7 +167,7 @@ class Predictor:
         """How many rows go through the networks at a time: fewer where bags are long."""
         values = sum(
             array.shape[1] * max([g.dim, *g.widths[g.plain :]])
-            for g in self.groups
+            for g in self.encoder.shapes
             for name, array in encoded.items()
             if name in g.bags
         )
@@ -191,7 +177,7 @@ class Predictor:
         """Logits (members, rows, outputs) by NumPy, a member at a time."""
         logits = []
         for stack in self._stacks:
-            blocks = _blocks(self.groups, stack.tables, piece)
+            blocks = self.encoder.blocks(piece, stack.tables)
             logits += [stack.network(member.params, blocks) for member in stack.members]
         return np.stack(logits)
 
@@ -201,12 +187,12 @@ class Predictor:
 
         from broadloom import runtime
 
-        bags = {name + end for group in self.groups for name in group.bags for end in ("", "/weights")}
+        bags = {name + end for group in self.encoder.shapes for name in group.bags for end in ("", "/weights")}
         widths = {n: 2 ** math.ceil(math.log2(a.shape[1])) if n in bags else a.shape[1] for n, a in encoded.items()}
         full = {name: runtime.aligned((size, widths[name]), array.dtype) for name, array in encoded.items()}
         calls, device = [], runtime.one_core(_LANE.number)
         for stack in self._stacks:
-            program = stack.network, self.groups, len(stack.members) > 1
+            program = stack.network, self.encoder.shapes, len(stack.members) > 1
             weights = jax.device_put(stack.aligned, device)
             calls.append((runtime.compiled(_stack_logits, program, device, weights, full), weights))
 

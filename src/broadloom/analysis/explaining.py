@@ -6,24 +6,27 @@ al., arXiv 2104.12199), which is exact for effects of single columns and of pair
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 from broadloom import tables
 from broadloom.analysis import profile, rows, words
 from broadloom.analysis.columns import movable
+from broadloom.analysis.walks import Walks
 from broadloom.checks import check_count
 from broadloom.errors import BroadloomError, suggest
 from broadloom.evaluation import decide
 from broadloom.model import Model
+from broadloom.parallel import ahead, cores
 
 _EXACT_COLUMNS = 6
 _BACKGROUND_ROWS = 100
-_ANSWERS_HELD = 1 << 20
+_ANSWERS_HELD, _WALKS_AT_ONCE = 1 << 20, 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +101,7 @@ class Explainer:
             orders = repeats * count * math.ceil(profile.REFERENCES / count)
             turns = np.random.default_rng(0).permuted(np.tile(np.arange(width), (orders, 1)), axis=1)
             self._turns = np.concatenate([turns, width - 1 - turns])  # when each column joins, in each order
+        self._walks = None if self._exact else Walks.of(model, self._references, self._owners, self._turns)
         self.answers_per_row = count * 2**width if self._exact else len(self._turns) * (width + 1)
 
     def __call__(self, frame: pl.DataFrame) -> Explanation:
@@ -105,8 +109,10 @@ class Explainer:
         model, frame = self._model, frame[self._keys]
         contributions, baseline = np.empty((frame.height, len(self._fields))), np.empty(frame.height)
         prediction, outputs = np.empty(frame.height), np.zeros(frame.height, np.intp)
-        step = max(1, _ANSWERS_HELD // (self.answers_per_row * max(1, len(model.classes))))
-        for start in range(0, frame.height, step):
+        step = max(1, _ANSWERS_HELD // (self.answers_per_row * max(1, 0 if self._walks else len(model.classes))))
+        step = min(step, -(-_WALKS_AT_ONCE // len(self._turns))) if self._walks else step
+
+        def explain_from(start: int) -> None:
             piece, place = frame.slice(start, step), slice(start, start + step)
             answers = rows.answers_of(model, piece).reshape(piece.height, -1)
             if model.classes:
@@ -115,32 +121,38 @@ class Explainer:
             prediction[place] = answers[np.arange(piece.height), outputs[place]]
             baseline[place] = at_references.mean(axis=1)
             contributions[place] = self._shapley(piece, outputs[place], at_references, prediction[place])
+
+        with threadpool_limits(1, "blas"):
+            list(ahead(explain_from, range(0, frame.height, step), min(cores(), 8) if self._walks else 1))
         classes = [model.classes[i] for i in outputs] if model.classes else None
         return Explanation(list(self._fields), contributions, baseline, prediction, classes, frame)
 
     def _shapley(self, piece: pl.DataFrame, outputs: np.ndarray, none: np.ndarray, every: np.ndarray) -> np.ndarray:
         """`none` (rows, references) and `every` (rows,) are the answers with none and with all of a row's values."""
-        width, (count, references) = len(self._fields), none.shape
+        width, references = len(self._fields), none.shape[1]
         if width == 1:
             return (every - none.mean(axis=1))[:, None]
         if self._exact:
             members = (np.arange(2**width) >> np.arange(width)[:, None] & 1).astype(bool)  # (columns, coalitions)
-            picks = (np.where(members[:, 1:-1], references + r, b) for r in range(count) for b in range(references))
+            between = self._mixed(piece, outputs, lambda _: members[:, 1:-1], references)
+        elif self._walks:
+            between = self._walks(piece, outputs)
         else:
-            picks = (
-                np.where(turns[:, None] < np.arange(1, width), references + r, i % references)
-                for r in range(count)
-                for i, turns in enumerate(self._turns)
-            )
-            none = np.tile(none, len(self._turns) // references)
-        answers = rows.mixtures(self._model, pl.concat([self._references, piece]), picks, self._owners)
-        between = answers.reshape(*none.shape, -1, max(1, len(self._model.classes)))[np.arange(count), ..., outputs]
+            between = self._mixed(piece, outputs, lambda i: self._turns[i, :, None] < range(1, width), len(self._turns))
+        none = np.tile(none, between.shape[1] // references)
         worth = np.concatenate([none[..., None], between, np.broadcast_to(every[:, None, None], (*none.shape, 1))], 2)
         if not self._exact:
             return np.take_along_axis(np.diff(worth, axis=2), self._turns[None], axis=2).mean(axis=1)
         others = members.sum(axis=0) - members
         shares = np.array([1 / (width * math.comb(width - 1, size)) for size in range(width)])[others]
         return worth.mean(axis=1) @ np.where(members, shares, -shares).T
+
+    def _mixed(self, piece: pl.DataFrame, outputs: np.ndarray, own: Callable[[int], Any], times: int) -> np.ndarray:
+        """Answers (rows, times, mixtures). `own(i)` marks, as (columns, mixtures), what replaces the i-th reference's."""
+        references, places = self._references.height, range(piece.height)
+        picks = (np.where(own(i), references + r, i % references) for r in places for i in range(times))
+        answers = rows.mixtures(self._model, pl.concat([self._references, piece]), picks, self._owners)
+        return answers.reshape(piece.height, times, -1, max(1, len(self._model.classes)))[places, ..., outputs]
 
     def batches(self, table: tables.Table, keep: Sequence[str] = ()) -> Iterator[tuple[pl.DataFrame, Explanation]]:
         """Typed rows with their explanations, in order and in bounded memory. There is always a first batch."""

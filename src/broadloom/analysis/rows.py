@@ -134,14 +134,15 @@ def answer_each(model: Model, frames: Iterable[pl.DataFrame]) -> Iterator[np.nda
 
 
 def mixtures(model: Model, source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]) -> np.ndarray:
-    """Answers for rows made from others: a field's cells come from the rows `picks[owners[key]]` of `source`."""
+    """The answers for `mixed` rows."""
+    return np.concatenate(list(answer_each(model, mixed(source, picks, owners))))
 
-    def frames() -> Iterator[pl.DataFrame]:
-        for block in _regrouped(picks, _piece_rows(source)):
-            chosen = [pl.Series(row.astype(np.uint32)) for row in block]
-            yield pl.DataFrame([source[key].gather(chosen[owner]) for key, owner in owners.items()])
 
-    return np.concatenate(list(answer_each(model, frames())))
+def mixed(source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]) -> Iterator[pl.DataFrame]:
+    """Rows made from others: a field's cells come from the rows `picks[owners[key]]` of `source`."""
+    for block in _regrouped(picks, _piece_rows(source)):
+        chosen = [pl.Series(row.astype(np.uint32)) for row in block]
+        yield pl.DataFrame([source[key].gather(chosen[owner]) for key, owner in owners.items()])
 
 
 def _regrouped(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:

@@ -12,7 +12,7 @@ from broadloom.arrays import Array, join
 from broadloom.columns.base import Categorical, Column, Fitter
 from broadloom.columns.categorical import Vocabulary
 from broadloom.columns.dense import Embedding, Indicator, Lookup, Wide
-from broadloom.columns.groups import Encoded, Group, Shape
+from broadloom.columns.groups import Encoded, Group, Shape, Take, gather, take_rows
 from broadloom.columns.inputs import Inputs, holds_lists
 from broadloom.columns.numbers import Numeric, Scaler
 from broadloom.columns.summary import Summary
@@ -122,6 +122,10 @@ class Encoder:
         return {name: Group(name, columns) for name, columns in sorted(found.items())}
 
     @cached_property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(group.shape for group in self.groups.values())
+
+    @cached_property
     def tables(self) -> dict[str, Group]:
         return {name: group for name, group in self.groups.items() if group.role != "indicator"}
 
@@ -148,12 +152,8 @@ class Encoder:
             encoded |= group.encode(inputs)
         return encoded
 
-    def gather(self, encoded: Encoded, tables: Mapping[str, Array]) -> dict[str, Array]:
-        """The rows of each group's table that these rows use: (rows, slots, dim)."""
-        return {name: group.gather(encoded, tables[name]) for name, group in self.tables.items()}
-
-    def blocks(self, encoded: Encoded, gathered: Mapping[str, Array]) -> Blocks:
-        return assemble([group.shape for group in self.groups.values()], encoded, gathered)
+    def blocks(self, encoded: Encoded, tables: Mapping[str, Array], take: Take = take_rows) -> Blocks:
+        return assemble(self.shapes, encoded, gather(self.shapes, tables, encoded, take))
 
     def inputs_of(self, part: str) -> list[tuple[Column, str]]:
         """The column behind each input of `Blocks.deep()`, or of `Blocks.wide_numbers`, and the input's name."""

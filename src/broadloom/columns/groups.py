@@ -1,6 +1,6 @@
 """Look-ups of one width share one array, so that a step gathers and updates them all at once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,8 @@ from broadloom.columns.inputs import Inputs
 from broadloom.errors import BroadloomError
 
 Encoded = dict[str, Array]
+Take = Callable[[Array, Array], Array]
+"""Gives the rows of a table for ids of any shape."""
 
 
 @dataclass(frozen=True)
@@ -118,9 +120,6 @@ class Group:
             encoded[f"{name}/weights"] = xp.astype(weights, xp.float32)
         return encoded
 
-    def gather(self, encoded: Encoded, table: Array) -> Array:
-        return namespace(table).take(table, self.shape.ids(encoded), axis=-2)
-
     def initial(self, rng: np.random.Generator) -> np.ndarray:
         array = np.zeros((self.rows, self.dim), np.float32)
         for column, start in self.spans.values():
@@ -137,6 +136,15 @@ class Group:
         if array.shape != (self.rows, self.dim):
             raise ValueError(f"the {self.shape.name} tables do not fit their columns")
         return array
+
+
+def take_rows(table: Array, ids: Array) -> Array:
+    return table.take(ids, axis=0)
+
+
+def gather(shapes: Sequence[Shape], tables: Mapping[str, Array], encoded: Encoded, take: Take = take_rows) -> Encoded:
+    """The rows of each of these tables that the encoded rows use: (rows, slots, dim)."""
+    return {shape.name: take(tables[shape.name], shape.ids(encoded)) for shape in shapes if shape.name in tables}
 
 
 def _is_bag(column: Lookup) -> bool:

@@ -36,7 +36,7 @@ class Features:
 
     def _deep(self, frame: pl.DataFrame) -> np.ndarray:
         encoded = self.encoder.encode(FrameInputs(frame))
-        return self.encoder.blocks(encoded, self.encoder.gather(encoded, self.tables)).deep()
+        return self.encoder.blocks(encoded, self.tables).deep()
 
 
 def request_for(columns: Iterable[Column], request: tables.Request) -> tables.Request:

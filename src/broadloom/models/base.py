@@ -2,8 +2,9 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +14,19 @@ from broadloom.errors import BroadloomError
 from broadloom.nn import Training
 from broadloom.objective import Objective
 from broadloom.options import FIELDS, Options
+
+
+class Opening(NamedTuple):
+    """A network cut after its first product: its logits are `rest(terms(blocks) @ kernel)`, plus `Blocks.wide`.
+
+    Each term comes from one input, so a change of one column costs only that column's part of the product.
+    """
+
+    terms: Callable[[Blocks], np.ndarray]
+    inputs: np.ndarray
+    """For each term, the position of its input among those of `Blocks.deep()` and then `Blocks.wide_numbers`."""
+    kernel: np.ndarray
+    rest: Callable[[np.ndarray], np.ndarray]
 
 
 class Network(ABC):
@@ -32,6 +46,10 @@ class Network(ABC):
     def penalty(self, params: Params) -> Array:
         """What regularisation adds to the loss."""
         return 0.0
+
+    def opening(self, params: Params) -> Opening | None:
+        """Optional. Without it, explaining a row takes time in proportion to the square of the columns."""
+        return None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from broadloom.columns import Blocks, Column, Encoder, Summary
 from broadloom.columns.numbers import Numeric
 from broadloom.errors import BroadloomError
 from broadloom.models import choosing
-from broadloom.models.base import Architecture, Design, Network
+from broadloom.models.base import Architecture, Design, Network, Opening
 from broadloom.nn import Activation, Embedding, Input, Layer, Sequential, Training
 from broadloom.nn.blueprints import Missing
 from broadloom.nn.foreign import Foreign
@@ -81,6 +81,13 @@ class OwnNetwork(Network):
 
     def penalty(self, params: Params) -> Array:
         return self.layers.penalty(params["deep"])
+
+    def opening(self, params: Params) -> Opening | None:
+        if (cut := self.layers.after_kernel(params["deep"])) is None:
+            return None
+        (kernel, rest), inputs = cut, np.array(self.order or range(len(cut[0])))
+        kernel, inputs = kernel[inputs >= 0], inputs[inputs >= 0]
+        return Opening(lambda blocks: blocks.deep()[:, inputs], inputs, kernel, lambda x: self.logits(rest(x)))
 
     def fed(self, order: Iterable[int], width: int) -> "OwnNetwork":
         """For an encoder that gives `width` inputs, and does the work of the `Input` layer."""

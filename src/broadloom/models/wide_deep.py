@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from broadloom.arrays import Array, Params
+from broadloom.arrays import Array, Params, join
 from broadloom.columns import Blocks, Column, Summary, flatten
 from broadloom.errors import BroadloomError
 from broadloom.models import choosing
-from broadloom.models.base import Architecture, Design, Network
+from broadloom.models.base import Architecture, Design, Network, Opening
 from broadloom.nn import BatchNorm, Dense, Dropout, Layer, Sequential, Training
 from broadloom.objective import Objective
 from broadloom.storage import stored
@@ -44,6 +44,20 @@ class WideDeepNetwork(Network):
             logits = logits + blocks.wide_numbers @ params["wide"]["kernel"]
         return logits if blocks.wide is None else logits + blocks.wide
 
+    def opening(self, params: Params) -> Opening | None:
+        cut = self.deep and self.deep.after_kernel(params["deep"])
+        deep, finish = cut or (np.zeros((0, 0), np.float32), lambda _: params["wide"]["bias"])
+        wide, units = params.get("wide", {}).get("kernel", deep[:0, :0]), deep.shape[1]
+        kernel = np.zeros(np.add(deep.shape, wide.shape), np.float32)
+        kernel[: len(deep), :units], kernel[len(deep) :, units:] = deep, wide
+
+        def rest(product: np.ndarray) -> np.ndarray:
+            return finish(product[:, :units]) + (product[:, units:] if len(wide) else 0)
+
+        if not len(kernel):
+            return Opening(lambda blocks: blocks.wide[:, :0], np.arange(0), kernel, rest)
+        return Opening(lambda blocks: join(blocks[:6]), np.arange(len(kernel)), kernel, rest)
+
 
 @stored
 @dataclass(frozen=True)
@@ -60,6 +74,9 @@ class PlusWide(Network):
 
     def penalty(self, params: Params) -> Array:
         return self.inner.penalty(params)
+
+    def opening(self, params: Params) -> Opening | None:
+        return self.inner.opening(params)
 
 
 def with_wide(network: Network) -> Network:

@@ -10,6 +10,10 @@ from broadloom.errors import BroadloomError
 
 
 def relu(x: Array) -> Array:
+    if hasattr(x, "aval"):  # JAX's own has a cheaper gradient than its maximum, and TensorFlow's slope at 0
+        from jax import nn
+
+        return nn.relu(x)
     return namespace(x).maximum(x, 0.0)
 
 

@@ -1,7 +1,7 @@
 """Layers in a row."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from broadloom.arrays import Array, Params, leaves
 from broadloom.errors import BroadloomError
 from broadloom.nn.foreign import Foreign
-from broadloom.nn.layers import Dropout, Input, Layer
+from broadloom.nn.layers import Activation, Dense, Dropout, Input, Layer
 from broadloom.nn.training import Training
 from broadloom.storage import stored
 
@@ -107,6 +107,14 @@ class Sequential(Layer):
 
     def penalty(self, params: Params) -> Array:
         return sum(layer.penalty(params[str(position)]) for position, layer in enumerate(self.layers))
+
+    def after_kernel(self, params: Params) -> tuple[Array, Callable[[Array], Array]] | None:
+        """If a `Dense` layer comes first: its kernel, and all that follows the product with that."""
+        at = next((i for i, layer in enumerate(self.layers) if layer != Activation("linear")), 0)
+        if not isinstance(first := self.layers[at], Dense):
+            return None
+        rest, own = Sequential(self.layers[:at], Activation(first.activation), self.layers[at + 1 :]), params[str(at)]
+        return own["kernel"], lambda product: rest(params, product + own["bias"])
 
     def _built(self, width: int, rng: np.random.Generator) -> Iterator[tuple[Params, int]]:
         for position, layer in enumerate(self.layers):

@@ -14,8 +14,6 @@ from broadloom.arrays import Array, Params, namespace
 class Training:
     seed: Array
     """An integer, or an array of one, that differs for every step."""
-    progress: Array = 0.0
-    """How much of the planned training is done, from 0 to 1."""
     knobs: Mapping[str, Array] = field(default_factory=dict)
     """Settings that differ between the members of an ensemble without a new compilation."""
     moved: dict[str, Array] = field(default_factory=dict)

@@ -42,7 +42,7 @@ class Engine:
         self.pool = ThreadPoolExecutor(max(2, len(self._lanes)))
 
         size = len(trainees) if self.gpu else 1
-        idle = step.Chunk(np.zeros(shape, np.int32), np.zeros((shape[0], 2), np.float32), np.zeros(2, np.int32))
+        idle = step.Chunk(np.zeros(shape, np.int32), np.zeros(shape[0], np.float32), np.zeros(2, np.int32))
         self._idle = jax.device_put(idle, self.gpu) if size > 1 else idle
         examples = ([item] * size for item in (first.state, first.settings, idle))
         self._advance = self._compile(step.advance_together, *examples, donate=True)

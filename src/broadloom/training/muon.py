@@ -15,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 from broadloom.arrays import Array, Params
 
 _MOMENTUM, _ITERATIONS, _SIZE = 0.85, 4, 0.3
+_LONG = 2.5
 _RATES = {"biases": 1.0, "direct": 0.04, "head": 0.5, "scale": 4.0}
 """Factors of the learning rate for the parameters that Adam trains."""
 
@@ -23,13 +24,21 @@ def orthogonal(matrix: Array) -> Array:
     """Roughly the nearest matrix whose singular values are all 1, by Newton-Schulz iterations."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonal(matrix.T).T
+    x, identity = matrix * jax.lax.rsqrt(jnp.vdot(matrix, matrix) + 1e-24), np.eye(len(matrix), dtype=np.float32)
 
-    def iterate(_: Array, x: Array) -> Array:
-        gram = x @ x.T
-        factor = 3.4445 * np.eye(len(gram), dtype=np.float32) - 4.775 * gram + 2.0315 * (gram @ gram)
-        return factor @ x
+    def factor(gram: Array) -> Array:
+        return 3.4445 * identity - 4.775 * gram + 2.0315 * (gram @ gram)
 
-    return jax.lax.fori_loop(0, _ITERATIONS, iterate, matrix * jax.lax.rsqrt(jnp.vdot(matrix, matrix) + 1e-24))
+    if x.shape[1] < _LONG * len(x):
+        return jax.lax.fori_loop(0, _ITERATIONS, lambda _, x: factor(x @ x.T) @ x, x)
+
+    def iterate(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        """The same on the small square x @ x.T, collecting the factors to apply them to x at once."""
+        gram, collected = carry
+        step = factor(gram)
+        return step @ gram @ step, step @ collected
+
+    return jax.lax.fori_loop(0, _ITERATIONS, iterate, (x @ x.T, identity))[1] @ x
 
 
 def muon(settings: Mapping[str, Array]) -> optax.GradientTransformation:

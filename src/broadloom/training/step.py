@@ -10,7 +10,7 @@ import numpy as np
 
 from broadloom.arrays import Array, Params, namespace
 from broadloom.columns.encoder import assemble
-from broadloom.columns.groups import Encoded, Shape
+from broadloom.columns.groups import Encoded, Shape, gather
 from broadloom.models import Network
 from broadloom.nn.training import Training, below, scramble, with_moved
 from broadloom.objective import LossSettings, row_losses
@@ -54,8 +54,8 @@ class Settings(NamedTuple):
 class Chunk(NamedTuple):
     rows: Array
     """(steps, batch, width). Rows that only fill up a batch have weight 0."""
-    schedule: Array
-    """(steps, 2): the factor of the learning rate, and the progress."""
+    rates: Array
+    """(steps,): the factors of the learning rate."""
     span: Array
     """The number of the first step, and how many of the steps to take."""
 
@@ -101,19 +101,17 @@ class Program:
     def params(self, packed: dict[str, Any]) -> Params:
         return {part.name: part.unpack(packed[part.name]) for part in self.parts}
 
-    def gather(self, tables: dict[str, Array], encoded: Encoded) -> dict[str, Array]:
-        return {g.name: take(tables[g.name], g.ids(encoded)) for g in self.groups if g.name in tables}
-
     def forward(
         self, params: Params, gathered: dict[str, Array], fixed: dict[str, Array], encoded: Encoded, training: Any
     ) -> Array:
-        read = {g.name: take(fixed[g.name], (g.ids(encoded), encoded[FOLD])) for g in self.groups if g.name in fixed}
+        read = gather(self.groups, fixed, encoded, lambda table, ids: take(table, (ids, encoded[FOLD])))
         return self.network(params, assemble(self.groups, encoded, gathered | read), training)
 
 
 def predict(program: Program, state: State, fixed: dict[str, Array], rows: Array) -> Array:
     encoded = program.layout.unpack(rows)
-    return program.forward(program.params(state.params), program.gather(state.tables, encoded), fixed, encoded, None)
+    gathered = gather(program.groups, state.tables, encoded, take)
+    return program.forward(program.params(state.params), gathered, fixed, encoded, None)
 
 
 def advance(program: Program, state: State, settings: Settings, chunk: Chunk) -> tuple[State, Array]:
@@ -121,10 +119,8 @@ def advance(program: Program, state: State, settings: Settings, chunk: Chunk) ->
 
     def body(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         seed = scramble(settings.seed + (chunk.span[0] + i).astype(jnp.uint32) * np.uint32(0x9E3779B9))
-        rate, progress = chunk.schedule[i]
-        state, totals = _step(
-            program, carry[0], settings, chunk.rows[i], rate, Training(seed, progress, settings.knobs)
-        )
+        training = Training(seed, settings.knobs)
+        state, totals = _step(program, carry[0], settings, chunk.rows[i], chunk.rates[i], training)
         return state, carry[1] + totals
 
     return jax.lax.fori_loop(0, chunk.span[1], body, (state, jnp.zeros(2, jnp.float32)))
@@ -153,7 +149,7 @@ def _step(
         total = jnp.sum(row_losses(program.loss, settings.loss, logits, labels) * weights)
         return total / settings.rows_per_step + program.network.penalty(params), (total, mode.moved)
 
-    gathered = program.gather(state.tables, encoded)
+    gathered = gather(program.groups, state.tables, encoded, take)
     (by_part, by_row), (total, moved) = jax.grad(objective, (0, 1), has_aux=True)(state.params, gathered)
     new = State({}, {}, {}, {})
     for part in program.parts:

@@ -15,7 +15,7 @@ from broadloom.columns import Encoder
 from broadloom.optimizers import Optimizer
 from broadloom.training.dealers import Dealer
 from broadloom.training.jobs import Course, Job, Result
-from broadloom.training.layout import Packer
+from broadloom.training.layout import FOLD, Packer
 from broadloom.training.rules import Rule
 from broadloom.training.step import Chunk, Part, Program, Settings, State, Unknown
 from broadloom.training.store import Slab
@@ -74,8 +74,9 @@ class Trainee:
             elapsed = clock.progress()
             self.out_of_time = elapsed >= 1
             progress = np.clip((self.result.steps + 0.5 + np.arange(most)) / self.planned, min(elapsed, 0.99), 1)
-            schedule = np.array([self.rates(progress), progress], np.float32).T
-            yield Chunk(rows, schedule, np.array([self.result.steps % 2**30, count], np.int32))
+            yield Chunk(
+                rows, self.rates(progress).astype(np.float32), np.array([self.result.steps % 2**30, count], np.int32)
+            )
             self.result.steps += count
 
     def add(self, totals: Any) -> None:
@@ -90,11 +91,7 @@ def prepare(
     encoder, rng = packer.encoder, np.random.default_rng([seed, job.seed])
     encoded = packer.layout.unpack(sample)
     start = {name: job.tables[name] if name in job.tables else g.initial(rng) for name, g in encoder.tables.items()}
-    gathered = {
-        name: table[encoder.groups[name].shape.ids(encoded), *([encoded["fold"]] if table.ndim == 3 else [])]
-        for name, table in start.items()
-    }
-    blocks = encoder.blocks(encoded, gathered)
+    blocks = encoder.blocks(encoded, start, lambda table, ids: table[(ids, encoded[FOLD]) if table.ndim == 3 else ids])
     params = job.init(blocks, rng) if job.init else network.init(blocks, packer.objective, rng)
 
     state, parts, table_rules, numbers = State({}, {}, {}, {}), [], [], {}
@@ -115,7 +112,7 @@ def prepare(
         rule, numbers[name] = Rule.of(optimizer), _floats(optimizer.settings)
         state.tables[name] = _padded(start[name])
         state.moments[name] = rule.init(numbers[name], state.tables[name])
-        if rule.elementwise and group.rows > 1024 + 4 * batch * gathered[name].shape[1]:
+        if rule.elementwise and group.rows > 1024 + 4 * batch * group.shape.ids(encoded).shape[1]:
             state.scratch[name] = np.zeros(len(state.tables[name]), np.int32)
         table_rules.append((name, rule))
 
@@ -129,8 +126,7 @@ def prepare(
         unknown_rate=np.float32(np.clip(0.5 / math.sqrt(rows), 0.002, 0.05)),
         fixed={name: _padded(table) for name, table in start.items() if name not in state.tables},
     )
-    shapes = tuple(group.shape for group in encoder.groups.values())
-    program = Program(network, loss, packer.layout, shapes, tuple(parts), tuple(table_rules))
+    program = Program(network, loss, packer.layout, encoder.shapes, tuple(parts), tuple(table_rules))
     return program, Trainee(job.course, job.valid, int(rng.integers(2**63)), state, settings)
 
 

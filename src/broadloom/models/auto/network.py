@@ -8,7 +8,7 @@ import numpy as np
 
 from broadloom.arrays import Array, Params, map_params, namespace
 from broadloom.columns import Blocks
-from broadloom.models.base import Network
+from broadloom.models.base import Network, Opening
 from broadloom.nn import Training, ramps
 from broadloom.nn.activations import ACTIVATIONS
 from broadloom.objective import Objective
@@ -73,9 +73,22 @@ class RampNetwork(Network):
     def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
         own = (self.folded(params) if "scale" in params["deep"] else params)["deep"]
         x = ramps.line(own["lines"], self._inputs(blocks))
-        direct = own["direct"] @ x
+        return self._rest(own, own["kernels"]["0"] @ x, own["direct"] @ x, training)
+
+    def opening(self, params: Params) -> Opening:
+        own, units = params["deep"], self.hidden[0]
+        kernel = np.concatenate([own["kernels"]["0"], own["direct"]]).T
+        return Opening(
+            lambda blocks: ramps.line(own["lines"], self._inputs(blocks)).T,
+            np.concatenate([self._owners, np.arange(len(kernel) - len(self._owners))]),
+            kernel,
+            lambda product: self._rest(own, product.T[:units], product.T[units:], None),
+        )
+
+    def _rest(self, own: Params, x: Array, direct: Array, training: Training | None) -> Array:
+        """From the products of the inputs with the first kernel and with `direct`."""
         for name in map(str, range(len(self.hidden))):
-            x = ACTIVATIONS[self.activation](own["kernels"][name] @ x + own["biases"][name])
+            x = ACTIVATIONS[self.activation]((x if name == "0" else own["kernels"][name] @ x) + own["biases"][name])
             if training and "dropout" in training.knobs:
                 x = training.within(name).dropout(x, training.knobs["dropout"])
         return self._output(own["output"], (own["head"]["kernel"] @ x + direct).mT + own["head"]["bias"], training)

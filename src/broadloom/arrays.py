@@ -15,6 +15,18 @@ def namespace(x: Array) -> Any:
     return np if type(x) is np.ndarray else x.__array_namespace__()
 
 
+def is_jax(x: Array) -> bool:
+    return hasattr(x, "aval")
+
+
+def without_gradient(x: Array) -> Array:
+    if not is_jax(x):
+        return x
+    from jax.lax import stop_gradient
+
+    return stop_gradient(x)
+
+
 def join(parts: Iterable[Array | None]) -> Array | None:
     """Put the given parts side by side; None if there are none."""
     given = [part for part in parts if part is not None]
@@ -33,7 +45,7 @@ def tally(ids: Array, weights: Array, size: int) -> Array:
     if xp is np:
         places = (ids + size * np.arange(len(ids))[:, None]).ravel()
         return np.bincount(places, weights.ravel(), len(ids) * size).astype(np.float32).reshape(-1, size)
-    if hasattr(ids, "at"):
+    if is_jax(ids):
         return xp.zeros((len(ids), size), xp.float32).at[xp.arange(len(ids))[:, None], ids].add(weights)
     hot = ids[:, :, None] == xp.asarray(np.arange(size, dtype=np.int32))
     return xp.sum(xp.astype(hot, xp.float32) * weights[:, :, None], axis=1)
@@ -66,11 +78,7 @@ def sigmoid(x: Array) -> Array:
     return 1 / (1 + xp.exp(xp.minimum(-x, 40.0)))
 
 
-def log_softmax(logits: Array) -> Array:
-    xp = namespace(logits)
-    shifted = logits - xp.max(logits, axis=-1, keepdims=True)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
-
-
 def softmax(logits: Array) -> Array:
-    return namespace(logits).exp(log_softmax(logits))
+    xp = namespace(logits)
+    powers = xp.exp(logits - without_gradient(xp.max(logits, axis=-1, keepdims=True)))
+    return powers / xp.sum(powers, axis=-1, keepdims=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from broadloom.arrays import Array, log_softmax, namespace, softplus
+from broadloom.arrays import Array, namespace, softplus, without_gradient
 from broadloom.errors import BroadloomError
 
 _TINY = 1e-15
@@ -102,13 +102,26 @@ def softmax_cross_entropy(output: Array, labels: Array, from_logits: bool = True
         raise BroadloomError(
             f"softmax_cross_entropy got logits of shape {tuple(output.shape)}. Give one for each row and class."
         )
-    logs = log_softmax(output if from_logits else logits_of(output))
+    xp, logits = namespace(output), output if from_logits else logits_of(output)
     if labels.shape == output.shape:
-        return -namespace(logs).sum(labels * logs, axis=1)
-    labels, xp = as_vector(labels, "labels"), namespace(logs)
-    chosen = labels[:, None] == xp.arange(output.shape[1], dtype=labels.dtype)
-    each = -xp.sum(xp.where(chosen, logs, 0.0), axis=1)
-    return xp.where((labels >= 0) & (labels < output.shape[1]), each, xp.nan)
+        logits, total = _shifted(logits, 1)
+        return xp.sum(labels * (total[:, None] - logits), axis=1)
+    labels = as_vector(labels, "labels")
+    return xp.where((labels >= 0) & (labels < output.shape[1]), cross_entropy_along(1, logits, labels), xp.nan)
+
+
+def cross_entropy_along(axis: int, logits: Array, labels: Array) -> Array:
+    """Each row's loss, for a matrix that has the classes along `axis`, and class indices."""
+    xp, (logits, total) = namespace(logits), _shifted(logits, axis)
+    classes = xp.expand_dims(xp.arange(logits.shape[axis], dtype=labels.dtype), axis=1 - axis)
+    return total - xp.sum(xp.where(xp.expand_dims(labels, axis=axis) == classes, logits, 0.0), axis=axis)
+
+
+def _shifted(logits: Array, axis: int) -> tuple[Array, Array]:
+    """The logits less their greatest, and the logarithm of the sum of their exponentials."""
+    xp = namespace(logits)
+    logits = logits - without_gradient(xp.max(logits, axis=axis, keepdims=True))
+    return logits, xp.log(xp.sum(xp.exp(logits), axis=axis))
 
 
 def logits_of(probabilities: Array) -> Array:

@@ -120,14 +120,21 @@ class Objective:
         return self.unscale(xp.exp(xp.minimum(value, 80.0)) if self.loss == "poisson" else value)
 
 
-def row_losses(loss: str | Callable[..., Array], settings: LossSettings, logits: Array, labels: Array) -> Array:
-    """The loss of each row, (rows,), for scaled labels. A user's function sees the user's units."""
+def row_losses(
+    loss: str | Callable[..., Array], settings: LossSettings, logits: Array, labels: Array, transposed: bool = False
+) -> Array:
+    """The loss of each row, (rows,), for scaled labels. A user's function sees the user's units.
+
+    If the logits were made `transposed`, reading them that way halves the time of a step with many classes.
+    """
     xp, factor = namespace(logits), 1.0
     if settings.class_weights is not None:
         # Weights move the best logits by their logarithm. Adding that here leaves the network's own at the true rate.
         weights = xp.asarray(settings.class_weights)
         logits = logits + _class_logits(weights, "binary" if logits.shape[1] == 1 else "multiclass")
         factor = xp.take(weights, xp.astype(labels, xp.int32))
+    if transposed and loss == CLASSIFICATION_LOSSES["multiclass"]:
+        return factor * losses.cross_entropy_along(0, logits.T, labels)
     if isinstance(loss, str):
         parameter = {"huber": "delta", "quantile": "quantile"}.get(loss)
         extra = {parameter: settings.parameter} if parameter else {}

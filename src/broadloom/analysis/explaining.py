@@ -148,7 +148,7 @@ class Explainer:
         return worth.mean(axis=1) @ np.where(members, shares, -shares).T
 
     def _mixed(self, piece: pl.DataFrame, outputs: np.ndarray, own: Callable[[int], Any], times: int) -> np.ndarray:
-        """Answers (rows, times, mixtures). `own(i)` marks, as (columns, mixtures), what replaces the i-th reference's."""
+        """Answers (rows, times, mixtures). `own(i)` marks the row's own cells in the i-th: (columns, mixtures)."""
         references, places = self._references.height, range(piece.height)
         picks = (np.where(own(i), references + r, i % references) for r in places for i in range(times))
         answers = rows.mixtures(self._model, pl.concat([self._references, piece]), picks, self._owners)

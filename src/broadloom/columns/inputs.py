@@ -38,8 +38,16 @@ class Values:
         return {None: BLANK} | dict(zip(self.items, range(len(self.items)), strict=True))
 
     @cached_property
-    def enum(self) -> pl.Enum:
-        return pl.Enum(pl.Series(self.items, dtype=pl.String))
+    def _finder(self) -> pl.Expr:
+        """Made once: for each cast that names an `Enum`, Polars goes through all of its values."""
+        return pl.first().cast(pl.Enum(pl.Series(self.items, dtype=pl.String)), strict=False).to_physical()
+
+    def find(self, cells: pl.Series) -> pl.Series:
+        """The position of each text, or null."""
+        return cells.to_frame("cell").select(self._finder).to_series()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Values, (self.items,)  # a worker needs none of the caches
 
 
 class Inputs(ABC):
@@ -109,7 +117,7 @@ class FrameInputs(Inputs):
 
     def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:
         def find(cells: pl.Series) -> np.ndarray:
-            found = cells.cast(values.enum, strict=False).to_physical().cast(pl.Int64)
+            found = values.find(cells).cast(pl.Int64)
             self._count_unseen(key, found.null_count() - cells.null_count())
             positions = (found.fill_null(unknown - first) if found.has_nulls() else found).to_numpy() + first
             return np.where(cells.is_null().to_numpy(), blank, positions) if cells.has_nulls() else positions

@@ -35,6 +35,9 @@ class Network(ABC):
     The top level of its parameters is `deep` and `wide`: the parts, each with its own optimizer.
     """
 
+    transposed: ClassVar[bool] = False
+    """Whether each row of the table is a column inside."""
+
     @abstractmethod
     def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
         """float32 NumPy parameters, for blocks like those of some training rows."""

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from broadloom.arrays import Array, namespace, sigmoid, softmax, softplus
+from broadloom.arrays import Array, is_jax, namespace, sigmoid, softmax, softplus
 from broadloom.checks import check_choice
 from broadloom.errors import BroadloomError
 
 
 def relu(x: Array) -> Array:
-    if hasattr(x, "aval"):  # JAX's own has a cheaper gradient than its maximum, and TensorFlow's slope at 0
+    if is_jax(x):  # JAX's own has a cheaper gradient than its maximum, and TensorFlow's slope at 0
         from jax import nn
 
         return nn.relu(x)

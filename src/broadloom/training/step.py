@@ -146,7 +146,7 @@ def _step(
     def objective(packed: dict[str, Any], gathered: dict[str, Array]) -> tuple[Array, tuple[Array, dict[str, Array]]]:
         params, mode = program.params(packed), replace(training, moved={})
         logits = program.forward(params, gathered, settings.fixed, encoded, mode)
-        total = jnp.sum(row_losses(program.loss, settings.loss, logits, labels) * weights)
+        total = jnp.sum(row_losses(program.loss, settings.loss, logits, labels, program.network.transposed) * weights)
         return total / settings.rows_per_step + program.network.penalty(params), (total, mode.moved)
 
     gathered = gather(program.groups, state.tables, encoded, take)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from broadloom.arrays import Array, Params, map_params, namespace
+from broadloom.arrays import Array, Params, map_params, namespace, without_gradient
 from broadloom.columns import Blocks
 from broadloom.models.base import Network, Opening
 from broadloom.nn import Training, ramps
@@ -35,6 +35,7 @@ class RampNetwork(Network):
     activation: str = "relu"
     multiplies: bool = False
     """For a skewed amount: effects multiply instead of adding."""
+    transposed = True
 
     def init(
         self,
@@ -91,7 +92,9 @@ class RampNetwork(Network):
             x = ACTIVATIONS[self.activation]((x if name == "0" else own["kernels"][name] @ x) + own["biases"][name])
             if training and "dropout" in training.knobs:
                 x = training.within(name).dropout(x, training.knobs["dropout"])
-        return self._output(own["output"], (own["head"]["kernel"] @ x + direct).mT + own["head"]["bias"], training)
+        bias = own["head"]["bias"]  # a vector; of stacked members, a row for each
+        logits = own["head"]["kernel"] @ x + direct + (bias[:, None] if bias.ndim == 1 else bias.mT)
+        return self._output(own["output"], logits.mT, training)
 
     @staticmethod
     def folded(params: Params) -> Params:
@@ -118,10 +121,8 @@ class RampNetwork(Network):
             ratio = xp.exp(xp.minimum(logits / own["level"], 20.0))
             outputs = (ratio - 1) * own["level"]
             if training:
-                from jax.lax import stop_gradient
-
                 # The gradient of a Poisson likelihood: that of exp itself lets the largest amounts drown the rest.
-                return stop_gradient(outputs - logits) + logits
+                return without_gradient(outputs - logits) + logits
             logits = outputs
         if "low" in own and not training:
             return xp.minimum(xp.maximum(logits, own["low"]), own["high"])

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,17 +45,26 @@ class Run:
         return json.loads(self.output.splitlines()[-1])
 
 
-def timed(*command, cache=None, env=None):
-    """Run a command to its end. Its compilation cache starts empty unless `cache` names a folder to reuse."""
+def timed(*command, cache=None, env=None, most=None):
+    """Run a command to its end, or give None after `most` seconds.
+
+    Its compilation cache starts empty unless `cache` names a folder to reuse.
+    """
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile() as err:
         variables = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache or empty)} | (env or {})
         start = time.perf_counter()
         process = subprocess.Popen([str(word) for word in command], stdout=out, stderr=err, env=variables)
-        _, status, usage = os.wait4(process.pid, 0)
+        (timer := threading.Timer(most or threading.TIMEOUT_MAX, process.kill)).start()
+        try:
+            _, status, usage = os.wait4(process.pid, 0)
+        finally:
+            timer.cancel()
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         out.seek(0)
         err.seek(0)
+        if most and seconds >= most:
+            return None
         if process.returncode:
             raise RuntimeError(f"{command} failed:\n{err.read().decode()[-3000:]}")
         return Run(seconds, usage.ru_maxrss / 1024, out.read())

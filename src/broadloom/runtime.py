@@ -22,6 +22,8 @@ _CPU_OPTIONS: dict[str, Any] = {
 }
 # Trying kernels out takes a GPU ten times as long as compiling, and gains little on products this small.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+SHARED_PRODUCTS = 25_000_000
+"""From this many multiplications in a forward pass, one network is quicker on all cores than on one."""
 _HUGE_PAGE, _MADV_COLLAPSE = 2 << 20, 25
 _LOCK = threading.Lock()
 _CORES: list[Any] = []

@@ -23,8 +23,7 @@ from broadloom.packing import Lookups
 from broadloom.training.plans import optimizers_for
 from broadloom.training.rules import Rule, update_whole
 
-_ALL_CORES_FROM = 100_000
-"""With this many parameters, a step is worth sharing among cores."""
+_USUAL_BATCH = 256
 
 
 class Trainer:
@@ -62,7 +61,7 @@ class Trainer:
             return params, self._rule.init(params), np.uint32(0)
 
         self._flat = _Flat(jax.eval_shape(start, params))
-        large = sum(value.size for value in leaves(params).values()) >= _ALL_CORES_FROM
+        large = _USUAL_BATCH * sum(value.size for value in leaves(params).values()) >= runtime.SHARED_PRODUCTS
         self._device = runtime.all_cores() if large else runtime.one_core()
         self._calls: dict[Any, Any] = {}
         self._moved: dict[str, Array] = {}

@@ -22,7 +22,7 @@ class Opening(NamedTuple):
     Each term comes from one input, so a change of one column costs only that column's part of the product.
     """
 
-    terms: Callable[[Blocks], np.ndarray]
+    terms: Callable[[Blocks], Array]
     inputs: np.ndarray
     """For each term, the position of its input among those of `Blocks.deep()` and then `Blocks.wide_numbers`."""
     kernel: np.ndarray

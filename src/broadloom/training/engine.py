@@ -17,21 +17,21 @@ from broadloom.training.trainee import Clock, Trainee
 
 _CHUNK_ROWS, _GPU_CHUNK_ROWS, _CHUNK_BYTES = 16_384, 131_072, 32 << 20
 _SCORE_ROWS, _GPU_SCORE_ROWS = 1024, 32_768
-_SHARED_PRODUCTS = 25_000_000
-"""From this many multiplications in a forward pass, one network is quicker on all cores than on one."""
+_WORTH_COMPILING, _READING = 150_000_000, 100
+"""NumPy scores rows unless a check takes more multiplications. Reading a value of a row counts as a hundred."""
 
 
 class Engine:
     """On a CPU each core, a lane, trains its own members. On a GPU all of them are one batched computation."""
 
     def __init__(
-        self, program: step.Program, trainees: Sequence[Trainee], batch: int, device: str, worker: bool = False
+        self, program: step.Program, trainees: Sequence[Trainee], batch: int, device: str, scored: int = 0
     ) -> None:
-        """Start compiling. A cluster's `worker` keeps to one core and does not validate."""
+        """Start compiling. A check scores about `scored` rows; a cluster's worker scores none and keeps to one core."""
         first, width = trainees[0], program.layout.width
         self.program, self.batch, self.choice, self.gpu = program, batch, device, runtime.gpu(device)
-        products = batch * sum(leaf.size for leaf in jax.tree.leaves(first.state.params))
-        if self.gpu or (products >= _SHARED_PRODUCTS and 2 * len(trainees) <= cores() and not worker):
+        weights = sum(leaf.size for leaf in jax.tree.leaves(first.state.params))
+        if self.gpu or (batch * weights >= runtime.SHARED_PRODUCTS and 2 * len(trainees) <= cores() and scored):
             self._lanes = [self.gpu or runtime.all_cores()]
         else:
             self._lanes = [runtime.one_core(lane) for lane in range(min(len(trainees), cores()))]
@@ -46,9 +46,10 @@ class Engine:
         self._idle = jax.device_put(idle, self.gpu) if size > 1 else idle
         examples = ([item] * size for item in (first.state, first.settings, idle))
         self._advance = self._compile(step.advance_together, *examples, donate=True)
-        if not worker:
-            scored = np.zeros(self._score_shape, np.int32)
-            self._predict = self._compile(step.predict, _weights(first), first.settings.fixed, scored)
+        self._predict = None
+        if scored and (self.gpu or scored * (weights + _READING * width) > _WORTH_COMPILING):
+            rows_scored = np.zeros(self._score_shape, np.int32)
+            self._predict = self._compile(step.predict, _weights(first), first.settings.fixed, rows_scored)
 
     def _compile(self, function: Any, *args: Any, donate: bool = False) -> Future[list[Any]]:
         return self.pool.submit(
@@ -91,12 +92,14 @@ class Engine:
         self.each(run, active)
 
     def logits(self, trainee: Trainee, rows: np.ndarray) -> np.ndarray:
-        predict, most, found = self._predict.result()[trainee.lane], self._score_shape[0], []
-        for start in range(0, len(rows), most):
-            piece = rows[start : start + most]
-            full = piece if len(piece) == most else np.resize(piece, self._score_shape)
-            found.append(np.asarray(predict(_weights(trainee), trainee.settings.fixed, full))[: len(piece)])
-        return np.concatenate(found)
+        most, weights = self._score_shape[0], (_weights(trainee), trainee.settings.fixed)
+        pieces = [rows[start : start + most] for start in range(0, len(rows), most)]
+        if self._predict is None:
+            with np.errstate(all="ignore"):  # the caller looks for divergence
+                state, fixed = jax.tree.map(np.asarray, weights)
+                return np.concatenate([step.predict(self.program, state, fixed, piece) for piece in pieces])
+        pieces[-1], predict = np.resize(pieces[-1], self._score_shape), self._predict.result()[trainee.lane]
+        return np.concatenate([np.asarray(predict(*weights, piece)) for piece in pieces])[: len(rows)]
 
     def each(self, function: Callable[[Trainee], None], trainees: Sequence[Trainee]) -> None:
         """Call a function for each member, with the lanes side by side."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from broadloom.errors import BroadloomError, notice
 from broadloom.models import Network
@@ -36,10 +37,11 @@ def run(
         {name: table for name, table in trainee.state.tables.items() if name.startswith("deep") and not job.tables}
         for job, trainee in zip(jobs, trainees, strict=True)
     ]
-    engine = Engine(made[0][0], trainees, batch, session.options.device)
+    engine = Engine(made[0][0], trainees, batch, session.options.device, session.scored_rows)
     try:
         session.watch.device(engine.gpu)
-        _Run(session, engine, jobs, trainees).to_end(session.deadline if deadline is None else deadline)
+        with threadpool_limits(1, "blas"):  # the cores are the members'
+            _Run(session, engine, jobs, trainees).to_end(session.deadline if deadline is None else deadline)
     finally:
         engine.pool.shutdown()
     results = [trainee.result for trainee in trainees]

@@ -98,7 +98,7 @@ def take_turn(
         turn.changes.apply(state)
     kept["copies"][turn.member] = state, settings
     trainee = replace(turn.trainee, state=state, settings=settings, result=replace(turn.trainee.result))
-    engine = kept["engine"] = kept["engine"] or Engine(run.program, [trainee], run.batch, run.device, worker=True)
+    engine = kept["engine"] = kept["engine"] or Engine(run.program, [trainee], run.batch, run.device)
     engine.place(trainee)
     touched = {name: np.zeros(len(array), bool) for name, array in state.scratch.items()}
     for number, slab in zip(turn.slabs, store.slabs(turn.slabs), strict=True):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from broadloom.arrays import Array
+from broadloom.arrays import Array, is_jax
 from broadloom.optimizers import Optimizer, OwnOptimizer
 
 IN_BOUNDS = "promise_in_bounds"
@@ -115,4 +115,4 @@ def update_rows(
 
 
 def take(table: Array, ids: Array) -> Array:
-    return table.at[ids].get(mode=IN_BOUNDS, wrap_negative_indices=False)
+    return table.at[ids].get(mode=IN_BOUNDS, wrap_negative_indices=False) if is_jax(table) else table[ids]

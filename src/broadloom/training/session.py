@@ -60,6 +60,12 @@ class Session:
         sample = self.summary.sample
         return self.packer(sample.gather_every(-(-sample.height // _SAMPLE_ROWS)))
 
+    @property
+    def scored_rows(self) -> int:
+        """About how many rows a check scores."""
+        valid = min(self.rows // self.split.folds, 2 * VALID_ROWS) if self.given is None else len(self.given)
+        return valid + min(self.rows, _SAMPLE_ROWS)
+
     def validation(self, fold: int | None) -> np.ndarray | None:
         """The encoded rows that validate on a fold: all of it, or a sample if it is very large."""
         if fold is None or fold == self.split.folds:

@@ -200,7 +200,7 @@ class Model:
             return frame, self.predictor(inputs, expected), inputs.unseen
 
         def slices() -> Iterator[pl.DataFrame]:
-            size = batch_bytes(self.memory_limit or 1 << 28)
+            size = batch_bytes(self.memory_limit or max(256, len(table.names)) << 20)
             for frame in tables.read(table, self.schema, batch_bytes=size, **reading):
                 yield from bounded_slices(frame, _SLICE_CELLS, frame.width + len(self.classes) + 1)
 

@@ -77,7 +77,7 @@ class Rows:
                 fields[field.name] = field
         frame = self.origin.frame(schema)
         numbers = [name for name, field in fields.items() if _holds_numbers(field, frame[field.key])]
-        return Naming(replace(schema, fields=tuple(fields.values())), tuple(numbers))
+        return Naming(replace(schema, fields=tuple(fields.values())), frozenset(numbers))
 
     def summary(self, schema: Schema) -> Summary:
         if schema not in self._summaries:
@@ -106,7 +106,7 @@ class Naming:
     """Features by name: float64 numbers, datetime64 dates, and objects for the rest."""
 
     schema: Schema
-    numbers: tuple[str, ...]
+    numbers: frozenset[str]
 
     def __call__(self, frame: pl.DataFrame) -> dict[str, np.ndarray]:
         found = {}
@@ -126,7 +126,7 @@ class Naming:
                     f"Column {field.name!r} holds no numbers, so it cannot be packed plainly. Give pack a list of "
                     f"feature columns, such as bl.indicator(bl.vocabulary({field.name!r})), or ignore it."
                 )
-        return tuple(columns.numeric(name, "none") for name in self.numbers)
+        return tuple(columns.numeric(field.name, "none") for field in self.schema.fields)
 
 
 @dataclass(frozen=True, eq=False)

@@ -121,14 +121,14 @@ def write_spec(path: str | os.PathLike[str], options: Options, schema: tables.Sc
         "# A Broadloom spec. Any option of `broadloom train` may stand here.\n"
         + tomli_w.dumps({"version": VERSION} | settings)
     ]
-    hints = hints_of(options)
+    hints = {name.strip().lower(): hint for name, hint in hints_of(options).items()}
     if schema is None:
         parts += [tomli_w.dumps({"columns": dict(options.columns)})] if options.columns else []
     for name in schema.layout.names if schema else ():
         assert schema is not None
-        fields = [field for field in schema.fields if field.name == name]
+        fields = schema.readings.get(name, ())
         if fields or name in schema.left_out:
-            hint = next((hint for key, hint in hints.items() if key.strip().lower() == name.lower()), tables.Hint())
+            hint = hints.get(name.lower(), tables.Hint())
             given = {key: value for key, value in dataclasses.asdict(hint).items() if value is not None}
             reason = fields[0].reason if fields else f"left out: {schema.left_out[name]}"
             column = {"kind": fields[0].kind if len(fields) == 1 else "auto"} | given

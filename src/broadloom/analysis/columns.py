@@ -7,21 +7,13 @@ import polars as pl
 
 from broadloom.columns.combined import Weighted
 from broadloom.model import Model
-from broadloom.tables import Field, Schema
+from broadloom.tables import Field
 
 
-def originals(schema: Schema) -> dict[str, list[Field]]:
-    """The readings of each column that a model uses, the main one first."""
-    found: dict[str, list[Field]] = {}
-    for field in schema.fields:
-        found.setdefault(field.name, []).append(field)
-    return found
-
-
-def movable(model: Model) -> dict[str, list[Field]]:
-    """Like `originals`, but a list of weights goes with the list that it weighs: their lengths must stay equal."""
-    found, encoder = originals(model.schema), model.predictor.encoder
-    for part in (part for column in encoder.deep + encoder.wide for part in column.walk()):
+def movable(model: Model) -> dict[str, tuple[Field, ...]]:
+    """Like `Schema.readings`, but a list of weights goes with the list that it weighs: their lengths must stay equal."""
+    found = dict(model.schema.readings)
+    for part in model.predictor.encoder.parts:
         if isinstance(part, Weighted) and part.amount.kind == "list":
             pair = (part.source.cells()[0].name, part.amount.name)
             values, weights = (next(k for k, own in found.items() if any(f.name == n for f in own)) for n in pair)

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from broadloom.analysis import words
-from broadloom.analysis.columns import originals
 from broadloom.analysis.rows import Rows
 from broadloom.model import Model
 from broadloom.tables import LABEL, WEIGHT
@@ -40,7 +39,7 @@ def distributions(model: Model, rows: Rows) -> list[Distribution]:
         found.append(_distribution(model.target.name, "target", model.target.reason, labels))
     if WEIGHT in frame.columns:
         found.append(_distribution(str(model.schema.weight), "weight", "", frame[WEIGHT]))
-    mains = [fields[0] for fields in originals(model.schema).values()]
+    mains = [fields[0] for fields in model.schema.readings.values()]
     return found + [_distribution(main.name, main.kind, main.reason, frame[main.key]) for main in mains]
 
 

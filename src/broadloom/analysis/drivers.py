@@ -48,7 +48,7 @@ def importance(model: Model, rows: Rows) -> dict[str, float]:
     return dict(sorted(zip(fields, moves.tolist(), strict=True), key=lambda pair: -pair[1]))
 
 
-def _candidates(model: Model, rows: Rows) -> dict[str, list[Field]]:
+def _candidates(model: Model, rows: Rows) -> dict[str, tuple[Field, ...]]:
     """Of very many columns, those that go most with the predictions: shuffling them all would take quadratic time."""
     fields = movable(model)
     if len(fields) <= MOST_COLUMNS:
@@ -72,7 +72,7 @@ def dependences(model: Model, rows: Rows, ranked: dict[str, float]) -> list[Depe
     return [each for each in found if len(each.values) > 1]
 
 
-def _dependence(model: Model, rows: Rows, fields: list[Field]) -> Dependence:
+def _dependence(model: Model, rows: Rows, fields: tuple[Field, ...]) -> Dependence:
     main, own = fields[0], rows.spread(_DEPENDENCE_ROWS)
     donors = _grid(rows.frame[main.key])
     owners = {field.key: int(field.name == main.name) for field in model.schema.fields}

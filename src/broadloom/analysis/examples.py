@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from broadloom.analysis.columns import originals, some
+from broadloom.analysis.columns import some
 from broadloom.analysis.curves import usual_bounds
 from broadloom.analysis.drivers import MOST_COLUMNS
 from broadloom.analysis.explaining import Explainer
@@ -42,7 +42,7 @@ def examples(model: Model, rows: Rows, new: Rows | None, count: int) -> dict[str
         "worst": (labelled, np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness))]),
         "random": (rows, some(rows.frame.height, count)),
     }
-    explainer = Explainer(model) if len(originals(model.schema)) <= MOST_COLUMNS else None
+    explainer = Explainer(model) if len(model.schema.readings) <= MOST_COLUMNS else None
     return {name: _examples(model, own, at, explainer) for name, (own, at) in chosen.items() if own and len(at)}
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from broadloom import tables
 from broadloom.analysis import rows as sampling
 from broadloom.analysis import words
-from broadloom.analysis.columns import Bins, amounts, originals
+from broadloom.analysis.columns import Bins, amounts
 from broadloom.analysis.leaks import leaks
 from broadloom.analysis.remembering import leak_remedy
 from broadloom.analysis.rows import Rows
@@ -44,7 +44,7 @@ def leaking(model: Model, labelled: Rows) -> list[Finding]:
 def drift(model: Model, rows: Rows) -> list[Finding]:
     """The columns whose distribution here is clearly not that of training."""
     saved, found = model.extras.get("profile", {}).get("bins", {}), []
-    columns = [(field, rows.frame[field.key], field.key) for field, *_ in originals(model.schema).values()]
+    columns = [(field, rows.frame[field.key], field.key) for field, *_ in model.schema.readings.values()]
     if (known := ~np.isnan(rows.labels)).any():
         columns.append((Field(model.target.name, "number"), rows.frame[LABEL].filter(known), LABEL))
     for field, column, key in (each for each in columns if each[2] in saved):

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from broadloom.analysis import words
-from broadloom.analysis.columns import Bins, explained, originals, ranks, some
+from broadloom.analysis.columns import Bins, explained, ranks, some
 from broadloom.tables import LABEL, Schema
 
 _ROWS, _LEAST_ROWS = 2048, 20
@@ -28,7 +28,7 @@ def leaks(schema: Schema, frame: pl.DataFrame) -> list[tuple[list[str], str]]:
     test = _gives_number if regression else _gives_class
     alone = [
         name
-        for name, fields in originals(schema).items()
+        for name, fields in schema.readings.items()
         if any(test(_whole(frame[field.key]), labels, order) for field in fields if field.kind != "text")
     ]
     found = [([name], f"{name!r} alone gives {target!r} almost exactly") for name in alone]

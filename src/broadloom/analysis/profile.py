@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from broadloom.analysis.columns import Bins, amounts, originals, ranks, some
+from broadloom.analysis.columns import Bins, amounts, ranks, some
 from broadloom.columns import Vocabulary
 from broadloom.columns.inputs import Values
 from broadloom.model import Model
@@ -22,13 +22,12 @@ _COMMON_ROWS, _COMMON_SHARE = 20, 0.02
 
 def profile(model: Model, sample: pl.DataFrame) -> dict[str, Any]:
     """By key, the `bins` of each column and of the label with their counts, and evenly spread `typical` values."""
-    frame, encoder = sample[some(sample.height, _ROWS)], model.predictor.encoder
-    parts = (part for column in encoder.deep + encoder.wide for part in column.walk())
+    frame, parts = sample[some(sample.height, _ROWS)], model.predictor.encoder.parts
     known = {part.cell.key: part.known for part in parts if isinstance(part, Vocabulary)}
     classes = Bins(tuple(map(float, range(1, len(model.classes)))))
     bins = {LABEL: _numbers(frame[LABEL], classes if model.classes else Bins.of(frame[LABEL], _BINS))}
     typical, labels = {}, frame[LABEL].to_numpy()
-    for fields in originals(model.schema).values():
+    for fields in model.schema.readings.values():
         main = frame[fields[0].key]
         if main.dtype == pl.String:  # categories have no order, so they are spread over their mean labels
             codes = ranks(main)
@@ -66,7 +65,7 @@ def _categories(cells: list[Any], rows: np.ndarray, vocabulary: Values | None) -
 def references(model: Model) -> pl.DataFrame:
     """Made-up typed rows in which each column follows its training distribution. Without a profile, one blank row."""
     typical, rng, columns = model.extras.get("profile", {}).get("typical"), np.random.default_rng(0), []
-    for fields in originals(model.schema).values():
+    for fields in model.schema.readings.values():
         order = rng.permutation(REFERENCES) if typical else [0]
         for field in fields:
             values = [typical[field.key][i] if typical and field.key in typical else None for i in order]

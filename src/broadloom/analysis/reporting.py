@@ -8,7 +8,6 @@ import numpy as np
 
 from broadloom import tables
 from broadloom.analysis import curves, drivers, findings, rows, scores, weights, words
-from broadloom.analysis.columns import originals
 from broadloom.analysis.describing import distributions
 from broadloom.analysis.examples import examples as examples_of
 from broadloom.analysis.findings import Finding
@@ -109,7 +108,7 @@ def _purpose(model: Model) -> str:
     elif model.predictor.objective.loss == "quantile":
         what = f"the {model.predictor.objective.parameter:g} quantile of {target}"
     learnt = f" and learnt from {words.count(model.record.rows, 'row')}" if model.record.rows else ""
-    return f"This model predicts {what}. It uses {words.count(len(originals(model.schema)), 'column')}{learnt}."
+    return f"This model predicts {what}. It uses {words.count(len(model.schema.readings), 'column')}{learnt}."
 
 
 def _performance(model: Model, made: Report) -> list[str]:

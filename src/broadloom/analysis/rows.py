@@ -140,9 +140,14 @@ def mixtures(model: Model, source: pl.DataFrame, picks: Iterable[np.ndarray], ow
 
 def mixed(source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]) -> Iterator[pl.DataFrame]:
     """Rows made from others: a field's cells come from the rows `picks[owners[key]]` of `source`."""
+    numbers = {key: source[key].to_numpy() for key in owners if source[key].dtype == pl.Float64}  # NumPy is quicker
     for block in _regrouped(picks, _piece_rows(source)):
-        chosen = [pl.Series(row.astype(np.uint32)) for row in block]
-        yield pl.DataFrame([source[key].gather(chosen[owner]) for key, owner in owners.items()])
+        yield pl.DataFrame(
+            [
+                pl.Series(key, numbers[key].take(block[owner])) if key in numbers else source[key].gather(block[owner])
+                for key, owner in owners.items()
+            ]
+        )
 
 
 def _regrouped(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
@@ -158,4 +163,4 @@ def _regrouped(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
 
 def _piece_rows(frame: pl.DataFrame) -> int:
     longest = sum(int(c.list.len().to_numpy().max(initial=0)) for c in frame.iter_columns() if c.dtype == pl.List)
-    return int(np.clip(_PIECE_CELLS // (frame.width + longest), 64, _PIECE_ROWS))
+    return int(np.clip(max(_PIECE_CELLS, 1024 * frame.width) // (frame.width + longest), 64, _PIECE_ROWS))

@@ -8,7 +8,7 @@ import polars as pl
 
 from broadloom import losses
 from broadloom.analysis import words
-from broadloom.analysis.columns import Bins, amounts, originals
+from broadloom.analysis.columns import Bins, amounts
 from broadloom.analysis.rows import Rows
 from broadloom.evaluation import Tally, decide
 from broadloom.model import Model
@@ -120,7 +120,7 @@ def slices(model: Model, rows: Rows) -> list[Slice]:
     errors, weights = errors_of(model, rows), rows.weights
     found: list[tuple[float, int, str, np.ndarray]] = []
     overall, least = np.average(errors, weights=weights), max(_SLICE_ROWS, len(errors) // 100)
-    for field, *_ in originals(model.schema).values():
+    for field, *_ in model.schema.readings.values():
         column = rows.frame[field.key]
         bins = Bins.of(column, 100 if field.kind == "category" else 10 if len(errors) >= 500 else 4)
         groups = bins(column)

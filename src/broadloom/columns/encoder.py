@@ -9,7 +9,7 @@ import numpy as np
 
 from broadloom import limits
 from broadloom.arrays import Array, join
-from broadloom.columns.base import Categorical, Column, Fitter
+from broadloom.columns.base import Categorical, Cell, Column, Fitter
 from broadloom.columns.categorical import Vocabulary
 from broadloom.columns.dense import Embedding, Indicator, Lookup, Wide
 from broadloom.columns.groups import Encoded, Group, Shape, Take, gather, take_rows
@@ -91,13 +91,12 @@ class Encoder:
 
     def narrow(self, schema: Schema) -> Schema:
         """The schema with only the fields that these columns read."""
-        keys = {cell.key for column in self.deep + self.wide for cell in column.cells()}
-        return replace(schema, fields=tuple(field for field in schema.fields if field.key in keys))
+        return schema.only({part.key for part in self.parts if isinstance(part, Cell)})
 
     def publishable(self, schema: Schema, summary: Summary) -> Schema:
         """The schema without the spellings of rare values that no vocabulary holds, such as hashed ids."""
         held: dict[str, set[str]] = {}
-        for column in {id(part): part for whole in self.deep + self.wide for part in whole.walk()}.values():
+        for column in self.parts:
             if isinstance(column, Vocabulary) and schema.field(column.cell.name, column.cell.kind).spellings:
                 held.setdefault(column.cell.key, set()).update(column.known.items)
 
@@ -110,6 +109,11 @@ class Encoder:
             return replace(field, spellings=tuple(text for text in field.spellings if text in kept))
 
         return replace(schema, fields=tuple(trimmed(field) if field.spellings else field for field in schema.fields))
+
+    @cached_property
+    def parts(self) -> list[Column]:
+        """Every column once, with all those that it is made from."""
+        return list({id(part): part for column in self.deep + self.wide for part in column.walk()}.values())
 
     @cached_property
     def groups(self) -> dict[str, Group]:

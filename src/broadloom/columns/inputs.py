@@ -17,6 +17,7 @@ from broadloom.storage import stored
 
 BLANK, UNKNOWN = -1, -2
 """What look-up and hash give for a blank (or for padding), and look-up for a value that it lacks."""
+_AMORTISING_ROWS = 2048
 
 
 def holds_lists(key: str) -> bool:
@@ -178,7 +179,11 @@ class RowInputs(Inputs):
 
 
 def bounded_slices(frame: pl.DataFrame, values: int, width: int) -> Iterator[pl.DataFrame]:
-    """Slices with about so many values: `width` a row, and the lists, each padded to the longest in its slice."""
+    """Slices with about so many values: `width` a row, and the lists, each padded to the longest in its slice.
+
+    Each column costs some calls a slice, so the slices of a wide table get more values instead of ever fewer rows.
+    """
+    values = max(values, _AMORTISING_ROWS * frame.width)
     for piece in frame.iter_slices(min(max(values // width, 64), 65_536)):
         lengths = (column.list.len().to_numpy().max() for column in piece.iter_columns() if column.dtype == pl.List)
         if piece.height > 64 and piece.height * sum(map(int, lengths)) > 2 * values:

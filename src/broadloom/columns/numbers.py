@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from broadloom.arrays import Array
+from broadloom.arrays import Array, join
 from broadloom.checks import check_choice
 from broadloom.columns.base import Cell, Column
 from broadloom.columns.calendar import PARTS
@@ -19,6 +19,8 @@ from broadloom.storage import stored
 SCALES = ("auto", "standard", "robust", "minmax", "log", "none")
 _AUTO_LIMIT = 30.0
 _FLOAT32_LIMIT = 1e30
+_TOGETHER = 32
+"""How many columns are scaled at once. With more, the intermediate arrays leave the cache."""
 
 
 @stored
@@ -120,10 +122,9 @@ class Scaler:
     """Replays many numeric columns with one set of array operations."""
 
     def __init__(self, columns: Sequence[Numeric]) -> None:
-        self._columns = columns
         names = ("center", "factor", "low", "high", "softness", "fill")
-        self._constants = [np.array([getattr(column, name) for column in columns], np.float64) for name in names]
-        self._soft = any(column.softness for column in columns)
+        parts = (columns[start : start + _TOGETHER] for start in range(0, len(columns), _TOGETHER))
+        self._parts = [(part, [np.array([getattr(c, name) for c in part], float) for name in names]) for part in parts]
         # The waves of one date are blank together, so they share one flag.
         first = {column.cell.key: i for i, column in reversed(list(enumerate(columns))) if column.flagged}
         self.flagged = np.array(sorted(first.values()), np.int64)
@@ -131,15 +132,22 @@ class Scaler:
     def __call__(self, inputs: Inputs) -> tuple[Array, Array | None]:
         """float32 values (rows, columns), and the marks of blanks (rows, flagged)."""
         xp = inputs.xp
-        center, factor, low, high, softness, fill = map(xp.asarray, self._constants)
-        x = inputs.stack([column.unscaled(inputs) for column in self._columns], xp.float64)
+        values, blanks = zip(*(self._scaled(inputs, *part) for part in self._parts), strict=True)
+        if not len(self.flagged):
+            return join(values), None
+        return join(values), xp.take(xp.astype(join(blanks), xp.float32), xp.asarray(self.flagged), axis=1)
+
+    @staticmethod
+    def _scaled(inputs: Inputs, columns: Sequence[Numeric], constants: list[np.ndarray]) -> tuple[Array, Array]:
+        xp = inputs.xp
+        center, factor, low, high, softness, fill = map(xp.asarray, constants)
+        x = inputs.stack([column.unscaled(inputs) for column in columns], xp.float64)
         blank = xp.isnan(x)
         z = xp.where(blank, fill, xp.minimum(xp.maximum((x - center) * factor, low), high))
-        if self._soft:
+        if any(column.softness for column in columns):
             bent = z * softness
             z = z / xp.sqrt(1 + bent * bent)
-        flags = xp.take(xp.astype(blank, xp.float32), xp.asarray(self.flagged), axis=1) if len(self.flagged) else None
-        return xp.astype(z, xp.float32), flags
+        return xp.astype(z, xp.float32), blank
 
 
 def numeric(name: str, scale: str = "auto", *, clip: bool = False) -> Numeric:

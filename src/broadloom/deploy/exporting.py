@@ -24,7 +24,7 @@ with needs_extra("onnx", "Export to ONNX"):
     import spox._future
 
     from broadloom.deploy import operators
-    from broadloom.deploy.graph_inputs import GraphInputs, Port, columns_of, ports_of
+    from broadloom.deploy.graph_inputs import GraphInputs, Port, ports_of, users_of
     from broadloom.deploy.probes import probes
 
 _TOLERANCE = 1e-4
@@ -109,7 +109,7 @@ def _check_size(model: Model) -> None:
 
 
 def _check_answers(model: Model, ports: Sequence[Port], content: bytes) -> None:
-    feed, typed = probes(ports, columns_of(model))
+    feed, typed = probes(ports, users_of(model))
     expected = model.predictor(RowInputs(typed))
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (found,) = session.run(["probabilities" if model.classes else "prediction"], feed)

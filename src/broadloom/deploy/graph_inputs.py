@@ -2,7 +2,8 @@
 
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,22 +40,23 @@ class Port:
         return ndx.argument(shape=shape, dtype=ndx.utf8 if self.textual else ndx.float64)
 
 
-def columns_of(model: Model) -> list[Column]:
-    """Every column of a model, with all those that it is made from."""
-    encoder = model.predictor.encoder
-    return list({id(part): part for column in encoder.deep + encoder.wide for part in column.walk()}.values())
+def users_of(model: Model) -> Mapping[str, Sequence[Column]]:
+    """By field key, every column that reads it, itself or through those that it is made from."""
+    users = defaultdict(list)
+    for column in model.predictor.encoder.parts:
+        for key in {cell.key for cell in column.cells()}:
+            users[key].append(column)
+    return users
 
 
 def ports_of(model: Model) -> list[Port]:
     """An input for each column. A further reading that the graph cannot derive from it gets one called NAME:KIND."""
-    columns, ports = columns_of(model), []
-    readings: dict[str, dict[str, Field]] = {}
-    for field in model.schema.fields:
-        readings.setdefault(field.name, {})[field.kind] = field
-    for name, own in readings.items():
+    users, ports = users_of(model), []
+    for name, readings in model.schema.readings.items():
+        own: dict[str, Field] = {field.kind: field for field in readings}
         if "category" in own:
             fields = tuple(own.pop(kind) for kind in ("category", "text", "number") if kind in own)
-            floats = [field.kind for field in fields] == ["category", "number"] and _fits_floats(fields[0], columns)
+            floats = [field.kind for field in fields] == ["category", "number"] and _fits_floats(fields[0], users)
             ports.append(Port(name, fields, not floats))
         for kind in (kind for kind in _PRECEDENCE if kind in own):
             taken = bool(ports) and ports[-1].fields[0].name == name
@@ -62,9 +64,9 @@ def ports_of(model: Model) -> list[Port]:
     return ports
 
 
-def _fits_floats(field: Field, columns: Iterable[Column]) -> bool:
+def _fits_floats(field: Field, users: Mapping[str, Sequence[Column]]) -> bool:
     """Whether a float64 says all that the model wants to know about these categories."""
-    own = [column for column in columns if isinstance(column, Vocabulary | Hashed) and column.cell.key == field.key]
+    own = [column for column in users[field.key] if isinstance(column, Vocabulary | Hashed)]
     return all(
         isinstance(column, Vocabulary)
         and column.oov_buckets == 1

@@ -1,7 +1,7 @@
 """Made-up rows that visit a model's categories, bucket edges, blanks and unseen values, to check a graph with."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,17 +17,15 @@ _ROWS, _LONGEST = 256, 3
 _UNSEEN = ("unseen", "zürich", "東", "41", "987654")
 
 
-def probes(ports: Sequence[Port], columns: Sequence[Column]) -> tuple[dict[str, np.ndarray], dict[str, list[Any]]]:
+def probes(
+    ports: Sequence[Port], users: Mapping[str, Sequence[Column]]
+) -> tuple[dict[str, np.ndarray], dict[str, list[Any]]]:
     """The same rows twice: as the graph's inputs, and as typed cells by field."""
     rng = np.random.default_rng(0)
     lengths = rng.integers(_LONGEST + 1, size=_ROWS)  # one for all lists, since weights must match their values
-    users: dict[str, list[Column]] = {}
-    for column in columns:
-        for key in {cell.key for cell in column.cells()}:
-            users.setdefault(key, []).append(column)
     feed, typed = {}, {}
     for port in ports:
-        choices = [value for field in port.fields for value in _values(field, users.get(field.key, []), rng)]
+        choices = [value for field in port.fields for value in _values(field, users[field.key], rng)]
         if port.textual:
             choices = list(map(cells.spell, choices))
         else:
@@ -51,8 +49,8 @@ def _typed(value: Any, field: Field) -> Any:
         return field.canonical(value)
     if field.kind == "text":
         return cells.tokens(value)
-    number = cells.number(cells.spell(value))
-    return math.nan if number is None else number
+    number = cells.number(value) if isinstance(value, str) else value
+    return number if number is not None and math.isfinite(number) else math.nan
 
 
 def _values(field: Field, users: Sequence[Column], rng: np.random.Generator) -> list[Any]:

@@ -105,10 +105,10 @@ def _decide_large(table: Table, request: Request, rows: Batch) -> tuple[Schema, 
             return False
         return field.kind in ("date", "text") or (field.kind != "list" and raw.dtype != pl.String)
 
-    doubted = [field.name for field in schema.fields if not stands(field)]
-    doubted += [name for name, reason in schema.left_out.items() if reason != infer.IGNORED]
+    doubted = {field.name for field in schema.fields if not stands(field)}
+    doubted |= {name for name, reason in schema.left_out.items() if reason != infer.IGNORED}
     clean = frozenset(f.key for f in schema.fields if f.name not in doubted and f.key in canonical)
-    schema = _revised(schema, table, request, {name: rows.columns[name] for name in doubted})
+    schema = _revised(schema, table, request, {name: raw for name, raw in rows.columns.items() if name in doubted})
     return schema, dataclasses.replace(rows, canonical=clean)
 
 

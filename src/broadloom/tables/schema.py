@@ -1,7 +1,7 @@
 """What the user asks of a table, and the decisions about it that a model replays."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -160,14 +160,24 @@ class Schema:
         """The reading of a column as `kind`, or its first reading."""
         found = self._names.find(name)
         if found is None:
-            known = dict.fromkeys(field.name for field in self.fields)
-            raise BroadloomError(f"There is no feature column {name!r}. {suggest(name, known)}")
+            raise BroadloomError(f"There is no feature column {name!r}. {suggest(name, self.readings)}")
         if kind is None:
-            return next(field for field in self.fields if field.name == found)
+            return self.readings[found][0]
         for candidate in SERVES_AS.get(kind, (kind,)):
             if field := self._by_key.get(f"{candidate}:{found}"):
                 return field
         raise BroadloomError(f"Column {name!r} was not read as a {kind}. Declare its kind in the spec.")
+
+    def only(self, keys: Set[str]) -> "Schema":
+        return dataclasses.replace(self, fields=tuple(field for field in self.fields if field.key in keys))
+
+    @cached_property
+    def readings(self) -> dict[str, tuple[Field, ...]]:
+        """The fields of each column, the main one first."""
+        found: dict[str, tuple[Field, ...]] = {}
+        for field in self.fields:
+            found[field.name] = (*found.get(field.name, ()), field)
+        return found
 
     def with_blanks(self, counts: Mapping[str, int]) -> "Schema":
         """Add the blanks that a pass over all training rows counted, by field key. `survey` sees only a sample."""

@@ -73,8 +73,7 @@ def fit(data: tables.Source, options: Options, started: float) -> Fitted:
         given = _validation_rows(options, used, split.folds)
         layout = RowLayout.of(encoder, taken.everything, *([] if given is None else [Summary.of(used, given, ())]))
         packer = Packer(encoder, layout, objective, summary.weight / summary.rows)
-        fields = tuple(field for field in schema.fields if field in used.fields or field.key == split.key)
-        supply.encode(replace(schema, fields=fields), split, packer, taken.rows)
+        supply.encode(schema.only({split.key, *(field.key for field in used.fields)}), split, packer, taken.rows)
 
         deadline = started + _TIME_FOR_TRAINING * options.time_limit if options.time_limit else math.inf
         encoded = None if given is None else np.concatenate([packer(piece) for piece in packer.slices(given)])

@@ -14,9 +14,10 @@ from broadloom.columns import statistics
 from broadloom.models.auto.crosses import Key, Search
 from broadloom.nn import ramps
 from broadloom.objective import Objective
-from broadloom.training import loop, recipes
-from broadloom.training.blending import Blender
-from broadloom.training.muon import orthogonal
+from broadloom.training import loop
+from broadloom.training.ensemble import recipes
+from broadloom.training.ensemble.blending import Blender
+from broadloom.training.ensemble.muon import orthogonal
 from broadloom.training.scoring import Scorer
 
 

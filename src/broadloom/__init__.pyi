@@ -3,9 +3,7 @@ from . import metrics as metrics
 from . import nn as nn
 from . import plots as plots
 from . import sklearn as sklearn
-from .adopting import to_model as to_model
 from .analysis.explaining import Explanation as Explanation
-from .analysis.report import Report as Report
 from .api import inspect as inspect
 from .api import train as train
 from .columns import bucketized as bucketized
@@ -21,9 +19,11 @@ from .columns import numeric as numeric
 from .columns import shared_embedding as shared_embedding
 from .columns import vocabulary as vocabulary
 from .columns import weighted as weighted
-from .dataset import Dataset as Dataset
 from .errors import BroadloomError as BroadloomError
 from .evaluation import Evaluation as Evaluation
+from .loops.adopting import to_model as to_model
+from .loops.dataset import Dataset as Dataset
+from .loops.trainer import Trainer as Trainer
 from .minimizing import minimize as minimize
 from .model import Model as Model
 from .model import load as load
@@ -32,7 +32,7 @@ from .models import Auto as Auto
 from .models import Linear as Linear
 from .models import WideDeep as WideDeep
 from .optimizers import Optimizer as Optimizer
-from .trainer import Trainer as Trainer
+from .report import Report as Report
 from .tuning import tune as tune
 
 __version__: str

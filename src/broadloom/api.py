@@ -12,7 +12,7 @@ from broadloom.spec import options_from, request_of
 from broadloom.training import intake
 
 if TYPE_CHECKING:
-    from broadloom.analysis.report import Report
+    from broadloom.report import Report
     from broadloom.training.fit import Fitted
 
 _INSPECTED_ROWS = 200_000
@@ -29,7 +29,7 @@ def train(data: tables.Source, target: str | None = None, **options: Any) -> Mod
 
 def train_with(data: tables.Source, options: Options, started: float) -> Model:
     """`started`, by `time.time()`, is when the time limit began to run."""
-    return fit_with(data, options, started).model
+    return Model.of(fit_with(data, options, started).model)
 
 
 def fit_with(data: tables.Source, options: Options, started: float) -> "Fitted":
@@ -47,10 +47,11 @@ def fit_with(data: tables.Source, options: Options, started: float) -> "Fitted":
 def report_on_training(data: tables.Source, options: Options, fitted: "Fitted") -> "Report":
     """A report on the rows that validated a training run."""
     from broadloom.analysis.reporting import training_report
+    from broadloom.report import Report
 
     model = fitted.model.using(memory_limit=options.memory_limit)
     table = intake.open_rows(data, options) if options.valid is None else model.open(options.valid)
-    return training_report(model, table, fitted.held_out)
+    return Report(**vars(training_report(model, table, fitted.held_out)))
 
 
 def inspect(data: tables.Source, target: str | None = None, **options: Any) -> dict[str, Any]:

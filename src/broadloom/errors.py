@@ -12,6 +12,11 @@ class BroadloomError(ValueError):
     """Bad input. The message gives the place, the cause and the remedy."""
 
 
+class DivergedError(BroadloomError):
+    def __str__(self) -> str:
+        return "Training diverged: the loss grew without bound. Lower the learning rate, or scale the number columns."
+
+
 def notice(message: str) -> None:
     """Tell the user something on standard error, through the `broadloom` logger."""
     _LOG.warning("%s", message)

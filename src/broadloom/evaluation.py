@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from broadloom import losses, metrics
 from broadloom.objective import Objective
 
 
@@ -70,24 +69,14 @@ class Tally:
 
     def __init__(self, objective: Objective, threshold: float | None) -> None:
         self._objective, self._threshold, self.rows = objective, threshold, 0
-        self._sides: list[dict[str, Any]] = [
-            {n: kind() for n, kind in metrics.BY_TASK[objective.task].items()} for _ in range(2)
-        ]
-        if objective.loss == "quantile":
-            for side in self._sides:
-                side["quantile_loss"] = metrics.Mean()
+        self._sides = objective.metrics(), objective.metrics()
 
     def update(self, answers: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self.rows += len(labels)
         constant = np.broadcast_to(np.array(self._objective.baseline), answers.shape)
         for side, given in zip(self._sides, (answers, constant), strict=True):
             for name, metric in side.items():
-                if name == "quantile_loss":
-                    metric.update(
-                        losses.quantile(given, labels, reduce=False, quantile=self._objective.parameter), weights
-                    )
-                else:
-                    metric.update(decide(given, self._threshold) if name == "accuracy" else given, labels, weights)
+                metric.update(decide(given, self._threshold) if name == "accuracy" else given, labels, weights)
 
     def results(self) -> tuple[dict[str, float], dict[str, float], str]:
         own, baseline = ({name: metric.result() for name, metric in side.items()} for side in self._sides)

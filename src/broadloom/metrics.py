@@ -2,12 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from broadloom.errors import BroadloomError
-from broadloom.losses import as_vector
+from broadloom.losses import as_vector, quantile
 
 
 class Mean:
@@ -40,6 +40,13 @@ class Mean:
 class Metric(ABC):
     """Compares predictions with labels, in the order that losses take them."""
 
+    name: ClassVar[str]
+    title: ClassVar[str]
+    meaning: ClassVar[str]
+    tasks: ClassVar[tuple[str, ...]] = ()
+    """Those whose histories, evaluations and reports have it, if it is in `NAMED`."""
+    higher_is_better: ClassVar[bool] = False
+
     def __init__(self) -> None:
         self.reset()
 
@@ -62,12 +69,10 @@ class Metric(ABC):
         return self._mean.result()
 
 
-class MAE(Metric):
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
-        self._mean.update(np.abs(_errors(predictions, labels)), weights)
-
-
 class RMSE(Metric):
+    name, title, meaning = "rmse", "RMSE", "root mean squared error; lower is better"
+    tasks = ("regression",)
+
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self._mean.update(_errors(predictions, labels) ** 2, weights)
 
@@ -75,8 +80,30 @@ class RMSE(Metric):
         return math.sqrt(self._mean.result())
 
 
+class MAE(Metric):
+    name, title, meaning = "mae", "MAE", "mean absolute error; lower is better"
+    tasks = ("regression",)
+
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
+        self._mean.update(np.abs(_errors(predictions, labels)), weights)
+
+
+class QuantileLoss(Metric):
+    name, title, meaning = "quantile_loss", "quantile loss", "lower is better"
+
+    def __init__(self, quantile: float = 0.5) -> None:
+        super().__init__()
+        self._quantile = quantile
+
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
+        self._mean.update(quantile(predictions, labels, reduce=False, quantile=self._quantile), weights)
+
+
 class R2(Metric):
     """The share of the labels' variance that the predictions explain; NaN if there is none."""
+
+    name, title, meaning = "r2", "R²", "share of variance explained; 1 is best"
+    tasks, higher_is_better = ("regression",), True
 
     def reset(self) -> None:
         self._mean, self._first, self._second = Mean(), Mean(), Mean()
@@ -98,6 +125,9 @@ class R2(Metric):
 class Accuracy(Metric):
     """Takes a score for each class, or predicted classes, or probabilities of class 1."""
 
+    name, title, meaning = "accuracy", "accuracy", "share of rows with the right class"
+    tasks, higher_is_better = ("binary", "multiclass"), True
+
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
             raise BroadloomError("Accuracy got fractions as labels. Give the predictions first, then the classes.")
@@ -115,6 +145,9 @@ class Accuracy(Metric):
 class LogLoss(Metric):
     """Takes probabilities: (rows, classes), or those of class 1."""
 
+    name, title, meaning = "log_loss", "log loss", "error of the probabilities; lower is better"
+    tasks = ("binary", "multiclass")
+
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         if predictions.ndim == 2 and predictions.shape[1] > 1:
             likelihood = predictions[np.arange(len(labels)), labels.astype(np.intp)]
@@ -129,6 +162,8 @@ class AUC(Metric):
     It is exact up to a million distinct scores. Beyond that, neighbouring scores are pooled.
     """
 
+    name, title, meaning = "auc", "AUC", "quality of the ranking; 1 is best"
+    tasks, higher_is_better = ("binary",), True
     _EXACT = 1 << 20
 
     def reset(self) -> None:
@@ -168,8 +203,4 @@ def _errors(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return as_vector(predictions, "predictions").astype(np.float64) - labels
 
 
-BY_TASK: dict[str, dict[str, type[Metric]]] = {
-    "regression": {"rmse": RMSE, "mae": MAE, "r2": R2},
-    "binary": {"accuracy": Accuracy, "log_loss": LogLoss, "auc": AUC},
-    "multiclass": {"accuracy": Accuracy, "log_loss": LogLoss},
-}
+NAMED: dict[str, type[Metric]] = {kind.name: kind for kind in (RMSE, MAE, R2, Accuracy, LogLoss, AUC, QuantileLoss)}

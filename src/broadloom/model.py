@@ -1,120 +1,30 @@
-"""The trained model, and its file."""
+"""The model that users hold. Each method imports what it needs, so that predicting starts quickly."""
 
 import os
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from broadloom import storage, tables
-from broadloom.columns import FrameInputs, RowInputs
-from broadloom.columns.inputs import bounded_slices
-from broadloom.errors import BroadloomError, notice
-from broadloom.evaluation import Evaluation, Tally, decide
-from broadloom.models import own
-from broadloom.options import Options
-from broadloom.parallel import ahead, batch_bytes, cores
-from broadloom.predictor import Member, Predictor
-from broadloom.tables import LABEL, WEIGHT, Source
+from broadloom import tables
+from broadloom.errors import BroadloomError
+from broadloom.evaluation import decide
+from broadloom.tables import Source
+from broadloom.trained import Trained
 
 if TYPE_CHECKING:
     from broadloom.analysis.explaining import Explanation
-    from broadloom.analysis.report import Report
-
-_KIND = "model"
-_FEW_ROWS = 64
-_SLICE_CELLS = 500_000
+    from broadloom.report import Report
 
 
-@storage.stored
-@dataclass(frozen=True)
-class Record:
-    """How a model was trained, in plain values."""
-
-    model: str
-    rows: int = 0
-    split: str = ""
-    """Which rows validated it."""
-    refitted: bool = False
-    """The saved weights learnt from those rows too; the validation scores come from a twin that did not."""
-    history: tuple[dict[str, Any], ...] = ()
-    epoch: float = 0
-    """The epoch whose weights were kept."""
-    batch_size: int = 0
-    optimizers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    validation: Mapping[str, Any] | None = None
-    """The fields of an `Evaluation`."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    choices: Mapping[str, Any] = field(default_factory=dict)
-    signal: int | None = None
-    """The signal that cut training short."""
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Trained):
     """Made by `train` and `load`. Methods take any table source, and `names`, `skip_rows` and `encoding` for files."""
 
-    schema: tables.Schema
-    predictor: Predictor
-    record: Record
-    threshold: float | None = None
-    """For a binary target: the probability from which the positive class is predicted."""
-    extras: Mapping[str, Any] = field(default_factory=dict)
-    """Summaries for reports, explanations and intervals: JSON values and arrays."""
-    memory_limit: int | None = None
-    """Bounds the batches in which files are read. It is not saved."""
-
-    @property
-    def target(self) -> tables.Target:
-        assert self.schema.target is not None
-        return self.schema.target
-
-    @property
-    def task(self) -> str:
-        return self.target.task
-
-    @property
-    def classes(self) -> list[Any]:
-        """The labels, in the order of `predict_proba`'s columns. A binary target's positive class is last."""
-        return list(self.target.classes)
-
-    @property
-    def history(self) -> list[dict[str, Any]]:
-        """For each epoch: `epoch`, `loss` and the metrics, and the same with `valid_` before them."""
-        return [dict(entry) for entry in self.record.history]
-
-    @property
-    def validation(self) -> Evaluation | None:
-        """The scores on the validation rows."""
-        return None if self.record.validation is None else Evaluation(**self.record.validation)
-
-    def __repr__(self) -> str:
-        return (
-            f"<Model {self.record.model}: {self.task} of {self.target.name!r} from {len(self.schema.fields)} columns>"
-        )
-
-    def using(self, *, threshold: float | None = None, memory_limit: int | str | None = None) -> "Model":
-        """This model with another threshold for binary decisions, or a limit on the memory for reading files."""
-        given = Options.parse({"threshold": threshold, "memory_limit": memory_limit})
-        if threshold is not None and self.task != "binary":
-            raise BroadloomError(f"threshold needs a binary target, and {self.target.name!r} is not one. Drop it.")
-        return replace(
-            self, threshold=given.threshold or self.threshold, memory_limit=given.memory_limit or self.memory_limit
-        )
-
-    def predict(self, data: Source, **layout: Any) -> np.ndarray:
-        """A number or a label for each row, in order."""
-        return self.predictions(self.answers(data, **layout))
-
-    def predict_proba(self, data: Source, **layout: Any) -> np.ndarray:
-        """Probabilities (rows, classes), with columns in the order of `classes`."""
-        if self.task == "regression":
-            raise BroadloomError(f"This model predicts the number {self.target.name!r}, not classes. Call predict.")
-        return self.answers(data, **layout)
+    @classmethod
+    def of(cls, trained: Trained) -> "Model":
+        return cls(**{field.name: getattr(trained, field.name) for field in fields(trained)})
 
     def predict_interval(self, data: Source, level: float = 0.9, **layout: Any) -> np.ndarray:
         """The lower and upper ends (rows, 2) of intervals that hold about the share `level` of actual values."""
@@ -141,73 +51,16 @@ class Model:
         `train` gives the training rows, to check that `data` does not repeat them; `new` gives rows to show.
         """
         from broadloom.analysis.reporting import report
+        from broadloom.report import Report
 
         training, shown = (None if rows is None else self.open(rows) for rows in (train, new))
-        return report(self, self.open(data, **layout), training, shown, examples)
+        return Report(**vars(report(self, self.open(data, **layout), training, shown, examples)))
 
-    def evaluate(self, data: Source, **layout: Any) -> Evaluation:
-        """Score labelled rows, weighted if they have the weight column."""
-        table, tally, weighted, unlabelled = (
-            self.open(data, **layout),
-            Tally(self.predictor.objective, self.threshold),
-            False,
-            0,
-        )
-        for frame, answers in self.batches(table, labels=True):
-            known = ~np.isnan(labels := frame[LABEL].to_numpy())
-            weighted, unlabelled = WEIGHT in frame.columns, unlabelled + int((~known).sum())
-            tally.update(answers[known], labels[known], frame[WEIGHT].to_numpy()[known] if weighted else None)
-        if not tally.rows:
-            raise BroadloomError(f"No row of {table.origin} has a value of {self.target.name!r}. Give labelled rows.")
-        if unlabelled:
-            notice(f"Left out {unlabelled:,} rows without a usable value of {self.target.name!r}.")
-        return self.evaluation(tally, table.origin, weighted)
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX graph that takes raw columns. It needs the extra `broadloom[onnx]`."""
+        from broadloom.deploy.exporting import export
 
-    def evaluation(self, tally: Tally, data: str, weighted: bool) -> Evaluation:
-        weight = self.schema.weight if weighted else None
-        binary = (self.classes[-1], self.threshold or 0.5) if self.task == "binary" else (None, None)
-        return Evaluation(*tally.results(), tally.rows, data, self.task, self.target.name, weight, *binary)
-
-    def open(self, data: Source, **layout: Any) -> tables.Table:
-        """Open rows, laid out as the training table was unless `layout` says otherwise."""
-        for name in layout.keys() - {"names", "skip_rows", "encoding"}:
-            raise BroadloomError(f"There is no option {name!r} here. Choose from names, skip_rows and encoding.")
-        return tables.open_table(data, like=self.schema, **layout)
-
-    def answers(self, data: Source, **layout: Any) -> np.ndarray:
-        """Predictions (rows,) of a number, or probabilities (rows, classes)."""
-        rows = [data] if isinstance(data, dict) else data
-        few = isinstance(rows, list) and 0 < len(rows) <= _FEW_ROWS and isinstance(rows[0], dict) and not layout
-        if few and self._has_scalars and (cells := tables.read_rows(rows, self.schema)) is not None:
-            inputs = self.predictor.inputs(cells)
-            answers = self.predictor(inputs)
-            _report_unseen(inputs.unseen)
-            return answers
-        none = np.empty((0, len(self.classes)) if self.classes else 0)
-        return np.concatenate([none, *(answers for _, answers in self.batches(self.open(data, **layout)))])
-
-    def predictions(self, answers: np.ndarray) -> np.ndarray:
-        """Labels from probabilities; numbers as they are."""
-        return answers if self.task == "regression" else self._labels[decide(answers, self.threshold)]
-
-    def batches(self, table: tables.Table, **reading: Any) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
-        """Typed rows with their answers, in order and in bounded memory. `reading` goes to `tables.read`."""
-        unseen: Counter[str] = Counter()
-        expected = table.estimated_bytes // (16 * max(1, len(table.names)))
-
-        def answer(frame: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray, Counter[str]]:
-            inputs = FrameInputs(frame)
-            return frame, self.predictor(inputs, expected), inputs.unseen
-
-        def slices() -> Iterator[pl.DataFrame]:
-            size = batch_bytes(self.memory_limit or max(256, len(table.names)) << 20)
-            for frame in tables.read(table, self.schema, batch_bytes=size, **reading):
-                yield from bounded_slices(frame, _SLICE_CELLS, frame.width + len(self.classes) + 1)
-
-        for frame, answers, counts in ahead(answer, slices(), min(cores(), 8)):
-            unseen += counts
-            yield frame, answers
-        _report_unseen(unseen)
+        export(self, path)
 
     def prediction_frames(
         self, table: tables.Table, keep: Sequence[str] = (), interval: float | None = None, **reading: Any
@@ -234,80 +87,9 @@ class Model:
             empty = False
             yield output(frame, [frame[f"keep:{name}"].alias(name) for name in keep], answers)
         if empty:
-            none = np.empty((0, len(self.classes)) if self.classes else 0)
-            yield output(pl.DataFrame(), [pl.Series(name, dtype=pl.String) for name in keep], none)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, atomically. It holds weights, vocabularies and summaries, but no training rows."""
-        predictor, groups = self.predictor, self.predictor.encoder.tables
-        by_column = {
-            id(array): groups[name].split(array) for m in predictor.members for name, array in m.tables.items()
-        }
-        members = [
-            {"network": m.network, "params": m.params, "weight": m.weight,
-             "tables": {name: table for array in m.tables.values() for name, table in by_column[id(array)].items()}}
-            for m in predictor.members
-        ]  # fmt: skip
-        content = {
-            "schema": self.schema.to_dict(),
-            "encoder": predictor.encoder,
-            "objective": predictor.objective,
-            "members": members,
-            "temperature": predictor.temperature,
-            "doubt": predictor.doubt,
-            "record": self.record,
-            "threshold": self.threshold,
-            "extras": self.extras,
-        }
-        storage.write(path, _KIND, content)
-
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX graph that takes raw columns. It needs the extra `broadloom[onnx]`."""
-        from broadloom.deploy.exporting import export
-
-        export(self, path)
-
-    @cached_property
-    def _labels(self) -> np.ndarray:
-        return np.array(self.classes, object if isinstance(self.classes[0], str) else None)
-
-    @cached_property
-    def _has_scalars(self) -> bool:
-        """A dict of nothing but lists could be one row or several, which `tables` settles."""
-        return any(field.kind != "list" for field in self.schema.fields)
+            yield output(pl.DataFrame(), [pl.Series(name, dtype=pl.String) for name in keep], self.no_answers)
 
 
 def load(path: str | os.PathLike[str], network: Any = None) -> Model:
     """Open a model that `Model.save` wrote. A file holds no code: hand over your own class as `network`."""
-    content = storage.read(path, _KIND)
-    own.attach(content, network, path)
-    try:
-        encoder, members = content["encoder"], []
-        encoder.check_size()
-        stacked: dict[tuple[int, ...], np.ndarray] = {}
-        for saved in content["members"]:
-            arrays = {}
-            for name, group in encoder.tables.items():
-                parts = tuple(id(saved["tables"][table]) for table in group.spans)
-                if parts not in stacked:  # members that shared a table still do
-                    stacked[parts] = group.stack(saved["tables"])
-                arrays[name] = stacked[parts]
-            members.append(replace(Member(**saved), tables=arrays))
-        predictor = Predictor(encoder, content["objective"], members, content["temperature"], content["doubt"])
-        schema = tables.Schema.from_dict(content["schema"])
-        model = Model(schema, predictor, content["record"], content["threshold"], dict(content["extras"]))
-        # A row of blanks passes through every part, and shows whether they fit together.
-        blank = {"number": np.nan, "date": np.nan, "category": None}
-        answers = predictor(RowInputs({field.key: [blank.get(field.kind, [])] for field in schema.fields}))
-        if answers.shape[1:] != ((len(model.classes),) if model.classes else ()) or not np.isfinite(answers).all():
-            raise ValueError("its weights give no usable prediction")
-        model.predictions(answers)
-        str(model.validation), model.history
-    except (*storage.DAMAGE, AssertionError) as error:
-        raise storage.damaged(path, _KIND, error) from error
-    return model
-
-
-def _report_unseen(unseen: Counter[str]) -> None:
-    if counts := [f"{key.partition(':')[2]!r} ({count:,})" for key, count in unseen.items() if count]:
-        notice(f"Unseen categories, treated as unknown: {', '.join(counts)}.")
+    return Model.load(path, network)

@@ -12,6 +12,7 @@ from broadloom.arrays import Array, namespace, sigmoid, softmax
 from broadloom.columns.numbers import without_wild
 from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError, suggest
+from broadloom.metrics import NAMED, Metric, QuantileLoss
 from broadloom.options import Options
 from broadloom.storage import stored
 from broadloom.tables import LABEL, Target
@@ -83,6 +84,17 @@ class Objective:
     @property
     def outputs(self) -> int:
         return len(self.baseline) if self.task == "multiclass" else 1
+
+    @property
+    def main_metric(self) -> str:
+        """The metric that is closest to the loss."""
+        by_loss = {"mae": "mae", "huber": "mae", "quantile": "quantile_loss"}
+        return by_loss.get(self.loss, "rmse") if self.task == "regression" else "log_loss"
+
+    def metrics(self) -> dict[str, Metric]:
+        """The metrics that apply, each without any rows."""
+        found = {name: kind() for name, kind in NAMED.items() if self.task in kind.tasks}
+        return found | ({"quantile_loss": QuantileLoss(self.parameter)} if self.loss == "quantile" else {})
 
     @property
     def prior(self) -> np.ndarray:

@@ -12,7 +12,6 @@ from broadloom.errors import BroadloomError, suggest
 
 Parser = Callable[[str, Any], Any]
 """Takes an option's name and its value, as text from the command line or as a Python value."""
-MODELS = ("auto", "linear", "dnn", "wide-deep")
 OPTIMIZERS = ("adamw", "adam", "adagrad", "ftrl", "sgd")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
@@ -134,7 +133,7 @@ class Options:
     sample: int | None = _option("data", _count(2), "N", "use a repeatable sample of N rows")
     columns: Mapping[str, Any] | None = _option(None, _as_given, "", "how to read columns, as in the spec's [columns] tables")
 
-    model: Any = _option("model", _choice(*MODELS, objects=True), "NAME", "auto, linear, dnn or wide-deep", "auto")
+    model: Any = _option("model", _as_given, "NAME", "auto, linear, dnn or wide-deep", "auto")
     effort: str | None = _option("model", _choice("fast", "normal", "best"), "LEVEL", "for auto: fast, normal or best")
     hidden: tuple[int, ...] | None = _option("model", _list(_count(1, 100_000)), "64,32", "sizes of the hidden layers")
     activation: str | None = _option("model", _text, "NAME", "activation of the hidden layers, such as relu or tanh")

@@ -11,6 +11,7 @@ from broadloom import columns, tables
 from broadloom.errors import BroadloomError, suggest
 from broadloom.files import replacing
 from broadloom.models import DNN, Linear, WideDeep
+from broadloom.objective import REGRESSION_LOSSES
 from broadloom.options import Options
 
 VERSION = 1
@@ -96,8 +97,6 @@ def hints_of(options: Options) -> dict[str, tables.Hint]:
 
 
 def request_of(options: Options) -> tables.Request:
-    from broadloom.objective import REGRESSION_LOSSES
-
     if not (options.loss is None or isinstance(options.loss, str) or callable(options.loss)):
         raise BroadloomError(f"loss is {options.loss!r:.60}. Give a name such as 'mae', or a function.")
     task: Any = options.task or ("regression" if options.loss in REGRESSION_LOSSES else None)

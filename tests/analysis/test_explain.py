@@ -8,6 +8,7 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
+from broadloom.analysis import explaining
 
 
 def shapley_by_definition(predict, row, background):
@@ -100,3 +101,26 @@ def test_the_command_writes_what_python_gives(cli, prices, saved, tmp_path):
     assert lines[8].endswith("4 other columns")
     houses(3).clear().write_csv(rows)
     assert cli("explain", saved / "model.blm", rows)[1] == ",".join(expected.columns) + "\n"
+
+
+@pytest.mark.parametrize("kind", ["auto", "linear", "wide-deep", "own"])
+def test_exchanging_shares_gives_what_predicting_each_mixture_gives(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 10))
+    rows = houses(900).drop("price").hstack(pl.DataFrame(np.where(x > 2, np.nan, x), list("abcdefghij")))
+    rows = rows.with_columns(y=(x[:, 0] * x[:, 1] > 0) * 1 + (x[:, 2] > 0))
+    city, tags, numbers = bl.vocabulary("city"), bl.vocabulary("tags", separator="|"), [*map(bl.numeric, "abcdefghij")]
+    wide = [bl.crossed([city, bl.bucketized("a")], 50), bl.crossed(["sold", city], 9), bl.bucketized("b"), tags]
+    options = {
+        "auto": {"effort": "fast", "hidden": [8]},
+        "linear": {"model": bl.Linear([*wide, *numbers])},
+        "wide-deep": {"model": bl.WideDeep([*wide, numbers[2]], [*numbers, bl.embedding(tags), city], hidden=[8])},
+        "own": {"model": bl.nn.Sequential(bl.nn.Input([city, *numbers]), bl.nn.Dense(8, "tanh"), bl.nn.Dense(3))},
+    }
+    model = bl.train(rows, "y", task="multiclass", epochs=3, **options[kind])
+    assert explaining.Explainer(model)._walks
+    assert kind != "auto" or model.record.choices["crosses"]
+    quick = model.explain(rows[:5])
+    monkeypatch.setattr(explaining.Walks, "of", lambda *_: None)
+    np.testing.assert_allclose(quick.contributions, model.explain(rows[:5]).contributions, atol=1e-5)
+    assert np.abs(quick.contributions).max() > 0.01

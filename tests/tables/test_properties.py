@@ -126,8 +126,8 @@ def test_an_input_is_never_the_output(tmp_path):
     (tmp_path / "link.csv").symlink_to(path)
     for out, source in ((path, path), (path, str(tmp_path / "d*.csv")), (tmp_path / "link.csv", [path])):
         with pytest.raises(BroadloomError, match="also an input"):
-            tables.refuse_overwrite(out, [None, source])
-    tables.refuse_overwrite(tmp_path / "new.csv", [path, pl.DataFrame()])
+            tables.check_output(out, [None, source])
+    tables.check_output(tmp_path / "new.csv", [path, pl.DataFrame()])
 
 
 def test_damaged_files_give_results_or_our_errors(tmp_path):

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from broadloom.columns.combined import Weighted
-from broadloom.model import Model
 from broadloom.tables import Field
+from broadloom.trained import Trained
 
 
-def movable(model: Model) -> dict[str, tuple[Field, ...]]:
-    """Like `Schema.readings`, but a list of weights goes with the list that it weighs: their lengths must stay equal."""
+def movable(model: Trained) -> dict[str, tuple[Field, ...]]:
+    """The schema's readings, but a list of weights goes with the list that it weighs: their lengths must be equal."""
     found = dict(model.schema.readings)
     for part in model.predictor.encoder.parts:
         if isinstance(part, Weighted) and part.amount.kind == "list":

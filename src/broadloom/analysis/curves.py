@@ -11,7 +11,7 @@ from broadloom.analysis.columns import some
 from broadloom.analysis.rows import Rows
 from broadloom.errors import BroadloomError
 from broadloom.evaluation import decide
-from broadloom.model import Model
+from broadloom.trained import Trained
 
 CURVES, _MATRIX_CLASSES, _CURVE_POINTS, _SCATTER_POINTS = 6, 26, 200, 1000
 LEVEL = 0.9
@@ -54,7 +54,7 @@ class Regression:
     """Of the 90% prediction intervals: the share of rows inside, and the median width."""
 
 
-def classification(model: Model, rows: Rows) -> Classification:
+def classification(model: Trained, rows: Rows) -> Classification:
     labels, weights, answers = rows.labels.astype(np.intp), rows.weights, rows.answers
     decided, count = decide(answers, model.threshold), len(model.classes)
     commonest = np.argsort(-np.bincount(labels, weights, count), kind="stable")
@@ -97,7 +97,7 @@ def _curve(label: Any, scores: np.ndarray, positive: np.ndarray, weights: np.nda
     return Curve(label, float(hits[-1] / weights.sum()), float(area), float(average), *points)
 
 
-def regression(model: Model, rows: Rows) -> Regression:
+def regression(model: Trained, rows: Rows) -> Regression:
     shown, errors = some(len(rows.labels), _SCATTER_POINTS), rows.labels - rows.answers
     reach = np.quantile(np.abs(errors), 0.99) or 1.0
     bins = 2 * int(np.clip(np.sqrt(len(errors)) / 2, 3, 20)) + 1
@@ -110,7 +110,7 @@ def regression(model: Model, rows: Rows) -> Regression:
     return Regression(rows.labels[shown].tolist(), rows.answers[shown].tolist(), histogram, coverage, width)
 
 
-def usual_bounds(model: Model, rows: Rows) -> np.ndarray | None:
+def usual_bounds(model: Trained, rows: Rows) -> np.ndarray | None:
     """The 90% intervals, if the model can give them."""
     try:
         intervals.multiple(model, LEVEL)

@@ -7,8 +7,8 @@ import polars as pl
 
 from broadloom.analysis import words
 from broadloom.analysis.rows import Rows
-from broadloom.model import Model
 from broadloom.tables import LABEL, WEIGHT
+from broadloom.trained import Trained
 
 _BARS, _COMMONEST = 20, 12
 
@@ -29,7 +29,7 @@ class Distribution:
     """The least, the median and the greatest."""
 
 
-def distributions(model: Model, rows: Rows) -> list[Distribution]:
+def distributions(model: Trained, rows: Rows) -> list[Distribution]:
     """The target's, if the rows have it, then those of the columns that the model uses."""
     frame, found = rows.frame, []
     if not np.isnan(rows.labels).all():

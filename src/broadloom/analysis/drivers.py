@@ -10,8 +10,8 @@ from broadloom.analysis import words
 from broadloom.analysis.columns import Bins, explained, movable, some
 from broadloom.analysis.curves import CURVES
 from broadloom.analysis.rows import Rows, mixtures
-from broadloom.model import Model
 from broadloom.tables import Field
+from broadloom.trained import Trained
 
 MOST_COLUMNS = 100
 _SHUFFLED_ANSWERS, _SHUFFLED_ROWS = 20_000, (200, 1000)
@@ -31,7 +31,7 @@ class Dependence:
     means: list[list[float]]
 
 
-def importance(model: Model, rows: Rows) -> dict[str, float]:
+def importance(model: Trained, rows: Rows) -> dict[str, float]:
     """How far a prediction moves on average when a column takes another row's value; the largest first.
 
     That is in the target's units, or the probability that changes class. It needs no labels.
@@ -48,7 +48,7 @@ def importance(model: Model, rows: Rows) -> dict[str, float]:
     return dict(sorted(zip(fields, moves.tolist(), strict=True), key=lambda pair: -pair[1]))
 
 
-def _candidates(model: Model, rows: Rows) -> dict[str, tuple[Field, ...]]:
+def _candidates(model: Trained, rows: Rows) -> dict[str, tuple[Field, ...]]:
     """Of very many columns, those that go most with the predictions: shuffling them all would take quadratic time."""
     fields = movable(model)
     if len(fields) <= MOST_COLUMNS:
@@ -64,7 +64,7 @@ def _candidates(model: Model, rows: Rows) -> dict[str, tuple[Field, ...]]:
     return {name: fields[name] for name in sorted(fields, key=strength, reverse=True)[:MOST_COLUMNS]}
 
 
-def dependences(model: Model, rows: Rows, ranked: dict[str, float]) -> list[Dependence]:
+def dependences(model: Trained, rows: Rows, ranked: dict[str, float]) -> list[Dependence]:
     """Partial dependence on the most important columns that hold one value a row."""
     fields = movable(model)
     names = [name for name, move in ranked.items() if move > 0 and fields[name][0].kind not in ("list", "text")]
@@ -72,7 +72,7 @@ def dependences(model: Model, rows: Rows, ranked: dict[str, float]) -> list[Depe
     return [each for each in found if len(each.values) > 1]
 
 
-def _dependence(model: Model, rows: Rows, fields: tuple[Field, ...]) -> Dependence:
+def _dependence(model: Trained, rows: Rows, fields: tuple[Field, ...]) -> Dependence:
     main, own = fields[0], rows.spread(_DEPENDENCE_ROWS)
     donors = _grid(rows.frame[main.key])
     owners = {field.key: int(field.name == main.name) for field in model.schema.fields}

@@ -11,7 +11,7 @@ from broadloom.analysis.drivers import MOST_COLUMNS
 from broadloom.analysis.explaining import Explainer
 from broadloom.analysis.rows import NUMBER, Rows
 from broadloom.analysis.scores import errors_of, likelihoods
-from broadloom.model import Model
+from broadloom.trained import Trained
 
 _CLASSES, _REASONS = 3, 4
 
@@ -32,7 +32,7 @@ class Example:
     reasons: list[tuple[str, float]]
 
 
-def examples(model: Model, rows: Rows, new: Rows | None, count: int) -> dict[str, list[Example]]:
+def examples(model: Trained, rows: Rows, new: Rows | None, count: int) -> dict[str, list[Example]]:
     """`count` rows drawn at `random`, as many of the `worst` misses, and all the `new` rows."""
     labelled = rows.labelled()
     errors = errors_of(model, labelled)
@@ -46,7 +46,7 @@ def examples(model: Model, rows: Rows, new: Rows | None, count: int) -> dict[str
     return {name: _examples(model, own, at, explainer) for name, (own, at) in chosen.items() if own and len(at)}
 
 
-def _examples(model: Model, source: Rows, places: np.ndarray, explainer: Explainer | None) -> list[Example]:
+def _examples(model: Trained, source: Rows, places: np.ndarray, explainer: Explainer | None) -> list[Example]:
     rows, found = Rows(source.frame[places], source.answers[places], len(places), source.origin), []
     why, ends = explainer and explainer(rows.frame), usual_bounds(model, rows)
     for i, (prediction, label) in enumerate(zip(model.predictions(rows.answers).tolist(), rows.labels, strict=True)):

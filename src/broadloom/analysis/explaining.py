@@ -21,8 +21,8 @@ from broadloom.analysis.walks import Walks
 from broadloom.checks import check_count
 from broadloom.errors import BroadloomError, suggest
 from broadloom.evaluation import decide
-from broadloom.model import Model
 from broadloom.parallel import ahead, cores
+from broadloom.trained import Trained
 
 _EXACT_COLUMNS = 6
 _BACKGROUND_ROWS = 100
@@ -85,7 +85,7 @@ class Explanation:
 class Explainer:
     """Fixed reference rows and orders, so that a row's explanation does not depend on the rows beside it."""
 
-    def __init__(self, model: Model, background: tables.Source = None, label: Any = None, repeats: int = 1) -> None:
+    def __init__(self, model: Trained, background: tables.Source = None, label: Any = None, repeats: int = 1) -> None:
         check_count("repeats", repeats, 1, 10_000)
         self._model, self._class, self._fields = model, _class_of(model, label), movable(model)
         self._owners = {field.key: i for i, fields in enumerate(self._fields.values()) for field in fields}
@@ -174,7 +174,7 @@ class Explainer:
             yield pl.DataFrame([*(frame[f"keep:{name}"].alias(name) for name in keep), *own])
 
 
-def explain(model: Model, table: tables.Table, **settings: Any) -> Explanation:
+def explain(model: Trained, table: tables.Table, **settings: Any) -> Explanation:
     parts = [explanation for _, explanation in Explainer(model, **settings).batches(table)]
     names = ("contributions", "baseline", "prediction")
     contributions, baseline, prediction = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
@@ -183,7 +183,7 @@ def explain(model: Model, table: tables.Table, **settings: Any) -> Explanation:
     return Explanation(parts[0].columns, contributions, baseline, prediction, classes, cells)
 
 
-def _class_of(model: Model, label: Any) -> int | None:
+def _class_of(model: Trained, label: Any) -> int | None:
     """The position of the class to explain; None for each row's likeliest one."""
     if label is None:
         return 1 if model.task == "binary" else None

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from broadloom import tables
+from broadloom import metrics, tables
 from broadloom.analysis import rows as sampling
 from broadloom.analysis import words
 from broadloom.analysis.columns import Bins, amounts
 from broadloom.analysis.leaks import leaks
 from broadloom.analysis.remembering import leak_remedy
 from broadloom.analysis.rows import Rows
-from broadloom.model import Model
 from broadloom.tables import LABEL, Field
+from broadloom.trained import Trained
 from broadloom.training.split import FOLDS
 
 _MOVED, _SURE = 0.15, 4.0
@@ -33,7 +33,7 @@ class Finding:
     columns: tuple[str, ...] = ()
 
 
-def leaking(model: Model, labelled: Rows) -> list[Finding]:
+def leaking(model: Trained, labelled: Rows) -> list[Finding]:
     """The leaks that training found; for a model without that record, those in these rows."""
     found = model.extras.get("leaks")
     if found is None:
@@ -41,7 +41,7 @@ def leaking(model: Model, labelled: Rows) -> list[Finding]:
     return [Finding("leak", "Possible leak", f"{text}. {leak_remedy(names)}", tuple(names)) for names, text in found]
 
 
-def drift(model: Model, rows: Rows) -> list[Finding]:
+def drift(model: Trained, rows: Rows) -> list[Finding]:
     """The columns whose distribution here is clearly not that of training."""
     saved, found = model.extras.get("profile", {}).get("bins", {}), []
     columns = [(field, rows.frame[field.key], field.key) for field, *_ in model.schema.readings.values()]
@@ -97,7 +97,7 @@ def _change(field: Field, column: pl.Series, saved: Mapping[str, Any], now: np.n
     return f"{field.name!r} is {what} in {here} of these rows, against {there} in training."
 
 
-def overlap(model: Model, rows: Rows, train: tables.Table) -> list[Finding]:
+def overlap(model: Trained, rows: Rows, train: tables.Table) -> list[Finding]:
     """Whether more of these rows are training rows than chance explains.
 
     A fresh row has a twin among the training rows as often as a training row has one among the others.
@@ -119,7 +119,7 @@ def overlap(model: Model, rows: Rows, train: tables.Table) -> list[Finding]:
     return [Finding("overlap", "Training rows", message)]
 
 
-def overfitting(model: Model) -> tuple[str, bool]:
+def overfitting(model: Trained) -> tuple[str, bool]:
     """A verdict from the history, and whether the kept weights suffer."""
     history = [entry for entry in model.history if entry.get("valid_loss") is not None]
     if not history:
@@ -134,7 +134,8 @@ def overfitting(model: Model) -> tuple[str, bool]:
     seen, unseen = kept.get(name), kept.get(f"valid_{name}")
     gap = ""
     if seen is not None and unseen is not None:
-        gap = f" {words.METRICS[name][0].upper()}{words.METRICS[name][1:]} at the kept epoch is {words.figure(seen)}"
+        title = metrics.NAMED[name].title
+        gap = f" {title[0].upper()}{title[1:]} at the kept epoch is {words.figure(seen)}"
         gap += f" on training rows and {words.figure(unseen)} on validation rows."
     # An ensemble's curves come from one of its folds.
     rows = min(model.validation.rows, model.record.rows // FOLDS) if model.validation else math.inf

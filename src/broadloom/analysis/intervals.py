@@ -16,8 +16,8 @@ from broadloom.checks import check_number
 from broadloom.columns import FrameInputs
 from broadloom.columns.groups import Encoded
 from broadloom.errors import BroadloomError
-from broadloom.model import Model
 from broadloom.tables import Table
+from broadloom.trained import Trained
 
 HeldOut = Sequence[tuple[Encoded, np.ndarray, np.ndarray, np.ndarray]]
 
@@ -28,7 +28,7 @@ _PRIOR_ROWS = 20.0
 """A group of rows moves the size halfway to its own once it has this many."""
 
 
-def calibrate(model: Model, held_out: HeldOut, lowest: float) -> dict[str, Any] | None:
+def calibrate(model: Trained, held_out: HeldOut, lowest: float) -> dict[str, Any] | None:
     """What `bounds` needs, from validation rows. `lowest` is the least training label."""
     if model.task != "regression" or not held_out:
         return None
@@ -48,7 +48,7 @@ def calibrate(model: Model, held_out: HeldOut, lowest: float) -> dict[str, Any] 
     return {"sizes": sizes, "places": places, "scores": kept, "never_negative": bool(lowest >= 0)}
 
 
-def multiple(model: Model, level: float) -> float:
+def multiple(model: Trained, level: float) -> float:
     """How many predicted error sizes an interval reaches to each side."""
     check_number("interval", level, below=1)
     if model.task != "regression":
@@ -66,7 +66,7 @@ def multiple(model: Model, level: float) -> float:
     return float(saved["scores"][np.searchsorted(saved["places"], place)])
 
 
-def bounds(model: Model, frame: pl.DataFrame, predictions: np.ndarray, level: float) -> np.ndarray:
+def bounds(model: Trained, frame: pl.DataFrame, predictions: np.ndarray, level: float) -> np.ndarray:
     """The lower and upper ends (rows, 2) for typed rows with these predictions."""
     factor, saved = multiple(model, level), model.extras["intervals"]
     if not frame.height:
@@ -77,12 +77,12 @@ def bounds(model: Model, frame: pl.DataFrame, predictions: np.ndarray, level: fl
     return np.column_stack([np.maximum(predictions - reach, floor), predictions + reach])
 
 
-def predict_interval(model: Model, table: Table, level: float) -> np.ndarray:
+def predict_interval(model: Trained, table: Table, level: float) -> np.ndarray:
     multiple(model, level)
     return np.concatenate([np.empty((0, 2)), *(bounds(model, *batch, level) for batch in model.batches(table))])
 
 
-def _plain(model: Model, encoded: Encoded) -> list[str]:
+def _plain(model: Trained, encoded: Encoded) -> list[str]:
     """The encoded arrays with one value a row for each input."""
     groups = model.predictor.encoder.groups
     return [name for name in encoded if name in groups or name in ("numbers", "flags", "wide_numbers")]

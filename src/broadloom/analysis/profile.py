@@ -10,8 +10,8 @@ import polars as pl
 from broadloom.analysis.columns import Bins, amounts, ranks, some
 from broadloom.columns import Vocabulary
 from broadloom.columns.inputs import Values
-from broadloom.model import Model
 from broadloom.tables import LABEL
+from broadloom.trained import Trained
 
 REFERENCES = 16
 """How many made-up rows explanations compare a row with."""
@@ -20,7 +20,7 @@ _COMMON_ROWS, _COMMON_SHARE = 20, 0.02
 """A value that no vocabulary holds is only remembered if it is this common."""
 
 
-def profile(model: Model, sample: pl.DataFrame) -> dict[str, Any]:
+def profile(model: Trained, sample: pl.DataFrame) -> dict[str, Any]:
     """By key, the `bins` of each column and of the label with their counts, and evenly spread `typical` values."""
     frame, parts = sample[some(sample.height, _ROWS)], model.predictor.encoder.parts
     known = {part.cell.key: part.known for part in parts if isinstance(part, Vocabulary)}
@@ -62,7 +62,7 @@ def _categories(cells: list[Any], rows: np.ndarray, vocabulary: Values | None) -
     return bins, [cells[row] if cells[row] in named else None for row in rows]
 
 
-def references(model: Model) -> pl.DataFrame:
+def references(model: Trained) -> pl.DataFrame:
     """Made-up typed rows in which each column follows its training distribution. Without a profile, one blank row."""
     typical, rng, columns = model.extras.get("profile", {}).get("typical"), np.random.default_rng(0), []
     for fields in model.schema.readings.values():

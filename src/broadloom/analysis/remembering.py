@@ -9,11 +9,11 @@ from broadloom.analysis.intervals import HeldOut, calibrate
 from broadloom.analysis.leaks import leaks
 from broadloom.analysis.profile import profile
 from broadloom.errors import notice
-from broadloom.model import Model
 from broadloom.tables import LABEL
+from broadloom.trained import Trained
 
 
-def remember(model: Model, sample: pl.DataFrame, held_out: HeldOut = ()) -> Model:
+def remember(model: Trained, sample: pl.DataFrame, held_out: HeldOut = ()) -> Trained:
     """The model with its `extras`, from typed training rows and from validation rows. Leaks are announced."""
     with threadpool_limits(1, "blas"):  # threads would slow its small products, and could change their last digits
         found = leaks(model.schema, sample)

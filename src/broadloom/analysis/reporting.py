@@ -8,26 +8,26 @@ import numpy as np
 
 from broadloom import tables
 from broadloom.analysis import curves, drivers, findings, rows, scores, weights, words
+from broadloom.analysis.contents import Contents
 from broadloom.analysis.describing import distributions
 from broadloom.analysis.examples import examples as examples_of
 from broadloom.analysis.findings import Finding
 from broadloom.analysis.intervals import HeldOut
-from broadloom.analysis.report import Report
 from broadloom.analysis.rows import Rows
 from broadloom.analysis.structure import structure
 from broadloom.checks import check_count
-from broadloom.model import Model
+from broadloom.trained import Trained
 
 EXAMPLES, _NEW_ROWS = 4, 20
 
 
 def report(
-    model: Model,
+    model: Trained,
     table: tables.Table,
     train: tables.Table | None = None,
     new: tables.Table | None = None,
     examples: int | None = None,
-) -> Report:
+) -> Contents:
     check_count("examples", examples := EXAMPLES if examples is None else examples, 0, 100)
     own = replace(rows.sample(model, table), origin=_name(table))
     found = findings.drift(model, own) + (findings.overlap(model, own, train) if train else [])
@@ -35,7 +35,7 @@ def report(
     return _report(model, own, found, checked, rows.sample(model, new, _NEW_ROWS) if new else None, examples, False)
 
 
-def training_report(model: Model, table: tables.Table, held_out: HeldOut) -> Report:
+def training_report(model: Trained, table: tables.Table, held_out: HeldOut) -> Contents:
     """A report on the validation rows of a training run, which are among the rows of `table`."""
     if held_out:
         return _report(model, rows.validation(model, table, held_out), [], [], None, EXAMPLES, True)
@@ -50,8 +50,8 @@ def _name(table: tables.Table) -> str:
 
 
 def _report(
-    model: Model, own: Rows, found: list[Finding], checked: list[str], new: Rows | None, count: int, held_out: bool
-) -> Report:
+    model: Trained, own: Rows, found: list[Finding], checked: list[str], new: Rows | None, count: int, held_out: bool
+) -> Contents:
     labelled = own.labelled()
     scored = labelled.frame.height
     metrics, baseline_name, gain = scores.scores(model, labelled) if scored else ({}, "", 1)
@@ -65,7 +65,7 @@ def _report(
         found.append(Finding("overfitting", "Overfitting", verdict))
     checked = ["leak"] * bool(scored or "leaks" in model.extras) + checked + ["overfitting"] * bool(model.validation)
     importance = drivers.importance(model, own)
-    made = Report(
+    made = Contents(
         target=model.target.name,
         task=model.task,
         classes=model.classes,
@@ -98,7 +98,7 @@ def _report(
     return replace(made, summary=[_purpose(model), *_performance(model, made), *_drivers(importance)])
 
 
-def _purpose(model: Model) -> str:
+def _purpose(model: Trained) -> str:
     target, classes = words.short(model.target.name, 80), [words.short(label) for label in model.classes]
     what = target
     if model.task == "binary":
@@ -111,7 +111,7 @@ def _purpose(model: Model) -> str:
     return f"This model predicts {what}. It uses {words.count(len(model.schema.readings), 'column')}{learnt}."
 
 
-def _performance(model: Model, made: Report) -> list[str]:
+def _performance(model: Trained, made: Contents) -> list[str]:
     where = f"{words.count(made.scored_rows or made.rows, 'row')} of {made.data}"
     where = words.count(made.scored_rows, "validation row") if made.held_out else where
     where = f"a random sample of {where} (out of {made.total_rows:,})" if made.total_rows > made.rows else where

@@ -13,9 +13,9 @@ from broadloom.analysis.intervals import HeldOut
 from broadloom.columns import FrameInputs
 from broadloom.columns.groups import Encoded
 from broadloom.errors import BroadloomError
-from broadloom.model import Model
 from broadloom.parallel import ahead, batch_bytes, cores
 from broadloom.tables import LABEL, WEIGHT
+from broadloom.trained import Trained
 
 NUMBER, _DRAW, _HELD = "row", "draw", "held"
 MOST_ROWS, _MOST_CELLS = 50_000, 5_000_000
@@ -52,18 +52,18 @@ class Rows:
         return self if kept.all() else Rows(self.frame.filter(kept), self.answers[kept], self.total, self.origin)
 
 
-def typed(model: Model, table: tables.Table, labels: bool, **reading: object) -> Iterator[pl.DataFrame]:
+def typed(model: Trained, table: tables.Table, labels: bool, **reading: object) -> Iterator[pl.DataFrame]:
     size = batch_bytes(model.memory_limit or 1 << 30)
     return tables.read(table, model.schema, labels=labels, batch_bytes=size, **reading)  # type: ignore[arg-type]
 
 
-def sample(model: Model, table: tables.Table, most: int = MOST_ROWS) -> Rows:
+def sample(model: Trained, table: tables.Table, most: int = MOST_ROWS) -> Rows:
     """Up to `most` rows of a table, with their labels if it has the target."""
     frame, total = _drawn(model, _numbered(typed(model, table, table.has(model.target.name))), most, table.origin)
     return Rows(frame, answers_of(model, frame), total, table.origin)
 
 
-def validation(model: Model, table: tables.Table, held_out: HeldOut) -> Rows:
+def validation(model: Trained, table: tables.Table, held_out: HeldOut) -> Rows:
     """The validation rows of a training run, with answers from members that never trained on them.
 
     Training keeps only their encodings, so each is paired with a row of the table that has the same one.
@@ -92,7 +92,7 @@ def _turn() -> pl.Expr:
     return pl.int_range(pl.len()).over("mark").alias("turn")
 
 
-def _marks(model: Model, encoded: Encoded) -> np.ndarray:
+def _marks(model: Trained, encoded: Encoded) -> np.ndarray:
     """A hash of each encoded row and its label, whatever padding its bags have."""
     bags = [name for group in model.predictor.encoder.groups.values() for name in group.bags]
     parts = [(encoded[name] * encoded[f"{name}/weights"].astype(np.float64)).cumsum(axis=1)[:, -1:] for name in bags]
@@ -108,7 +108,7 @@ def _numbered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         start += frame.height
 
 
-def _drawn(model: Model, frames: Iterable[pl.DataFrame], most: int, origin: str) -> tuple[pl.DataFrame, int]:
+def _drawn(model: Trained, frames: Iterable[pl.DataFrame], most: int, origin: str) -> tuple[pl.DataFrame, int]:
     """A uniform sample in the rows' order, in bounded memory, and the number of all rows."""
     most = min(most, max(1000, _MOST_CELLS // (len(model.schema.fields) + len(model.classes))))
     rng, kept, total = np.random.default_rng(0), None, 0
@@ -123,17 +123,19 @@ def _drawn(model: Model, frames: Iterable[pl.DataFrame], most: int, origin: str)
     return kept.rechunk(), total
 
 
-def answers_of(model: Model, frame: pl.DataFrame) -> np.ndarray:
+def answers_of(model: Trained, frame: pl.DataFrame) -> np.ndarray:
     return np.concatenate(list(answer_each(model, frame.iter_slices(_piece_rows(frame)))))
 
 
-def answer_each(model: Model, frames: Iterable[pl.DataFrame]) -> Iterator[np.ndarray]:
+def answer_each(model: Trained, frames: Iterable[pl.DataFrame]) -> Iterator[np.ndarray]:
     """The answers for each typed frame, on all cores, and without notices about rows that are made up."""
     with threadpool_limits(1, "blas"):
         yield from ahead(lambda frame: model.predictor(FrameInputs(frame)), frames, min(cores(), 8))
 
 
-def mixtures(model: Model, source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]) -> np.ndarray:
+def mixtures(
+    model: Trained, source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]
+) -> np.ndarray:
     """The answers for `mixed` rows."""
     return np.concatenate(list(answer_each(model, mixed(source, picks, owners))))
 

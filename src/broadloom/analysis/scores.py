@@ -11,8 +11,8 @@ from broadloom.analysis import words
 from broadloom.analysis.columns import Bins, amounts
 from broadloom.analysis.rows import Rows
 from broadloom.evaluation import Tally, decide
-from broadloom.model import Model
 from broadloom.tables import Field
+from broadloom.trained import Trained
 
 _Z, _RESAMPLES, _BLOCKS = 1.96, 1000, 500
 _SLICES, _SLICE_ROWS = 6, 20
@@ -39,15 +39,14 @@ class Slice:
     """Means of the target, or shares of the positive class."""
 
 
-def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, int]:
+def scores(model: Trained, rows: Rows) -> tuple[dict[str, Score], str, int]:
     """The scores, the baseline's name, and 1 or -1 if the model is better or worse than that beyond chance, else 0."""
     tally = Tally(model.predictor.objective, model.threshold)
     tally.update(rows.answers, rows.labels, rows.weights)
     own, baseline, baseline_name = tally.results()
     constant = np.broadcast_to(np.array(model.predictor.objective.baseline), rows.answers.shape)
     terms = _terms(model, rows, rows.answers)
-    main = {"mae": "mae", "huber": "mae", "quantile": "quantile_loss"}.get(model.predictor.objective.loss, "rmse")
-    main = "log_loss" if model.classes else main
+    main = model.predictor.objective.main_metric
     means = _resampled({**terms, "gain": _terms(model, rows, constant)[main] - terms[main]}, rows.weights)
     with np.errstate(all="ignore"):
         if model.task == "regression":
@@ -61,8 +60,8 @@ def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, int]:
         low, high = math.nan, math.nan
         if name == "accuracy":
             low, high = _wilson(value, rows.weights.sum() ** 2 / (rows.weights**2).sum())
-        elif len(rows.labels) > 1 and len(finite := means[name][np.isfinite(means[name])]) and math.isfinite(value):
-            low, high = np.quantile(finite, [0.025, 0.975]).tolist()
+        elif name in means and len(rows.labels) > 1 and math.isfinite(value) and np.isfinite(means[name]).any():
+            low, high = np.quantile(means[name][np.isfinite(means[name])], [0.025, 0.975]).tolist()
         found[name] = Score(value, low, high, baseline[name])
     low, high = np.quantile(means["gain"], [0.025, 0.975]).tolist()
     # One confident miss can hide a small sample's gain in log-loss, but not in accuracy.
@@ -70,7 +69,7 @@ def scores(model: Model, rows: Rows) -> tuple[dict[str, Score], str, int]:
     return found, baseline_name, int(better) - (high < 0) if len(rows.labels) > 1 else 0
 
 
-def _terms(model: Model, rows: Rows, answers: np.ndarray) -> dict[str, np.ndarray]:
+def _terms(model: Trained, rows: Rows, answers: np.ndarray) -> dict[str, np.ndarray]:
     """Figures for each row, of whose means the metrics are functions."""
     labels = rows.labels
     if model.task == "regression":
@@ -109,13 +108,13 @@ def _wilson(share: float, rows: float) -> tuple[float, float]:
     return max(0.0, (centre - reach) / (rows + _Z**2)), min(1.0, (centre + reach) / (rows + _Z**2))
 
 
-def errors_of(model: Model, rows: Rows) -> np.ndarray:
+def errors_of(model: Trained, rows: Rows) -> np.ndarray:
     if model.task == "regression":
         return np.abs(rows.answers - rows.labels)
     return 1.0 * (decide(rows.answers, model.threshold) != rows.labels)
 
 
-def slices(model: Model, rows: Rows) -> list[Slice]:
+def slices(model: Trained, rows: Rows) -> list[Slice]:
     """Each column's group of rows with the largest error, where chance does not explain it; the worst first."""
     errors, weights = errors_of(model, rows), rows.weights
     found: list[tuple[float, int, str, np.ndarray]] = []

@@ -8,10 +8,10 @@ from broadloom.analysis import words
 from broadloom.arrays import Params, leaves
 from broadloom.columns import Column, Encoder
 from broadloom.columns.dense import Lookup
-from broadloom.model import Model
 from broadloom.models.auto import RampNetwork
 from broadloom.nn import Activation, Dense, Sequential
 from broadloom.predictor import Member
+from broadloom.trained import Trained
 
 _NOUNS = {"indicator": "one-hot column", "deep": "embedding", "fixed": "target statistic", "wide": "categorical column"}
 
@@ -38,7 +38,7 @@ class Structure:
     crosses: list[str]
 
 
-def structure(model: Model) -> Structure:
+def structure(model: Trained) -> Structure:
     predictor, encoder = model.predictor, model.predictor.encoder
     objective, member = predictor.objective, max(predictor.members, key=lambda member: member.weight)
     wide: list[Step] = []

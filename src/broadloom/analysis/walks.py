@@ -14,9 +14,9 @@ import polars as pl
 from broadloom.analysis import rows
 from broadloom.columns import Column, Encoder, FrameInputs
 from broadloom.columns.groups import Encoded, gather
-from broadloom.model import Model
 from broadloom.models.base import Opening
 from broadloom.predictor import Member
+from broadloom.trained import Trained
 
 _FEWEST_FREE, _MOST_TIED = 8, 64
 _TIED = -1
@@ -79,7 +79,9 @@ class Walks:
     """`turns` (walks, columns) says when each column changes. The walks start from each of the `references` in turn."""
 
     @classmethod
-    def of(cls, model: Model, references: pl.DataFrame, by_key: Mapping[str, int], turns: np.ndarray) -> "Walks | None":
+    def of(
+        cls, model: Trained, references: pl.DataFrame, by_key: Mapping[str, int], turns: np.ndarray
+    ) -> "Walks | None":
         """None if a network has no opening, or if too few columns have shares for that to pay."""
         predictor, cuts = model.predictor, []
         owners = _Owners(predictor.encoder, by_key)
@@ -92,7 +94,12 @@ class Walks:
         return cls(model, cuts, references, by_key, turns)
 
     def __init__(
-        self, model: Model, cuts: Sequence[_Cut], references: pl.DataFrame, by_key: Mapping[str, int], turns: np.ndarray
+        self,
+        model: Trained,
+        cuts: Sequence[_Cut],
+        references: pl.DataFrame,
+        by_key: Mapping[str, int],
+        turns: np.ndarray,
     ) -> None:
         self._predictor, self._cuts, self._references, self._by_key = model.predictor, cuts, references, by_key
         self._starts, self._changing = np.arange(len(turns)) % references.height, np.argsort(turns, axis=1)

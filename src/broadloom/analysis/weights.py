@@ -11,7 +11,7 @@ from broadloom.analysis import words
 from broadloom.columns import Categorical, FrameInputs
 from broadloom.columns.categorical import Hashed
 from broadloom.columns.combined import Crossed, Weighted
-from broadloom.model import Model
+from broadloom.trained import Trained
 
 _SHOWN, _LEAST_ROWS, _NAMING_ROWS = 12, 5, 200
 
@@ -26,7 +26,7 @@ class Weight:
     """How many of the report's rows it applies to."""
 
 
-def strongest(model: Model, frame: pl.DataFrame) -> list[Weight]:
+def strongest(model: Trained, frame: pl.DataFrame) -> list[Weight]:
     """The members' mean weights that are largest in size, among those that several of these typed rows use."""
     predictor, inputs = model.predictor, FrameInputs(frame)
     found: list[tuple[np.ndarray, int, Any]] = []

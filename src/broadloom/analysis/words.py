@@ -6,16 +6,6 @@ from typing import Any
 
 import numpy as np
 
-METRICS = {
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R²",
-    "accuracy": "accuracy",
-    "log_loss": "log loss",
-    "auc": "AUC",
-    "quantile_loss": "quantile loss",
-}
-
 
 def harmless(text: str) -> str:
     """Users' text without the control characters that a terminal would obey."""

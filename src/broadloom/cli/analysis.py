@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Any
 
 from broadloom.checks import check_count
-from broadloom.cli.parsing import add_command, add_options, check_output, layout_in
+from broadloom.cli.parsing import add_command, add_options, check_output, layout_in, names
 from broadloom.errors import BroadloomError
 
 
@@ -22,7 +22,7 @@ def add_commands(commands: Any) -> None:
     parser = add_command(commands, explain, "model", "data")
     parser.add_argument("--out", metavar="FILE", help="a .csv, .parquet or .jsonl file, instead of standard output")
     parser.add_argument("--top", metavar="N", type=int, help="print each row's N largest contributions as text")
-    parser.add_argument("--keep", metavar="A,B", default="", help="input columns to copy to the output")
+    parser.add_argument("--keep", metavar="A,B", default="", type=names, help="input columns to copy to the output")
     parser.add_argument("--label", metavar="CLASS", help="the class whose probability to explain")
     parser.add_argument("--background", metavar="DATA", help="rows to compare with, instead of made-up typical ones")
     parser.add_argument("--repeats", metavar="N", type=int, default=1, help="N times the work, for less noise")
@@ -56,7 +56,7 @@ def explain(given: Namespace) -> None:
     table = model.open(given.data_path, **layout_in(given))
     explainer = Explainer(model, given.background, given.label, given.repeats)
     if given.top is None:
-        write_table(explainer.frames(table, [n.strip() for n in given.keep.split(",") if n.strip()]), given.out)
+        write_table(explainer.frames(table, given.keep), given.out)
         return
     check_count("top", given.top)
     if given.out or given.keep:

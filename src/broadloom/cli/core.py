@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from broadloom.cli.parsing import add_command, add_options, check_output, layout_in, options_in
+from broadloom.cli.parsing import add_command, add_options, check_output, layout_in, names, options_in
 from broadloom.errors import BroadloomError
 from broadloom.options import FIELDS
 
@@ -32,7 +32,7 @@ def add_commands(commands: Any) -> None:
 
     parser = add_command(commands, predict, "model", "data")
     parser.add_argument("--out", metavar="FILE", help="a .csv, .parquet or .jsonl file, instead of standard output")
-    parser.add_argument("--keep", metavar="A,B", default="", help="input columns to copy to the output")
+    parser.add_argument("--keep", metavar="A,B", default="", type=names, help="input columns to copy to the output")
     parser.add_argument(
         "--interval", metavar="P", type=float, help="add lower and upper, which hold this share of rows"
     )
@@ -96,9 +96,8 @@ def predict(given: Namespace) -> None:
 
     check_output(given.out, [given.model_path, *given.data_path])
     model = _model(given)
-    keep = [name.strip() for name in given.keep.split(",") if name.strip()]
     table = model.open(given.data_path, **layout_in(given))
-    write_table(model.prediction_frames(table, keep, given.interval), given.out)
+    write_table(model.prediction_frames(table, given.keep, given.interval), given.out)
 
 
 def _model(given: Namespace) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from broadloom.analysis.words import figure, harmless
-from broadloom.model import Model
+from broadloom.trained import Trained
 
 _BLOCKS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40
 
@@ -30,7 +30,7 @@ def inspection(found: dict[str, Any]) -> None:
     Console(width=shutil.get_terminal_size((200, 24)).columns).print(table)
 
 
-def training(model: Model, path: str, seconds: float) -> None:
+def training(model: Trained, path: str, seconds: float) -> None:
     record = model.record
     lines = [f"Trained the {record.model} model ({model.task}) on {record.rows:,} rows in {seconds:.1f} s."]
     if record.history:

@@ -1,9 +1,7 @@
 """Flags made from the declared options, and errors in the words of all other bad input."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, NoReturn
 
 from broadloom.errors import BroadloomError, suggest
@@ -66,14 +64,10 @@ def layout_in(given: argparse.Namespace) -> dict[str, Any]:
 
 
 def check_output(path: str | None, inputs: Iterable[Any]) -> None:
-    """Refuse, before any work, an output that is an input or that cannot be written."""
-    from broadloom.tables import refuse_overwrite
+    from broadloom import tables
 
-    if path is None:
-        return
-    refuse_overwrite(path, [item for item in inputs if item is not None])
-    named = Path(path).expanduser()
-    if named.is_dir():
-        raise BroadloomError(f"Cannot write {path}: it is a folder. Name a file.")
-    if not named.exists() and not (named.parent.is_dir() and os.access(named.parent, os.W_OK)):
-        raise BroadloomError(f"Cannot write {path}: its folder does not exist or is not writable. Choose another.")
+    tables.check_output(path, inputs)
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from broadloom import initializers
 from broadloom.checks import check_choice, check_count
 from broadloom.columns.base import Categorical, Column
 from broadloom.columns.categorical import Vocabulary
 from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError
-from broadloom.nn import initializers
 from broadloom.storage import stored
 
 COMBINERS = ("sum", "mean", "sqrtn")

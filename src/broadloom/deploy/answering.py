@@ -12,9 +12,9 @@ import numpy as np
 from broadloom import tables
 from broadloom.deploy import protocol
 from broadloom.errors import BroadloomError, suggest
-from broadloom.model import Model
 from broadloom.tables import cells
 from broadloom.tables.names import Names
+from broadloom.trained import Trained
 
 _SMALL_BYTES, _SMALL_ROWS, _SMALL_LIST = 32 << 10, 64, 64
 _NESTED = (list, dict)
@@ -36,10 +36,10 @@ class Answerer:
     """Small requests are answered in the event loop. The others take turns in one thread, which bounds memory."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Model, list[_Waiting]] = {}
+        self._waiting: dict[Trained, list[_Waiting]] = {}
         self._thread = ThreadPoolExecutor(1)
 
-    def __call__(self, model: Model, verb: str, body: bytes) -> asyncio.Future[bytes]:
+    def __call__(self, model: Trained, verb: str, body: bytes) -> asyncio.Future[bytes]:
         loop = asyncio.get_running_loop()
         if len(body) <= _SMALL_BYTES:
             asked = protocol.question(model, verb, body)
@@ -58,12 +58,12 @@ class Answerer:
                 _answer_together(model, waiting[start : start + _SMALL_ROWS])
 
 
-def _has_long_lists(model: Model, typed: dict[str, list[Any]]) -> bool:
+def _has_long_lists(model: Trained, typed: dict[str, list[Any]]) -> bool:
     """Rows that share a pass are all padded to the longest."""
     return any(max(map(len, column)) > _SMALL_LIST for column in typed.values() if type(column[0]) is list)
 
 
-def _answer_together(model: Model, batch: list[_Waiting]) -> None:
+def _answer_together(model: Trained, batch: list[_Waiting]) -> None:
     typed = {key: [cell for each in batch for cell in each.typed[key]] for key in batch[0].typed}
     try:
         predictions, answers = protocol.outputs(model, model.predictor(model.predictor.inputs(typed)))
@@ -81,7 +81,7 @@ def _answer_together(model: Model, batch: list[_Waiting]) -> None:
             each.done.set_result(encoded(protocol.reply(model, each.asked, predictions[own], answers[own])))
 
 
-def _answer_alone(model: Model, verb: str, body: bytes) -> bytes:
+def _answer_alone(model: Trained, verb: str, body: bytes) -> bytes:
     asked = protocol.question(model, verb, body)
     answers = np.empty((0, len(model.classes)) if model.classes else 0)
     if asked.rows:
@@ -99,7 +99,7 @@ def _named(table: tables.Table) -> tables.Table:
     return replace(table, parts=(replace(table.parts[0], origin="the request"),))  # type: ignore[type-var]
 
 
-def _columns(model: Model, asked: protocol.Question) -> dict[str, list[Any]]:
+def _columns(model: Trained, asked: protocol.Question) -> dict[str, list[Any]]:
     """The cells of the model's columns. Every row must name every one of them."""
     lists = {field.name for field in model.schema.fields if field.kind == "list"}
     columns: dict[str, list[Any]] = {field.name: [] for field in model.schema.fields}
@@ -127,7 +127,7 @@ def _nested(value: Any, multi: bool, place: str) -> Any:
 
 
 def _refuse_strays(
-    model: Model, asked: protocol.Question, columns: dict[str, list[Any]], frame: Any, start: int
+    model: Trained, asked: protocol.Question, columns: dict[str, list[Any]], frame: Any, start: int
 ) -> None:
     """In a file, a few words among numbers are read as blanks with a notice. A client would never see that."""
     for field in (field for field in model.schema.fields if field.kind in ("number", "date")):

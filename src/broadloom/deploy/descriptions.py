@@ -3,8 +3,8 @@
 from typing import Any
 from urllib.parse import quote
 
-from broadloom.model import Model
 from broadloom.tables import Field
+from broadloom.trained import Trained
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _CELLS: dict[str, dict[str, Any]] = {
@@ -17,16 +17,16 @@ _CELLS: dict[str, dict[str, Any]] = {
 _LABEL_TYPES = {bool: ("DT_BOOL", "boolean"), int: ("DT_INT64", "integer"), float: ("DT_DOUBLE", "number")}
 
 
-def _readings(model: Model) -> dict[str, Field]:
+def _readings(model: Trained) -> dict[str, Field]:
     """The first reading of each column."""
     return {field.name: model.schema.field(field.name) for field in model.schema.fields}
 
 
-def _label_type(model: Model) -> tuple[str, str]:
+def _label_type(model: Trained) -> tuple[str, str]:
     return _LABEL_TYPES.get(type(model.classes[0]) if model.classes else float, ("DT_STRING", "string"))
 
 
-def metadata(model: Model, name: str, version: int) -> dict[str, Any]:
+def metadata(model: Trained, name: str, version: int) -> dict[str, Any]:
     def tensor(name: str, dtype: str, *widths: int) -> dict[str, Any]:
         shape = {"dim": [{"size": str(size), "name": ""} for size in (-1, *widths)], "unknown_rank": False}
         return {"dtype": dtype, "tensor_shape": shape, "name": name}
@@ -66,7 +66,7 @@ def _operation(summary: str, reply: dict[str, Any], request: dict[str, Any] | No
     return {"post": operation | {"requestBody": {"required": True} | _json(request)}} if request else {"get": operation}
 
 
-def openapi(model: Model, name: str, version: int, guarded: bool) -> dict[str, Any]:
+def openapi(model: Trained, name: str, version: int, guarded: bool) -> dict[str, Any]:
     """It names the columns and the classes, and holds none of the categories."""
     columns = {column: _CELLS[field.kind] | {"description": field.kind} for column, field in _readings(model).items()}
     number: dict[str, Any] = {"type": "number"}

@@ -14,8 +14,8 @@ from broadloom.columns import RowInputs
 from broadloom.errors import BroadloomError, needs_extra
 from broadloom.evaluation import decide
 from broadloom.files import replacing
-from broadloom.model import Model
 from broadloom.tables import cells
+from broadloom.trained import Trained
 
 with needs_extra("onnx", "Export to ONNX"):
     import ndonnx as ndx
@@ -30,7 +30,7 @@ with needs_extra("onnx", "Export to ONNX"):
 _TOLERANCE = 1e-4
 
 
-def export(model: Model, path: str | os.PathLike[str]) -> list[Port]:
+def export(model: Trained, path: str | os.PathLike[str]) -> list[Port]:
     """Write the graph, once it has agreed with `predict` on made-up rows. Returns its inputs."""
     ports = ports_of(model)
     _check_names(model, ports)
@@ -44,7 +44,7 @@ def export(model: Model, path: str | os.PathLike[str]) -> list[Port]:
     return ports
 
 
-def _graph(model: Model, ports: Sequence[Port]) -> onnx.ModelProto:
+def _graph(model: Trained, ports: Sequence[Port]) -> onnx.ModelProto:
     predictor = model.predictor
     inputs = GraphInputs(ports)
     encoded = predictor.encoder.encode(inputs)
@@ -87,7 +87,7 @@ def _labels(classes: list[Any]) -> Array:
     return ndx.asarray(labels)
 
 
-def _check_names(model: Model, ports: Sequence[Port]) -> None:
+def _check_names(model: Trained, ports: Sequence[Port]) -> None:
     names = [port.name for port in ports] + ["prediction"] + (["probabilities"] if model.classes else [])
     for name, count in Counter(names).items():
         if count > 1:
@@ -97,7 +97,7 @@ def _check_names(model: Model, ports: Sequence[Port]) -> None:
             )
 
 
-def _check_size(model: Model) -> None:
+def _check_size(model: Trained) -> None:
     arrays = {
         id(a): a.nbytes for m in model.predictor.members for a in [*leaves(m.params).values(), *m.tables.values()]
     }
@@ -108,7 +108,7 @@ def _check_size(model: Model) -> None:
         )
 
 
-def _check_answers(model: Model, ports: Sequence[Port], content: bytes) -> None:
+def _check_answers(model: Trained, ports: Sequence[Port], content: bytes) -> None:
     feed, typed = probes(ports, users_of(model))
     expected = model.predictor(RowInputs(typed))
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

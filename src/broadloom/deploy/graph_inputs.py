@@ -15,8 +15,8 @@ from broadloom.arrays import Array
 from broadloom.columns import Column, Hashed, Inputs, Vocabulary
 from broadloom.columns.inputs import BLANK, UNKNOWN, Values, holds_lists
 from broadloom.deploy import operators
-from broadloom.model import Model
 from broadloom.tables import Field, cells
+from broadloom.trained import Trained
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
 _WHOLE_WITH_POINT = r"-?[0-9]+\.0+"
@@ -40,7 +40,7 @@ class Port:
         return ndx.argument(shape=shape, dtype=ndx.utf8 if self.textual else ndx.float64)
 
 
-def users_of(model: Model) -> Mapping[str, Sequence[Column]]:
+def users_of(model: Trained) -> Mapping[str, Sequence[Column]]:
     """By field key, every column that reads it, itself or through those that it is made from."""
     users = defaultdict(list)
     for column in model.predictor.encoder.parts:
@@ -49,7 +49,7 @@ def users_of(model: Model) -> Mapping[str, Sequence[Column]]:
     return users
 
 
-def ports_of(model: Model) -> list[Port]:
+def ports_of(model: Trained) -> list[Port]:
     """An input for each column. A further reading that the graph cannot derive from it gets one called NAME:KIND."""
     users, ports = users_of(model), []
     for name, readings in model.schema.readings.items():

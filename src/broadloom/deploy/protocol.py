@@ -10,8 +10,8 @@ import numpy as np
 
 from broadloom import limits
 from broadloom.errors import BroadloomError
-from broadloom.model import Model
 from broadloom.tables import cells
+from broadloom.trained import Trained
 
 VERBS = ("predict", "classify", "regress")
 
@@ -32,7 +32,7 @@ class Question:
     rows: list[dict[str, Any]]
 
 
-def question(model: Model, verb: str, body: bytes) -> Question:
+def question(model: Trained, verb: str, body: bytes) -> Question:
     if verb != "predict" and verb != ("classify" if model.classes else "regress"):
         right = "classify" if model.classes else "regress"
         raise BroadloomError(f"This is a {model.task} model, which cannot {verb}. Use :{right} or :predict.")
@@ -70,12 +70,12 @@ def _decoded(value: dict[str, Any]) -> Any:
     return value
 
 
-def _check_count(model: Model, rows: int) -> None:
+def _check_count(model: Trained, rows: int) -> None:
     if rows > (most := limits.MAX_REQUEST_CELLS // (len(model.schema.fields) + len(model.target.classes))):
         raise RefusalError(413, f"The request has {rows:,} rows, past this model's limit of {most:,}. Split it.")
 
 
-def _unnamed(model: Model, value: Any, place: str) -> dict[str, Any]:
+def _unnamed(model: Trained, value: Any, place: str) -> dict[str, Any]:
     """The protocol lets a model with one input go without its name."""
     first, *others = model.schema.fields
     if any(field.name != first.name for field in others):
@@ -83,7 +83,7 @@ def _unnamed(model: Model, value: Any, place: str) -> dict[str, Any]:
     return {first.name: value}
 
 
-def _rows_of_columns(model: Model, given: dict[str, Any]) -> list[dict[str, Any]]:
+def _rows_of_columns(model: Trained, given: dict[str, Any]) -> list[dict[str, Any]]:
     columns = {name: values if type(values) is list else [values] for name, values in given.items()}
     first, count = next(((name, len(values)) for name, values in columns.items()), ("", 1))
     _check_count(model, count)
@@ -96,7 +96,7 @@ def _rows_of_columns(model: Model, given: dict[str, Any]) -> list[dict[str, Any]
     return [{name: values[i] for name, values in columns.items()} for i in range(count)]
 
 
-def _with_context(model: Model, rows: list[dict[str, Any]], context: Any) -> list[dict[str, Any]]:
+def _with_context(model: Trained, rows: list[dict[str, Any]], context: Any) -> list[dict[str, Any]]:
     if context is None:
         return rows
     if type(context) is not dict:
@@ -114,12 +114,12 @@ def _size(context: dict[str, Any]) -> int:
     return sum(8 + (len(item) if type(item) is str else 0) for item in items)
 
 
-def outputs(model: Model, answers: np.ndarray) -> tuple[list[Any], list[Any]]:
+def outputs(model: Trained, answers: np.ndarray) -> tuple[list[Any], list[Any]]:
     """Each row's prediction, and its answer: the probabilities, or the prediction again."""
     return model.predictions(answers).tolist(), answers.tolist()
 
 
-def reply(model: Model, asked: Question, predictions: Sequence[Any], answers: Sequence[Any]) -> dict[str, Any]:
+def reply(model: Trained, asked: Question, predictions: Sequence[Any], answers: Sequence[Any]) -> dict[str, Any]:
     if asked.verb != "predict":
         labels = list(map(cells.spell, model.classes))
         results = [list(zip(labels, row, strict=True)) for row in answers] if labels else predictions

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from broadloom.model import Model, load
+from broadloom.trained import Trained
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class Served(NamedTuple):
-    model: Model
+    model: Trained
     version: int
     """1 for the model that the server started with, and one more for each replacement."""
     problem: str = ""
@@ -26,7 +26,7 @@ class ModelFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
         self._seen = self._stamp()
-        self.served = Served(load(self.path), 1)
+        self.served = Served(Trained.load(self.path), 1)
 
     def _stamp(self) -> tuple[int, ...] | None:
         try:
@@ -41,7 +41,7 @@ class ModelFile:
             return False
         self._seen = stamp
         try:
-            self.served = Served(load(self.path), self.served.version + 1)
+            self.served = Served(Trained.load(self.path), self.served.version + 1)
         except Exception as error:  # whatever is wrong with the file, the next one must still be picked up
             self.served = self.served._replace(problem=str(error) or repr(error))
         return True

@@ -1,7 +1,8 @@
-"""Architectures. Adding one takes a file here and a line in `NAMED`."""
+"""Architectures. Adding one takes a file here and its class in `NAMED`."""
 
 from typing import Any
 
+from broadloom.checks import check_choice
 from broadloom.errors import BroadloomError
 from broadloom.models.auto import Auto
 from broadloom.models.base import Architecture, Design, Network
@@ -11,12 +12,13 @@ from broadloom.nn import Sequential
 
 __all__ = ["DNN", "Architecture", "Auto", "Design", "Linear", "Network", "WideDeep", "architecture_of"]
 
-NAMED: dict[str, type[Architecture]] = {"auto": Auto, "linear": Linear, "dnn": DNN, "wide-deep": WideDeep}
+NAMED: dict[str, type[Architecture]] = {kind.name: kind for kind in (Auto, Linear, DNN, WideDeep)}
 
 
 def architecture_of(model: Any) -> Architecture:
     """What the `model` option stands for."""
     if isinstance(model, str):
+        check_choice("model", model, NAMED)
         return NAMED[model]()
     if isinstance(model, tuple) or (callable(model) and model not in NAMED.values()):
         return Own(Sequential(model))

@@ -1,7 +1,7 @@
 """Layers and initializers. They run on NumPy, JAX and ONNX arrays alike, and import none but NumPy."""
 
+from broadloom import initializers
 from broadloom.arrays import sigmoid, softmax
-from broadloom.nn import initializers
 from broadloom.nn.layers import Activation, BatchNorm, Dense, Dropout, Input, Layer, LayerNorm
 from broadloom.nn.layers import EmbeddingLayer as Embedding
 from broadloom.nn.sequential import Sequential

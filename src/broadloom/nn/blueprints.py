@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from broadloom import initializers
 from broadloom.errors import BroadloomError
 from broadloom.nn.layers import Layer
 
@@ -87,11 +88,10 @@ def _builtins() -> dict[str, Any]:
     """What needs no handing over. Equinox counts if the user has imported it."""
     import jax
 
-    from broadloom import nn
-
     known = {f"jax {name}": getattr(jax.nn, name) for name in _JAX_FUNCTIONS}
-    classes = [*vars(nn).values(), *vars(nn.initializers).values()]
-    known |= {f"class bl.{item.__name__}": item for item in classes if dataclasses.is_dataclass(item)}  # type: ignore[union-attr]
+    layers = [layer for layer in Layer.__subclasses__() if layer.__module__.startswith("broadloom.")]
+    classes = [*layers, *vars(initializers).values()]
+    known |= {f"class bl.{item.__name__}": item for item in classes if dataclasses.is_dataclass(item)}
     if equinox := sys.modules.get("equinox"):
         classes = [*vars(equinox.nn).values(), *equinox.Module.__subclasses__()]
         known |= {

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from broadloom import limits
+from broadloom import initializers, limits
 from broadloom.arrays import Array, Params, namespace
 from broadloom.checks import check_count, check_number
 from broadloom.errors import BroadloomError
-from broadloom.nn import activations, initializers
+from broadloom.initializers import Initializer
+from broadloom.nn import activations
 from broadloom.nn.activations import ACTIVATIONS
-from broadloom.nn.initializers import Initializer
 from broadloom.nn.training import Training
 from broadloom.storage import stored
 
@@ -224,7 +224,7 @@ class Input(Layer):
     columns: Any
 
     def __post_init__(self) -> None:
-        from broadloom.columns import flatten  # that package is built on this one
+        from broadloom.columns import flatten  # only now, for it loads Polars
 
         with _naming("Input"):
             object.__setattr__(self, "columns", flatten(self.columns))

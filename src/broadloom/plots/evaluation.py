@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from broadloom.analysis import words
+from broadloom.analysis.contents import Contents
 from broadloom.analysis.curves import Classification, Regression
-from broadloom.analysis.report import Report
 from broadloom.errors import BroadloomError
 from broadloom.plots.canvas import BLUE, COLOURS, GREY, INK, SIZE, Figure, as_percent, canvas, legend, text
 
@@ -16,8 +16,8 @@ _DOTS: dict[str, Any] = {"color": BLUE, "linestyle": "", "marker": "o", "markers
 _UNIT, _SMALL = (-0.02, 1.02), (2.8, 3.6)
 
 
-def checked(report: Any) -> Report:
-    if not isinstance(report, Report):
+def checked(report: Any) -> Contents:
+    if not isinstance(report, Contents):
         raise BroadloomError(f"This figure is drawn from a report, not from {report!r:.60}. Give model.report(data).")
     return report
 
@@ -28,15 +28,15 @@ def _part(part: _Part | None, target: str) -> _Part:
     return part
 
 
-def _classes(report: Report) -> Classification:
+def _classes(report: Contents) -> Classification:
     return _part(checked(report).classification, "classes")
 
 
-def _numbers(report: Report) -> Regression:
+def _numbers(report: Contents) -> Regression:
     return _part(checked(report).regression, "a number")
 
 
-def confusion(report: Report) -> Figure:
+def confusion(report: Contents) -> Figure:
     """Rows by actual and predicted class, shaded by their share of the actual class."""
     part = _classes(report)
     matrix, count = np.array(part.confusion), len(part.labels)
@@ -57,7 +57,7 @@ def confusion(report: Report) -> Figure:
     return made
 
 
-def roc(report: Report) -> Figure:
+def roc(report: Contents) -> Figure:
     """The ROC curve of the positive class, or of each of the commonest classes against the rest."""
     made, axes = canvas("false positive rate", "recall (true positive rate)")
     shown = [
@@ -68,7 +68,7 @@ def roc(report: Report) -> Figure:
     return _unit_square(made)
 
 
-def precision_recall(report: Report) -> Figure:
+def precision_recall(report: Contents) -> Figure:
     """Precision against recall, with each class's average precision."""
     made, axes = canvas("recall", "precision")
     curves = _classes(report).curves
@@ -83,7 +83,7 @@ def precision_recall(report: Report) -> Figure:
     return _unit_square(made)
 
 
-def calibration(report: Report) -> Figure:
+def calibration(report: Contents) -> Figure:
     """How often a class was right, against the probability that the model gave it."""
     points = np.array(_classes(report).calibration)
     if report.task == "binary":
@@ -96,7 +96,7 @@ def calibration(report: Report) -> Figure:
     return _unit_square(made)
 
 
-def predicted_actual(report: Report) -> Figure:
+def predicted_actual(report: Contents) -> Figure:
     """A sample of the rows, with the line where a prediction is exact."""
     part = _numbers(report)
     made, axes = canvas(f"predicted {words.short(report.target, 30)}", "actual", *_SMALL)
@@ -105,7 +105,7 @@ def predicted_actual(report: Report) -> Figure:
     return made
 
 
-def residuals(report: Report) -> Figure:
+def residuals(report: Contents) -> Figure:
     """Actual less predicted, against the prediction, for a sample of the rows."""
     part = _numbers(report)
     made, axes = canvas(f"predicted {words.short(report.target, 30)}", "actual less predicted", *_SMALL)
@@ -114,7 +114,7 @@ def residuals(report: Report) -> Figure:
     return made
 
 
-def errors(report: Report) -> Figure:
+def errors(report: Contents) -> Figure:
     """A histogram of actual less predicted. Its end bars hold the tails."""
     edges, shares = _numbers(report).errors
     made, axes = canvas("actual less predicted", "share of rows", *_SMALL)

@@ -7,13 +7,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from broadloom import __version__, plots
+from broadloom import __version__, metrics, plots
 from broadloom.analysis import words
+from broadloom.analysis.contents import Contents
 from broadloom.analysis.drivers import MOST_COLUMNS
-from broadloom.analysis.report import Report
 
 
-def page(report: Report) -> str:
+def page(report: Contents) -> str:
     def plot(name: str, *arguments: Any) -> Markup:
         return Markup(getattr(plots, name)(report, *arguments)._repr_svg_())  # Matplotlib escapes its own text
 
@@ -32,5 +32,5 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {name: getattr(words, name) for name in ("figure", "percent", "short", "listed", "beside")}
     environment.filters |= {"number": "{:,}".format, "counted": words.count, "named": lambda key, names: names[key]}
-    environment.globals |= {"score": words.score, "metrics": words.METRICS}
+    environment.globals |= {"score": words.score, "metrics": metrics.NAMED}
     return environment.get_template("report.html")

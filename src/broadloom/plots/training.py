@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 
-from broadloom.analysis.words import METRICS
 from broadloom.errors import BroadloomError, suggest
+from broadloom.metrics import NAMED
 from broadloom.plots.canvas import BLUE, GREY, ORANGE, Figure, canvas, legend
 
 
@@ -26,7 +26,7 @@ def history(source: Any, metric: str = "loss", *, epoch: float | None = None) ->
     if epoch is None and hasattr(source, "record"):
         epoch = source.record.epoch or None
 
-    made, axes = canvas("epoch", METRICS.get(metric, metric))
+    made, axes = canvas("epoch", NAMED[metric].title if metric in NAMED else metric)
     shown: list[Any] = []
     epochs = np.array([entry.get("epoch", i + 1) for i, entry in enumerate(entries)], float)
     for key, name, colour in ((metric, "training", BLUE), (f"valid_{metric}", "validation", ORANGE)):

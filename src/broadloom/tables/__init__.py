@@ -6,7 +6,7 @@ from broadloom.tables.reading import read
 from broadloom.tables.rows import read_rows
 from broadloom.tables.schema import LABEL, WEIGHT, Field, Hint, Kind, Layout, Request, Schema, Target, Task
 from broadloom.tables.table import Source, Table, open_table
-from broadloom.tables.writing import refuse_overwrite, write_table
+from broadloom.tables.writing import check_output, write_table
 
 __all__ = [
     "LABEL",
@@ -21,12 +21,12 @@ __all__ = [
     "Table",
     "Target",
     "Task",
+    "check_output",
     "describe",
     "load",
     "open_table",
     "read",
     "read_rows",
-    "refuse_overwrite",
     "survey",
     "write_table",
 ]

@@ -108,12 +108,18 @@ def _conformed(frame: pl.DataFrame, first: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def refuse_overwrite(out: str | os.PathLike[str] | None, inputs: Iterable[Any]) -> None:
-    """Raise if `out` is one of the files that `inputs` name, under any spelling or link. Frames are skipped."""
-    if out is None or not os.path.isfile(target := Path(out).expanduser()):
+def check_output(out: str | os.PathLike[str] | None, inputs: Iterable[Any]) -> None:
+    """Refuse, before any work, an output that cannot be written, or that is an input under any spelling or link."""
+    if out is None:
+        return
+    if (target := Path(out).expanduser()).is_dir():
+        raise BroadloomError(f"Cannot write {out}: it is a folder. Name a file.")
+    if not target.exists() and not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise BroadloomError(f"Cannot write {out}: its folder does not exist or is not writable. Choose another.")
+    if not target.is_file():
         return
     for source in [inputs] if isinstance(inputs, str | os.PathLike | Table) else inputs:
         if isinstance(source, Table | list | tuple):
-            refuse_overwrite(out, source.paths if isinstance(source, Table) else source)
+            check_output(out, source.paths if isinstance(source, Table) else source)
         elif isinstance(source, str | os.PathLike) and any(map(target.samefile, matching_paths(source))):
             raise BroadloomError(f"{out} is also an input, and writing would destroy it. Choose another output path.")

@@ -12,12 +12,12 @@ from broadloom import tables
 from broadloom.columns import Summary, Vocabulary, request_for
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Tally
-from broadloom.model import Model, Record
 from broadloom.models import Architecture, architecture_of
 from broadloom.options import Options
 from broadloom.predictor import Predictor
 from broadloom.spec import request_of
 from broadloom.tables import LABEL
+from broadloom.trained import Record, Trained
 from broadloom.training import ensemble, intake  # noqa: F401 (`ensemble` registers its plan)
 from broadloom.training.checkpoints import Checkpoint
 from broadloom.training.identity import identity
@@ -38,7 +38,7 @@ _TIME_FOR_TRAINING = 0.94
 class Fitted:
     """A model, with what its training knew and its file will not hold."""
 
-    model: Model
+    model: Trained
     summary: Summary
     held_out: list[tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]]
     """Validation rows: their encoding, answers from members that never trained on them, labels and weights."""
@@ -134,7 +134,7 @@ def _finish(name: str, schema: tables.Schema, session: Session, outcome: Outcome
     )
     predictor = Predictor(packer.encoder, packer.objective, outcome.members, outcome.temperature, outcome.doubt)
     model, tally, held_out = (
-        Model(schema, predictor, record, options.threshold),
+        Trained(schema, predictor, record, options.threshold),
         Tally(packer.objective, options.threshold),
         [],
     )

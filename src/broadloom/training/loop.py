@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from broadloom.errors import BroadloomError, notice
+from broadloom.errors import DivergedError, notice
 from broadloom.models import Network
 from broadloom.training import rare, scoring
 from broadloom.training.engine import Engine
@@ -132,14 +132,8 @@ class _Run:
                 self.engine.place(trainee, trainee.lane)
 
 
-def diverged() -> BroadloomError:
-    return BroadloomError(
-        "Training diverged: the loss grew without bound. Lower the learning rate, or scale the number columns."
-    )
-
-
 def _report_divergence(results: Sequence[Result]) -> None:
     if not any(result.params for result in results):
-        raise diverged()
+        raise DivergedError
     if any(result.diverged for result in results):
         notice("Training diverged and was stopped; the best weights from before are kept. Lower the learning rate.")

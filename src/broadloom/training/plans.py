@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, DivergedError
 from broadloom.models import Architecture, Design
 from broadloom.optimizers import Optimizer, OwnOptimizer
 from broadloom.options import Options
@@ -69,7 +69,7 @@ def train_alike(
     results = loop.run(session, network, jobs + twins, batch)
     leaders, saved = results[: len(jobs)], results[-len(jobs) :]
     if not all(result.params for result in results):
-        raise loop.diverged()
+        raise DivergedError
     members = [member_of(network, *each) for each in zip(jobs, saved, weights, strict=True)]
     held_out = []
     if (rows := session.validation(jobs[0].valid)) is not None:

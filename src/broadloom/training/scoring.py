@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from broadloom import metrics
 from broadloom.objective import Objective, row_losses
 from broadloom.training.engine import Engine
 from broadloom.training.jobs import Result
@@ -37,8 +36,7 @@ class Scorer:
         labels, weights = labels_and_weights(rows)
         answers, truth = self.objective.answer(logits), self.objective.unscale(labels)
         found = {}
-        for name, kind in metrics.BY_TASK[self.objective.task].items():
-            metric = kind()
+        for name, metric in self.objective.metrics().items():
             metric.update(answers, truth, weights)
             found[name] = None if math.isnan(value := metric.result()) else value
         return found

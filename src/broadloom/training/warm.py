@@ -11,13 +11,13 @@ import numpy as np
 from broadloom.arrays import Array, Params, map_params
 from broadloom.columns import Encoder, Summary
 from broadloom.errors import BroadloomError
-from broadloom.model import Model, load
 from broadloom.models import Architecture, Design
 from broadloom.models.wide_deep import with_wide
 from broadloom.objective import Objective
 from broadloom.optimizers import Optimizer
 from broadloom.options import FIELDS, Options
 from broadloom.predictor import Member
+from broadloom.trained import Trained
 from broadloom.training import loop
 from broadloom.training.jobs import Course, Job
 from broadloom.training.plans import Outcome, batch_for, plan, train_alike
@@ -32,7 +32,7 @@ _CATCH_UP_STEPS, _CATCH_UP_RATE = 300, 0.2
 
 @dataclass(frozen=True)
 class WarmStart(Architecture):
-    previous: Model
+    previous: Trained
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -41,9 +41,9 @@ class WarmStart(Architecture):
     @classmethod
     def of(cls, options: Options) -> tuple["WarmStart", Options]:
         """The model to carry on, and the options with what it was trained with filled in."""
-        if not isinstance(given := options.warm_start, Model | str | os.PathLike):
+        if not isinstance(given := options.warm_start, Trained | str | os.PathLike):
             raise BroadloomError(f"warm_start is {given!r:.60}. Give a model, or the path of its file.")
-        previous = given if isinstance(given, Model) else load(given)
+        previous = given if isinstance(given, Trained) else Trained.load(given)
         before = {"task": previous.task, "target": previous.target.name, "model": previous.record.model}
         before |= previous.record.options
         for name, value in options.plain().items():

@@ -20,7 +20,8 @@ class Watch(ExitStack):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self.signal: int | None = None
-        self._options, self._bar, self._started = options, None, False
+        self._options, self._started = options, False
+        self._bar: Any = None
         self._status, self._logged = "", time.monotonic()
 
     @property
@@ -42,8 +43,8 @@ class Watch(ExitStack):
             from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
             parts = ("Training", BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-            self._bar = self.enter_context(Progress(*parts, console=Console(stderr=True), transient=True))  # type: ignore[assignment]
-            self._task = self._bar.add_task("compiling", total=None)  # type: ignore[attr-defined]
+            self._bar = self.enter_context(Progress(*parts, console=Console(stderr=True), transient=True))
+            self._task = self._bar.add_task("compiling", total=None)
 
     def _stop(self, number: int, frame: Any) -> None:
         if self.interrupted:
@@ -59,7 +60,7 @@ class Watch(ExitStack):
             notice(f"Training: {text}")
 
     def epoch(self, entries: Sequence[dict[str, Any]]) -> bool:
-        """Report the mean of the members' latest entries. True if a callback asks to stop."""
+        """Contents the mean of the members' latest entries. True if a callback asks to stop."""
         entry = mean_entry(entries)
         self._status = "".join(f", {name} {entry[name]:.5g}" for name in ("loss", "valid_loss") if name in entry)
         return any([callback(dict(entry)) is True for callback in self._options.callbacks])  # noqa: C419

@@ -13,18 +13,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from broadloom import tables
+from broadloom import metrics, tables
 from broadloom.api import train_with
 from broadloom.checks import check_choice, check_count
-from broadloom.errors import BroadloomError, notice
+from broadloom.errors import BroadloomError, DivergedError, notice
 from broadloom.model import Model, load
 from broadloom.options import Options
 from broadloom.spec import options_from
+from broadloom.training.identity import identity
 from broadloom.tuning import sampling, spaces, specs
 
 _TRIALS = 20
-_SIGNS = {"rmse": 1, "mae": 1, "quantile_loss": 1, "log_loss": 1, "r2": -1, "accuracy": -1, "auc": -1}
-"""1 where lower is better."""
 
 
 def tune(
@@ -47,15 +46,13 @@ def tune(
     if trials is not None:
         check_count("trials", trials)
     if metric is not None:
-        check_choice("metric", metric, _SIGNS)
+        check_choice("metric", metric, metrics.NAMED)
     if given.split == "none":
         raise BroadloomError("Tuning chooses on validation rows, and split is 'none'. Drop that option.")
     if given.log_dir is not None:
         raise BroadloomError("log_dir would mix the curves of all trials. Drop it, and train from the tuned spec.")
     for path in (out, specs.path_beside(out)) if out is not None else ():
-        if os.path.isdir(path) or not Path(path).expanduser().parent.is_dir():
-            raise BroadloomError(f"Cannot write {path}: it is a folder, or its folder does not exist. Choose another.")
-        tables.refuse_overwrite(path, [data, given.valid, space, options.get("spec")])
+        tables.check_output(path, [data, given.valid, space, options.get("spec")])
     table = tables.open_table(data, names=given.names, skip_rows=given.skip_rows, encoding=given.encoding)
     search = _Search(table, given, space, metric, started + (given.time_limit or math.inf))
     with _each_notice_once():
@@ -83,8 +80,6 @@ class _Search:
             self._resume(Path(options.checkpoint_dir).expanduser())
 
     def _resume(self, folder: Path) -> None:
-        from broadloom.training.identity import identity
-
         self.file, options = folder / "tuning.blm", replace(self.options, checkpoint_dir=str(folder))
         described = repr((identity(self.table, self.table, options, ""), self.space, self.metric))
         self.identity = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", described).encode()).hexdigest()
@@ -124,7 +119,7 @@ class _Search:
 
     @property
     def _sign(self) -> int:
-        return _SIGNS.get(self.metric or "", 1)
+        return -1 if self.metric and metrics.NAMED[self.metric].higher_is_better else 1
 
     def _has_time(self) -> bool:
         usual = statistics.median(trial["seconds"] for trial in self.trials)
@@ -145,9 +140,7 @@ class _Search:
 
         try:
             model = train_with(self.table, replace(options, callbacks=(*options.callbacks, watch)), started)
-        except BroadloomError as error:
-            if not str(error).startswith("Training diverged"):
-                raise
+        except DivergedError:
             trial["state"] = "diverged"
         else:
             self.signal, trial["score"] = model.record.signal, self._score(model)
@@ -176,9 +169,7 @@ class _Search:
             if model.record.signal:
                 raise KeyboardInterrupt
             raise BroadloomError("Tuning chooses on validation rows, and there are none. Give more rows, or `valid`.")
-        scores, loss = model.validation.metrics, model.predictor.objective.loss
-        usual = {"mae": "mae", "huber": "mae", "quantile": "quantile_loss"}.get(loss, "rmse")
-        self.metric = self.metric or ("log_loss" if model.classes else usual)
+        scores, self.metric = model.validation.metrics, self.metric or model.predictor.objective.main_metric
         if not math.isfinite(scores.get(self.metric, math.nan)):
             defined = ", ".join(name for name, score in scores.items() if math.isfinite(score))
             raise BroadloomError(f"These validation rows have no {self.metric}. Choose a metric from {defined}.")

@@ -12,10 +12,10 @@ from broadloom import tables
 from broadloom.checks import check_count, check_number
 from broadloom.columns import Column, Summary, flatten
 from broadloom.errors import BroadloomError, suggest
+from broadloom.loops.ordering import Step, order
+from broadloom.loops.packing import Naming, Origin, Packing, Rows
 from broadloom.nn import Sequential
 from broadloom.options import Options
-from broadloom.ordering import Step, order
-from broadloom.packing import Naming, Origin, Packing, Rows
 from broadloom.spec import request_of
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.training.intake import open_rows

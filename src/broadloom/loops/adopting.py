@@ -11,15 +11,16 @@ import numpy as np
 
 from broadloom.analysis.remembering import remember
 from broadloom.arrays import Params, leaves
-from broadloom.dataset import Dataset
 from broadloom.errors import BroadloomError
-from broadloom.model import Model, Record
+from broadloom.loops.dataset import Dataset
+from broadloom.model import Model
 from broadloom.models.own import OwnNetwork
 from broadloom.nn import Sequential
 from broadloom.nn.foreign import Foreign
 from broadloom.objective import Objective
 from broadloom.options import Options
 from broadloom.predictor import Member, Predictor
+from broadloom.trained import Record, Trained
 
 
 def to_model(
@@ -49,7 +50,7 @@ def to_model(
     entries = _entries(history)
     record = Record("own", dataset.rows, "no rows", history=entries, epoch=entries[-1]["epoch"] if entries else 0)
     predictor = Predictor(packing.encoder, objective, [Member(made, {"deep": deep}, tables)])
-    return remember(Model(packing.schema, predictor, record), dataset.summary.sample)
+    return Model.of(remember(Trained(packing.schema, predictor, record), dataset.summary.sample))
 
 
 def objective_for(dataset: Dataset, loss: Any) -> Objective:

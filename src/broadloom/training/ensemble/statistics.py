@@ -17,7 +17,9 @@ class Tables:
     """The fixed tables of members, by the fold that they validate on."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._made = session, {}  # type: ignore[var-annotated]
+        self._session = session
+        self._made: dict[int | None, dict[str, np.ndarray]] = {}
+        self._summed: dict[str, np.ndarray] = {}
 
     def without(self, fold: int | None) -> dict[str, np.ndarray]:
         """As `Job.tables`: nothing in them comes from the labels of `fold`."""
@@ -40,14 +42,14 @@ class Tables:
         return {name: np.ascontiguousarray(table[:, -1]) for name, table in self.without(None).items()}
 
     def _totals(self, name: str) -> np.ndarray:
-        if name not in self._made:
+        if name not in self._summed:
             session, packer = self._session, self._session.packer
             totals = session.supply.total(slab_sums, packer.encoder, packer.layout, name, session.split.folds)
-            self._made[name] = totals
+            self._summed[name] = totals
             for column, start in packer.encoder.groups[name].spans.values():
                 assert isinstance(column, Statistic)
                 totals[start:][column.ignored] = 0
-        return self._made[name]
+        return self._summed[name]
 
 
 def _parents(group: Group) -> np.ndarray:

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from broadloom import losses, runtime
-from broadloom.adopting import check_alike, objective_for, to_model
 from broadloom.arrays import Array, Params, leaves, sigmoid, softmax
-from broadloom.dataset import Dataset
 from broadloom.errors import BroadloomError
+from broadloom.loops.adopting import check_alike, objective_for, to_model
+from broadloom.loops.dataset import Dataset
+from broadloom.loops.packing import Lookups
 from broadloom.model import Model
 from broadloom.models.own import OwnNetwork
 from broadloom.nn import BatchNorm, Sequential, Training
 from broadloom.nn.foreign import Foreign
 from broadloom.nn.training import scramble, with_moved
 from broadloom.options import Options
-from broadloom.packing import Lookups
 from broadloom.training.plans import optimizers_for
 from broadloom.training.rules import Rule, update_whole
 

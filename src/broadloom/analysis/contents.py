@@ -1,8 +1,6 @@
-"""A report is plain values. Text, JSON and HTML are views of it."""
+"""A report's contents are plain values. Text, JSON and HTML are views of them."""
 
-import html
 import math
-import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,13 +13,12 @@ from broadloom.analysis.findings import Finding
 from broadloom.analysis.scores import Score, Slice
 from broadloom.analysis.structure import Structure
 from broadloom.analysis.weights import Weight
-from broadloom.files import replacing
-from broadloom.model import Record
+from broadloom.trained import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report:
-    """Made by `Model.report`. The parts that need labels are empty or None for rows without them."""
+class Contents:
+    """The parts that need labels are empty or None for rows without them."""
 
     target: str
     task: str
@@ -68,22 +65,6 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """For JSON, with null for NaN."""
         return _plain(asdict(self))
-
-    def to_html(self) -> str:
-        """One page that loads nothing and runs nothing."""
-        from broadloom.plots.page import page
-
-        return page(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page, atomically."""
-        with replacing(path) as scratch:
-            scratch.write_text(self.to_html(), "utf-8")
-
-    def _repr_html_(self) -> str:
-        """In a frame, so that its styles and the notebook's leave each other alone."""
-        style = "width:100%;height:80vh;border:0"
-        return f'<iframe sandbox title="Model report" style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
 
 
 def _plain(value: Any) -> Any:

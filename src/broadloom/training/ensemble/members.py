@@ -19,12 +19,12 @@ from broadloom.optimizers import Optimizer, OwnOptimizer
 from broadloom.predictor import Member
 from broadloom.tables import LABEL
 from broadloom.training import loop
+from broadloom.training.ensemble.muon import muon
+from broadloom.training.ensemble.recipes import Recipe, batch_for
+from broadloom.training.ensemble.statistics import Tables
 from broadloom.training.jobs import Course, Job, Result
-from broadloom.training.muon import muon
-from broadloom.training.recipes import Recipe, batch_for
 from broadloom.training.scoring import labels_and_weights
 from broadloom.training.session import Session
-from broadloom.training.statistics import Tables
 
 _WARMUP, _CHECKS = 0.15, 8
 _MANY_NUMBERS, _SIGNALS, _FAINT = 100, 12, 0.01

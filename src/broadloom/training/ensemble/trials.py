@@ -13,11 +13,11 @@ from broadloom.columns.statistics import Statistic
 from broadloom.errors import notice
 from broadloom.models import Design
 from broadloom.models.auto import Auto, RampNetwork
-from broadloom.training.blending import Blender
+from broadloom.training.ensemble.blending import Blender
+from broadloom.training.ensemble.members import Workshop
+from broadloom.training.ensemble.recipes import CAREFUL, EFFORTS, SHORT, Recipe, affordable
 from broadloom.training.jobs import Course, Job, Result
-from broadloom.training.members import Workshop
 from broadloom.training.plans import Outcome, plan, train_alike
-from broadloom.training.recipes import CAREFUL, EFFORTS, SHORT, Recipe, affordable
 from broadloom.training.session import Session
 
 _BY_HAND = ("optimizer", "learning_rate", "weight_decay", "l1", "l2", "patience", "schedule")
@@ -43,7 +43,7 @@ class Trial:
 def _plan(auto: Auto, design: Design, session: Session) -> Outcome:
     assert isinstance(design.network, RampNetwork)
     workshop = Workshop(auto, design.network, session)
-    with threadpool_limits(1, "blas"):  # the cores are the members'
+    with threadpool_limits(1, "blas"):  # its products are small, and idle threads would spin
         if any(getattr(session.options, name) is not None for name in _BY_HAND + _FOR_WIDE):
             outcome = _by_hand(workshop, design.network, session)
         else:

@@ -1,0 +1,1 @@
+"""For training loops that users write: `Dataset`, `Trainer` and `to_model`."""

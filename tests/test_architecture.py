@@ -1,0 +1,103 @@
+"""What docs/architecture.md promises: the direction of imports, and one place for each new part."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from made_up import houses
+
+import broadloom as bl
+from broadloom import columns, metrics, models, storage
+
+SOURCE = Path(bl.__file__).parent
+PARTS = {path.stem for path in SOURCE.iterdir() if not path.name.startswith("_")}
+
+
+def imported(path):
+    """The parts of the package that a file imports, inside its functions too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("broadloom"):
+            yield from node.module.split(".")[1:2] or [name.name for name in node.names]
+
+
+def test_imports_point_one_way():
+    needs = {part: set() for part in PARTS}
+    for path in SOURCE.rglob("*.py"):
+        if (part := Path(path.relative_to(SOURCE).parts[0]).stem) in PARTS:
+            needs[part] |= PARTS.intersection(imported(path)) - {part}
+    order = list(graphlib.TopologicalSorter(needs).static_order())
+    chain = ["tables", "columns", "nn", "models", "trained", "training", "analysis", "model", "cli"]
+    assert [part for part in order if part in chain] == chain
+
+
+def test_a_small_prediction_never_loads_jax():
+    folder = Path(__file__).with_name("formats") / "v1"
+    script = "import sys, broadloom as bl; bl.load('auto_price.blm').predict('rows.csv'); print('jax' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True) == "False\n"
+
+
+@dataclass(frozen=True)
+class Parity(columns.Categorical):
+    cell: columns.Cell
+    size = 3
+
+    @property
+    def label(self):
+        return f"parity of {self.cell.name}"
+
+    def compute(self, inputs):
+        xp, x = inputs.xp, inputs.numbers(self.cell.key)
+        return xp.astype(xp.where(xp.isnan(x), 0.0, 1 + xp.floor(x) - 2 * xp.floor(x / 2)), xp.int64)
+
+    def describe(self, index):
+        return f"{self.cell.name} {('blank', 'even', 'odd')[index]}"
+
+
+@dataclass(frozen=True)
+class Plain(models.Network):
+    def init(self, sample, objective, rng):
+        return {"deep": {"kernel": np.zeros((sample.deep().shape[1], objective.outputs), np.float32)}}
+
+    def __call__(self, params, blocks, training=None):
+        return blocks.deep() @ params["deep"]["kernel"]
+
+
+@dataclass(frozen=True)
+class OfParity(models.Architecture):
+    name = "of-parity"
+
+    def design(self, summary, objective):
+        return models.Design(Plain(), deep=(Parity(columns.Cell("rooms", "number")),))
+
+
+class Bias(metrics.Metric):
+    name, title, meaning, tasks = "bias", "bias", "the mean error", ("regression",)
+
+    def _add(self, predictions, labels, weights):
+        self._mean.update(predictions - labels, weights)
+
+
+def test_a_new_column_model_and_metric_work_everywhere(monkeypatch, cli, tmp_path):
+    for kind in (Parity, Plain):
+        monkeypatch.setitem(storage._CLASSES, kind.__name__, kind)
+    monkeypatch.setitem(models.NAMED, OfParity.name, OfParity)
+    monkeypatch.setitem(metrics.NAMED, Bias.name, Bias)
+    rows = houses().with_columns(price=10.0 + 5 * (houses()["rooms"] % 2))
+    rows.write_csv(data := tmp_path / "rows.csv")
+    options = ["--target", "price", "--task", "regression", "--learning-rate", 0.1, "--epochs", 30]
+    assert cli("train", data, "--model", "of-parity", *options, "--out", tmp_path / "model.blm")[0] == 0
+
+    model = bl.load(tmp_path / "model.blm")
+    np.testing.assert_allclose(model.predict(rows), rows["price"], atol=0.1)
+    assert model.evaluate(rows.with_columns(price=rows["price"] - 3)).metrics["bias"] == pytest.approx(3, abs=0.1)
+    assert "valid_bias" in model.history[-1]
+    assert "the mean error" in model.report(rows).to_html()
+    model.export(tmp_path / "model.onnx")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"rooms": np.array([2.0, 5.0])})
+    np.testing.assert_allclose(found, [10, 15], atol=0.1)

@@ -22,6 +22,8 @@ from broadloom.training.store import Slab
 
 DROP = 0.25
 """What each plateau multiplies the learning rate by."""
+_FIXED_BYTES = 2 << 20
+"""Steps never pass over a whole fixed table, so it can be padded generously."""
 
 
 @dataclass
@@ -124,7 +126,11 @@ def prepare(
         rows_per_step=np.float32(min(batch, rows)),
         unknown=_unknown(encoder) if job.trains_unknown else {},
         unknown_rate=np.float32(np.clip(0.5 / math.sqrt(rows), 0.002, 0.05)),
-        fixed={name: _padded(table) for name, table in start.items() if name not in state.tables},
+        fixed={
+            name: _padded(table, _FIXED_BYTES // table[0].nbytes, 1 << 20)
+            for name, table in start.items()
+            if name not in state.tables
+        },
     )
     program = Program(network, loss, packer.layout, encoder.shapes, tuple(parts), tuple(table_rules))
     return program, Trainee(job.course, job.valid, int(rng.integers(2**63)), state, settings)
@@ -134,9 +140,9 @@ def _floats(values: Any) -> dict[str, Any]:
     return dict(jax.tree.map(np.float32, dict(values)))
 
 
-def _padded(table: np.ndarray) -> np.ndarray:
+def _padded(table: np.ndarray, least: int = 64, most: int = 65_536) -> np.ndarray:
     """Round a small table's rows up to a power of two, so that slightly different vocabularies share a compilation."""
-    spare = max(64, 1 << (len(table) - 1).bit_length()) - len(table) if len(table) < 65_536 else 0
+    spare = (1 << (max(least, len(table)) - 1).bit_length()) - len(table) if len(table) < most else 0
     return np.concatenate([table, np.zeros((spare, *table.shape[1:]), np.float32)]) if spare else table
 
 

@@ -73,7 +73,7 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     if len(ramped) > _MOST_RAMPED:
         ramped = sorted(ramped, key=lambda place: -sample.worth(numbers[place]))[:_MOST_RAMPED]
     each = min(_RAMPS, _ALL_RAMPS // max(len(ramped), 1), 2 + summary.rows // 100)
-    ramps = tuple(min(each, count - 1) if place in ramped else 0 for place, count in enumerate(counts))
+    ramps = tuple(min(each, _rounded(count - 1)) if place in ramped else 0 for place, count in enumerate(counts))
     return Features(chosen, ramps, signals.level > 0 and objective.loss != "poisson")
 
 
@@ -146,7 +146,12 @@ def _frequent(summary: Summary, field: Field, fields: int) -> int:
     """How many of a category's values get an input of their own."""
     counts = summary.counts(field.key)["count"]
     most = min(max(16, summary.rows // 2000, 64 * (field.kind == "list")), 128, max(4, _ALL_INDICATORS // fields))
-    return min(most, int((counts >= np.clip(summary.rows // 200, 2, 20) * (counts.len() > _FEW)).sum()))
+    return min(most, _rounded(int((counts >= np.clip(summary.rows // 200, 2, 20) * (counts.len() > _FEW)).sum())))
+
+
+def _rounded(count: int) -> int:
+    """Up to a multiple of 4, unless it is smaller, so that a few more rows seldom change the number of inputs."""
+    return count if count < 4 else count + -count % 4
 
 
 def _signals(summary: Summary, objective: Objective, most: int) -> Signals:

@@ -115,8 +115,9 @@ class Table:
         digest = mmh3.mmh3_x64_128(repr(self.names).encode())
         for part in self.parts:
             if isinstance(part, FramePart):
-                for column in part.columns.values():
-                    digest.update(column.hash(0).to_numpy().tobytes())
+                for batch in part.batches(part.names, (), BATCH_BYTES):
+                    for column in batch.columns.values():
+                        digest.update(_content(column))
                 continue
             first_line = part.heading.first_line if isinstance(part, DelimitedPart) else 0
             digest.update(repr((getattr(part, "start", 0), getattr(part, "stop", 0), first_line)).encode())
@@ -125,6 +126,14 @@ class Table:
                 while chunk := stream.read(1 << 20):
                     digest.update(chunk)
         return digest.digest().hex()
+
+
+def _content(column: pl.Series) -> bytes:
+    """Not Polars' own hash, which may change with its version and would then refuse earlier checkpoints."""
+    if column.dtype.is_integer() or column.dtype.is_float() or column.dtype.is_temporal():
+        if (values := column.to_physical().to_numpy()).dtype.kind != "O":
+            return values.tobytes()
+    return convert.as_text(column).fill_null("\0").str.join("\x1f").item().encode()
 
 
 def open_table(

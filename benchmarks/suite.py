@@ -1,6 +1,6 @@
 """The default model beside CatBoost and LightGBM: python benchmarks/suite.py DATA RESULTS.json [--plot FILE].
 
-DATA holds suite/ and labs/walmart/. Each run is a new process with an empty compilation cache. Runs that are in
+DATA holds suite/, and perhaps labs/walmart/. Each run is a new process with an empty compilation cache. Runs that are in
 RESULTS.json are not repeated, so an interrupted comparison carries on.
 """
 
@@ -20,12 +20,15 @@ FORECAST = {"loss": "mae", "time_column": "Date"}
 
 def fit_and_score(train, test, options):
     """The seconds cover reading, encoding, compiling and training. As for the peers, imports come before."""
+    first = time.perf_counter()
     import broadloom.api
     import broadloom.training.fit
 
     start = time.perf_counter()
     model = broadloom.api.train(train, progress=False, **json.loads(options))
-    print(json.dumps({"seconds": time.perf_counter() - start, **model.evaluate(test).metrics}))
+    print(
+        json.dumps({"seconds": time.perf_counter() - start, "imports": start - first, **model.evaluate(test).metrics})
+    )
 
 
 def measure(method, seed, train, test, about):
@@ -41,8 +44,10 @@ def tables(data):
     for name, about in json.loads((data / "suite/suite.json").read_text()).items():
         files = (data / "suite" / name / f"{part}.csv.gz" for part in ("train", "test"))
         found[name] = (*files, {key: about[key] for key in WALMART}, PEERS + EFFORTS)
-    files = (data / f"labs/walmart/joined_{part}.csv.gz" for part in ("train", "test"))
-    return found | {"walmart": (*files, WALMART | FORECAST, ("lightgbm-l1", "normal"))}
+    if (data / "labs/walmart").exists():
+        files = (data / f"labs/walmart/joined_{part}.csv.gz" for part in ("train", "test"))
+        found["walmart"] = (*files, WALMART | FORECAST, ("lightgbm-l1", "normal"))
+    return found
 
 
 def error(run):
@@ -76,6 +81,9 @@ def report(results):
     for method in methods:
         if found := ratios(binary, method, lambda run: run["log_loss"]):
             print(f"Log-loss on the binary tables, {method}: {geometric_mean(found.values()):.3f} of CatBoost's")
+        if method in EFFORTS:
+            found = ratios(results, method, lambda run: run["seconds"] + run.get("imports", 0))
+            print(f"Time with Broadloom's imports but not CatBoost's, {method}: {geometric_mean(found.values()):.3f}")
     for method, runs in results.get("walmart", {}).items():
         print(f"Walmart, {method}: " + ", ".join(f"MAE {run['mae']:,.0f} in {run['seconds']:.1f} s" for run in runs))
 

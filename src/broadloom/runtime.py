@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib.utils
 import numpy as np
 
 from broadloom.errors import BroadloomError
@@ -82,6 +83,9 @@ def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[A
 @cache
 def _keep_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # JAX's default
+        # On many Intel CPUs, XLA logs a long false alarm for each compilation that it loads (jax-ml/jax#38445).
+        jaxlib.utils.absl_set_min_log_level(3)
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
         folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "broadloom")
         try:

@@ -1,7 +1,7 @@
 """The default model beside CatBoost and LightGBM: python benchmarks/suite.py DATA RESULTS.json [--plot FILE].
 
-DATA holds suite/, and perhaps labs/walmart/. Each run is a new process with an empty compilation cache. Runs that are in
-RESULTS.json are not repeated, so an interrupted comparison carries on.
+DATA holds suite/, and perhaps labs/walmart/. Each run is a new process with an empty compilation cache. Runs that are
+in RESULTS.json are not repeated, so an interrupted comparison carries on.
 """
 
 import argparse

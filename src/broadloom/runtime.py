@@ -74,8 +74,9 @@ def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[A
     _keep_compilations()
     place = jax.sharding.make_single_device_sharding(device)
     args = tree.unflatten([jax.ShapeDtypeStruct(shape, dtype, sharding=place) for shape, dtype in shapes])
-    # GPUs would otherwise multiply in TF32, and predict differently from a CPU.
-    with nullcontext() if device.platform == "cpu" else jax.default_matmul_precision("float32"):
+    # GPUs would otherwise multiply in TF32, and predict differently from a CPU. The rest overrules a user's strictness.
+    precision = nullcontext() if device.platform == "cpu" else jax.default_matmul_precision("float32")
+    with precision, jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         lowered = jax.jit(function, static_argnums=0, donate_argnums=(1,) if donate else ()).lower(static, *args)
     return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else _GPU_OPTIONS)
 

@@ -1,8 +1,10 @@
+import ast
 import datetime
 import os
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -217,3 +219,13 @@ def test_large_and_small_tables_train_alike_and_l1_gives_zeros():
     assert weights[:5].min() > 0.5
     assert np.count_nonzero(weights[5:50]) < 45 / 2
     assert not weights[50:].any()
+
+
+def test_a_users_strict_jax_settings_change_nothing():
+    script = "import broadloom as bl, made_up; print(bl.train(made_up.houses(), 'sold', model='dnn', epochs=2).history)"
+    strict = {"JAX_ENABLE_X64": "1", "JAX_NUMPY_RANK_PROMOTION": "raise", "JAX_NUMPY_DTYPE_PROMOTION": "strict"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[1], env=os.environ | strict, text=True
+    )
+    usual = bl.train(houses(), "sold", model="dnn", epochs=2).history
+    assert ast.literal_eval(printed)[-1] == pytest.approx(usual[-1], rel=1e-3)

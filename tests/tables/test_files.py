@@ -302,3 +302,11 @@ def test_another_encoding_can_be_named(tmp_path):
     path = write(tmp_path, "город,n\nКириллица,1\nЮг,2\n".encode("cp1251"))  # noqa: RUF001
     _, frame = tables.load(tables.open_table(path, encoding="cp1251"), tables.Request())
     assert frame["category:город"].to_list() == ["Кириллица", "Юг"]
+
+
+def test_a_frames_fingerprint_depends_on_its_content_alone():
+    rows = {"x": [0.5, None], "n": [1, None], "city": ["York", None], "tags": [["a", "b"], []], "new": [True, None]}
+    fingerprint = tables.open_table(pl.DataFrame(rows)).fingerprint()
+    assert fingerprint == "f921ace7ffb4189aa4e91798e2dd5638"  # checkpoints hold it
+    for name, cells in rows.items():
+        assert tables.open_table(pl.DataFrame(rows | {name: cells[::-1]})).fingerprint() != fingerprint

@@ -130,9 +130,8 @@ class Table:
 
 def _content(column: pl.Series) -> bytes:
     """Not Polars' own hash, which may change with its version and would then refuse earlier checkpoints."""
-    if column.dtype.is_integer() or column.dtype.is_float() or column.dtype.is_temporal():
-        if (values := column.to_physical().to_numpy()).dtype.kind != "O":
-            return values.tobytes()
+    if column.dtype.is_float() or column.dtype.is_temporal():
+        return column.to_physical().to_numpy().tobytes()
     return convert.as_text(column).fill_null("\0").str.join("\x1f").item().encode()
 
 

@@ -10,6 +10,7 @@ from made_up import houses
 from sklearn.metrics import log_loss
 
 import broadloom as bl
+from broadloom import runtime
 from broadloom.columns import statistics
 from broadloom.models.auto.crosses import Key, Search
 from broadloom.nn import ramps
@@ -229,3 +230,14 @@ def test_a_small_table_never_rules_a_class_out():
     probabilities = model.predict_proba({"x": [-1.0, 1.0]})
     assert 0.0049 < probabilities.min() < 0.05  # about half of one row in a hundred
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+
+
+def test_more_rows_reuse_the_compilation_though_other_crosses_are_found():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(14_000, 6))
+    late = np.arange(len(x)) >= 9000
+    y = x[:, 0] * x[:, 1] + 3 * late * x[:, 2] * x[:, 3] + rng.normal(0, 3, len(x))
+    rows, options = pl.DataFrame(x, list("abcdef")).with_columns(y=y), {"effort": "fast", "hidden": [4]}
+    first, before = bl.train(rows[:9000], "y", **options), runtime._compile.cache_info().misses
+    assert "c x d" in {*bl.train(rows, "y", **options).record.choices["crosses"]} - {*first.record.choices["crosses"]}
+    assert runtime._compile.cache_info().misses == before

@@ -4,14 +4,25 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
+import numpy  # noqa: F401 (it loads the BLAS that `_POOLS` looks for)
+from threadpoolctl import ThreadpoolController
+
+# Made once, before any thread of ours: its search can deadlock with a thread that imports an extension module.
+_POOLS = ThreadpoolController()
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For small products, and those of our own threads. BLAS's threads would spin, and could change last digits."""
+    return _POOLS.limit(limits=1, user_api="blas")
 
 
 def ahead(function: Callable[[_In], _Out], items: Iterable[_In], workers: int) -> Iterator[_Out]:

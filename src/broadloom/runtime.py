@@ -94,7 +94,7 @@ def _keep_compilations() -> None:
         except OSError:
             return  # without a home to write to, every process compiles
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", 256 << 20)
+        jax.config.update("jax_compilation_cache_max_size", 32 << 20)
 
 
 def in_huge_pages(array: Any) -> None:

@@ -229,3 +229,9 @@ def test_a_users_strict_jax_settings_change_nothing():
     )
     usual = bl.train(houses(), "sold", model="dnn", epochs=2).history
     assert ast.literal_eval(printed)[-1] == pytest.approx(usual[-1], rel=1e-3)
+
+
+def test_training_never_searches_the_loaded_libraries(monkeypatch):
+    """threadpoolctl's search deadlocks with a thread that is loading one, as compiling does."""
+    monkeypatch.setattr("threadpoolctl.ThreadpoolController._load_libraries", lambda _: pytest.fail("searched"))
+    bl.train(houses(), "sold", effort="fast").report(houses(50))

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from broadloom import tables
 from broadloom.analysis import profile, rows, words
@@ -21,7 +20,7 @@ from broadloom.analysis.walks import Walks
 from broadloom.checks import check_count
 from broadloom.errors import BroadloomError, suggest
 from broadloom.evaluation import decide
-from broadloom.parallel import ahead, cores
+from broadloom.parallel import ahead, cores, one_blas_thread
 from broadloom.trained import Trained
 
 _EXACT_COLUMNS = 6
@@ -122,7 +121,7 @@ class Explainer:
             baseline[place] = at_references.mean(axis=1)
             contributions[place] = self._shapley(piece, outputs[place], at_references, prediction[place])
 
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             list(ahead(explain_from, range(0, frame.height, step), min(cores(), 8) if self._walks else 1))
         classes = [model.classes[i] for i in outputs] if model.classes else None
         return Explanation(list(self._fields), contributions, baseline, prediction, classes, frame)

@@ -3,19 +3,19 @@
 from dataclasses import replace
 
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from broadloom.analysis.intervals import HeldOut, calibrate
 from broadloom.analysis.leaks import leaks
 from broadloom.analysis.profile import profile
 from broadloom.errors import notice
+from broadloom.parallel import one_blas_thread
 from broadloom.tables import LABEL
 from broadloom.trained import Trained
 
 
 def remember(model: Trained, sample: pl.DataFrame, held_out: HeldOut = ()) -> Trained:
     """The model with its `extras`, from typed training rows and from validation rows. Leaks are announced."""
-    with threadpool_limits(1, "blas"):  # threads would slow its small products, and could change their last digits
+    with one_blas_thread():
         found = leaks(model.schema, sample)
     for columns, sentence in found:
         notice(f"Possible leak: {sentence}. {leak_remedy(columns)}")

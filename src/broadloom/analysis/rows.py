@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
 from broadloom import tables
 from broadloom.analysis.intervals import HeldOut
 from broadloom.columns import FrameInputs
 from broadloom.columns.groups import Encoded
 from broadloom.errors import BroadloomError
-from broadloom.parallel import ahead, batch_bytes, cores
+from broadloom.parallel import ahead, batch_bytes, cores, one_blas_thread
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.trained import Trained
 
@@ -129,7 +128,7 @@ def answers_of(model: Trained, frame: pl.DataFrame) -> np.ndarray:
 
 def answer_each(model: Trained, frames: Iterable[pl.DataFrame]) -> Iterator[np.ndarray]:
     """The answers for each typed frame, on all cores, and without notices about rows that are made up."""
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         yield from ahead(lambda frame: model.predictor(FrameInputs(frame)), frames, min(cores(), 8))
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from broadloom.errors import DivergedError, notice
 from broadloom.models import Network
+from broadloom.parallel import one_blas_thread
 from broadloom.training import rare, scoring
 from broadloom.training.engine import Engine
 from broadloom.training.jobs import Job, Result
@@ -40,7 +40,7 @@ def run(
     engine = Engine(made[0][0], trainees, batch, session.options.device, session.scored_rows)
     try:
         session.watch.device(engine.gpu)
-        with threadpool_limits(1, "blas"):  # the cores are the members'
+        with one_blas_thread():
             _Run(session, engine, jobs, trainees).to_end(session.deadline if deadline is None else deadline)
     finally:
         engine.pool.shutdown()

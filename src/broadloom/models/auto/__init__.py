@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from threadpoolctl import threadpool_limits
-
 from broadloom.checks import check_choice, check_count, check_number
 from broadloom.columns import Summary
 from broadloom.errors import BroadloomError
@@ -13,6 +11,7 @@ from broadloom.models.auto.network import RampNetwork
 from broadloom.models.base import Architecture, Design
 from broadloom.nn.activations import ACTIVATIONS
 from broadloom.objective import Objective
+from broadloom.parallel import one_blas_thread
 
 __all__ = ["Auto", "RampNetwork"]
 
@@ -42,7 +41,7 @@ class Auto(Architecture):
             check_count("hidden", units, 1, 100_000)
 
     def design(self, summary: Summary, objective: Objective) -> Design:
-        with threadpool_limits(1, "blas"):  # its products are small, and idle threads would spin
+        with one_blas_thread():
             chosen = features.choose(summary, objective, _CROSSES[self.effort])
         hidden = tuple(self.hidden or RampNetwork.hidden)
         return Design(RampNetwork(chosen.ramps, hidden, self.activation, chosen.multiplies), chosen.columns)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from broadloom.columns.statistics import Statistic
 from broadloom.errors import notice
 from broadloom.models import Design
 from broadloom.models.auto import Auto, RampNetwork
+from broadloom.parallel import one_blas_thread
 from broadloom.training.ensemble.blending import Blender
 from broadloom.training.ensemble.members import Workshop
 from broadloom.training.ensemble.recipes import CAREFUL, EFFORTS, SHORT, Recipe, affordable
@@ -43,7 +43,7 @@ class Trial:
 def _plan(auto: Auto, design: Design, session: Session) -> Outcome:
     assert isinstance(design.network, RampNetwork)
     workshop = Workshop(auto, design.network, session)
-    with threadpool_limits(1, "blas"):  # its products are small, and idle threads would spin
+    with one_blas_thread():
         if any(getattr(session.options, name) is not None for name in _BY_HAND + _FOR_WIDE):
             outcome = _by_hand(workshop, design.network, session)
         else:

@@ -153,7 +153,7 @@ def test_no_member_is_given_statistics_of_its_own_or_its_validation_rows(monkeyp
 def test_a_forecast_uses_last_years_week_and_the_latest_rows():
     rng, weeks = np.random.default_rng(0), np.arange(156)
     sizes, seasons = rng.lognormal(5, 1, (30, 1)), rng.lognormal(0, 0.4, (30, 53))
-    dates = np.datetime64("2021-01-04") + 7 * weeks
+    dates = np.datetime64("2021-01-04") + weeks * np.timedelta64(7, "D")
     week_of_year = (dates - dates.astype("M8[Y]")).astype(int) // 7
     sales = sizes * seasons[:, week_of_year] * rng.lognormal(0, 0.03, (30, 156))
     frame = pl.DataFrame({"shop": np.repeat([f"s{i}" for i in range(30)], 156), "date": np.tile(dates, 30)})

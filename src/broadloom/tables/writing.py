@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -38,16 +39,14 @@ def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | 
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".tfrecord", ".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow"):
         raise BroadloomError(f"Cannot write {path} in that format. End its name in .csv, .csv.gz, .parquet or .jsonl.")
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        out: Any = gzip.GzipFile("", "wb", 3, file, mtime=0) if name.endswith(".gz") else file
+    with replacing(path) as scratch, scratch.open("wb") as file, ExitStack() as stack:
+        out: Any = stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0)) if name.endswith(".gz") else file
         if suffix in (".parquet", ".pq"):
             _write_parquet(iter(batches), out)
         elif suffix in (".jsonl", ".ndjson", ".json"):
             out.writelines(frame.write_ndjson().encode() for frame in batches)
         else:
             out.writelines(_as_csv(batches, "\t" if suffix == ".tsv" else ","))
-        if out is not file:
-            out.close()
 
 
 def _as_csv(batches: Iterable[pl.DataFrame], separator: str) -> Iterator[bytes]:

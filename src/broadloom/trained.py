@@ -159,15 +159,16 @@ class Trained:
     def batches(self, table: tables.Table, **reading: Any) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
         """Typed rows with their answers, in order and in bounded memory. `reading` goes to `tables.read`."""
         unseen: Counter[str] = Counter()
-        expected = table.estimated_bytes // (16 * max(1, len(table.names)))
+        size = table.estimated_bytes
 
         def answer(frame: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray, Counter[str]]:
-            inputs = FrameInputs(frame)
+            inputs, row_bytes = FrameInputs(frame), int(frame.estimated_size()) // frame.height
+            expected = size // max(16 * len(table.names), row_bytes)
             return frame, self.predictor(inputs, expected), inputs.unseen
 
         def slices() -> Iterator[pl.DataFrame]:
-            size = batch_bytes(self.memory_limit or max(256, len(table.names)) << 20)
-            for frame in tables.read(table, self.schema, batch_bytes=size, **reading):
+            memory = self.memory_limit or max(256, len(table.names)) << 20
+            for frame in tables.read(table, self.schema, batch_bytes=batch_bytes(memory), **reading):
                 yield from bounded_slices(frame, _SLICE_CELLS, frame.width + len(self.classes) + 1)
 
         for frame, answers, counts in ahead(answer, slices(), min(cores(), 8)):

@@ -8,7 +8,7 @@ import numpy as np
 from broadloom import metrics
 from broadloom.analysis import intervals
 from broadloom.analysis.columns import some
-from broadloom.analysis.rows import Rows
+from broadloom.analysis.rows import Rows, pieces
 from broadloom.errors import BroadloomError
 from broadloom.evaluation import decide
 from broadloom.trained import Trained
@@ -116,4 +116,6 @@ def usual_bounds(model: Trained, rows: Rows) -> np.ndarray | None:
         intervals.multiple(model, LEVEL)
     except BroadloomError:
         return None
-    return intervals.bounds(model, rows.frame, rows.answers, LEVEL)
+    frames = pieces(rows.frame)
+    answers = np.split(rows.answers, np.cumsum([frame.height for frame in frames])[:-1])
+    return np.concatenate([intervals.bounds(model, *piece, LEVEL) for piece in zip(frames, answers, strict=True)])

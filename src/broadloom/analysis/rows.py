@@ -11,6 +11,7 @@ from broadloom import tables
 from broadloom.analysis.intervals import HeldOut
 from broadloom.columns import FrameInputs
 from broadloom.columns.groups import Encoded
+from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError
 from broadloom.parallel import ahead, batch_bytes, cores, one_blas_thread
 from broadloom.tables import LABEL, WEIGHT
@@ -73,7 +74,7 @@ def validation(model: Trained, table: tables.Table, held_out: HeldOut) -> Rows:
     def matches() -> Iterator[pl.DataFrame]:
         nonlocal waiting
         for frame in _numbered(typed(model, table.quiet, True, new_blanks=False)):
-            for piece in frame.iter_slices(8 * _piece_rows(frame)):
+            for piece in pieces(frame):
                 labels = model.predictor.objective.scale(piece[LABEL].to_numpy()).clip(-1e30, 1e30)
                 encoded = model.predictor.encoder.encode(FrameInputs(piece)) | {LABEL: labels[:, None]}
                 marked = piece.with_columns(mark=_marks(model, encoded)).with_columns(_turn())
@@ -123,7 +124,12 @@ def _drawn(model: Trained, frames: Iterable[pl.DataFrame], most: int, origin: st
 
 
 def answers_of(model: Trained, frame: pl.DataFrame) -> np.ndarray:
-    return np.concatenate(list(answer_each(model, frame.iter_slices(_piece_rows(frame)))))
+    return np.concatenate(list(answer_each(model, pieces(frame))))
+
+
+def pieces(frame: pl.DataFrame) -> list[pl.DataFrame]:
+    """Slices that take little memory to encode, although every list is padded to the longest in its slice."""
+    return list(bounded_slices(frame, _PIECE_CELLS, frame.width))
 
 
 def answer_each(model: Trained, frames: Iterable[pl.DataFrame]) -> Iterator[np.ndarray]:

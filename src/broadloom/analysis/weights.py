@@ -1,13 +1,16 @@
 """The strongest weights of a wide part, named after the rows that use them."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from broadloom.analysis import words
+from broadloom.analysis.rows import pieces
 from broadloom.columns import Categorical, FrameInputs
 from broadloom.columns.categorical import Hashed
 from broadloom.columns.combined import Crossed, Weighted
@@ -28,11 +31,11 @@ class Weight:
 
 def strongest(model: Trained, frame: pl.DataFrame) -> list[Weight]:
     """The members' mean weights that are largest in size, among those that several of these typed rows use."""
-    predictor, inputs = model.predictor, FrameInputs(frame)
+    predictor, frames = model.predictor, pieces(frame)
     found: list[tuple[np.ndarray, int, Any]] = []
     for name, group in predictor.encoder.tables.items():
         for column, start in zip(group.columns, group.starts, strict=True) if group.role == "wide" else ():
-            ids, counts = np.unique(column.source.ids(inputs), return_counts=True)
+            ids, counts = _uses(column.source, frames)
             used = (counts >= min(_LEAST_ROWS, frame.height // 100)) & ((ids > 0) | (not column.source.multi))
             ids, counts = ids[used], counts[used]
             table: Any = sum(member.weight * member.tables[name][start + ids] for member in predictor.members)
@@ -41,16 +44,23 @@ def strongest(model: Trained, frame: pl.DataFrame) -> list[Weight]:
     if all("kernel" in member.params.get("wide", ()) for member in predictor.members):
         kernel: Any = sum(member.weight * member.params["wide"]["kernel"] for member in predictor.members)
         for (number, name), row in zip(predictor.encoder.inputs_of("wide"), kernel, strict=True):
-            found.append((row, *_number(number, name, inputs)))
+            found.append((row, *_number(number, name, FrameInputs(frame))))
     objective, shown = predictor.objective, []
     for row, count, what in sorted(found, key=lambda each: -np.abs(each[0]).max())[:_SHOWN]:
         output = int(np.abs(row).argmax())
         weight = float(row[output]) * (1.0 if model.classes or objective.loss == "poisson" else objective.spread)
         label = model.classes[output + (model.task == "binary")] if model.classes else None
         if weight:
-            name = what if isinstance(what, str) else _name(what[0], what[1], frame, inputs)
+            name = what if isinstance(what, str) else _name(what[0], what[1], frames)
             shown.append(Weight(name, weight, label, count))
     return shown
+
+
+def _uses(column: Categorical, frames: Sequence[pl.DataFrame]) -> tuple[np.ndarray, np.ndarray]:
+    """The ids that occur, and how often."""
+    each = [np.unique(column.ids(FrameInputs(frame)), return_counts=True) for frame in frames]
+    ids, places = np.unique(np.concatenate([ids for ids, _ in each]), return_inverse=True)
+    return ids, np.bincount(places, np.concatenate([counts for _, counts in each]))
 
 
 def _number(column: Any, name: str, inputs: FrameInputs) -> tuple[int, str]:
@@ -65,11 +75,15 @@ def _number(column: Any, name: str, inputs: FrameInputs) -> tuple[int, str]:
     return int((~blank).sum()), f"{words.short(subject)}, for each {unit} more"
 
 
-def _name(column: Categorical, index: int, frame: pl.DataFrame, inputs: FrameInputs) -> str:
+def _name(column: Categorical, index: int, frames: Sequence[pl.DataFrame]) -> str:
     """What most rows with this id have. Hashing can give it to other values too, and the name then says so."""
-    ids = column.ids(inputs)
-    places = np.argwhere(ids.reshape(len(ids), -1) == index)[:_NAMING_ROWS]
-    names = Counter(_name_at(column, int(row), int(slot), frame, inputs) for row, slot in places)
+
+    def spelt(frame: pl.DataFrame) -> Iterator[str]:
+        inputs = FrameInputs(frame)
+        places = np.argwhere(column.ids(inputs).reshape(frame.height, -1) == index)
+        return (_name_at(column, int(row), int(slot), frame, inputs) for row, slot in places)
+
+    names = Counter(islice(chain.from_iterable(map(spelt, frames)), _NAMING_ROWS))
     shared = f" (shared with {words.count(len(names) - 1, 'other value')})" if len(names) > 1 else ""
     return names.most_common(1)[0][0] + shared
 

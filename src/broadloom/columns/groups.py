@@ -50,7 +50,7 @@ class Shape:
         for name in self.bags:
             weights = encoded[f"{name}/weights"]
             end = start + (weights.shape[1] or weights.dynamic_shape[1])  # a graph learns the width as it runs
-            blocks.append(xp.sum(gathered[..., start:end, :] * weights[:, :, None], axis=-2))
+            blocks.append((weights[:, None, :] @ gathered[:, start:end, :])[:, 0, :])
             start = end
         return blocks
 

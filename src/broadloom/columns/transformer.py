@@ -10,7 +10,7 @@ import polars as pl
 from broadloom import tables
 from broadloom.columns.base import Column, flatten
 from broadloom.columns.encoder import Encoder
-from broadloom.columns.inputs import FrameInputs
+from broadloom.columns.inputs import FrameInputs, bounded_slices
 from broadloom.columns.summary import Summary
 
 
@@ -30,7 +30,8 @@ class Features:
 
     def transform(self, data: Any) -> np.ndarray:
         """A float32 array (rows, inputs), with the columns in the order given."""
-        frames = tables.read(tables.open_table(data, like=self.schema), self.schema)
+        batches = tables.read(tables.open_table(data, like=self.schema), self.schema)
+        frames = (piece for frame in batches for piece in bounded_slices(frame, 500_000, frame.width))
         order = self.encoder.declared_order()
         return np.concatenate([np.empty((0, len(order)), np.float32), *(self._deep(f)[:, order] for f in frames)])
 

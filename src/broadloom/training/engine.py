@@ -65,7 +65,7 @@ class Engine:
         trainee.lane = lane % len(self._lanes)
         on_host = jax.tree.map(np.asarray, (trainee.state, trainee.settings))
         trainee.state, trainee.settings = jax.device_put(on_host, self._lanes[trainee.lane], may_alias=False)
-        for leaf in jax.tree.leaves(trainee.state):
+        for leaf in jax.tree.leaves((trainee.state, trainee.settings.fixed)):
             runtime.in_huge_pages(leaf)
 
     def train(self, trainees: Sequence[Trainee], slab: Slab, visit: tuple[int, ...], clock: Clock) -> None:

@@ -38,7 +38,8 @@ class Workshop:
         self._auto, self._network, self._session = auto, network, session
         self.batch = session.options.batch_size or batch_for(session.rows)
         self.steps_per_epoch = math.ceil(session.rows / self.batch)
-        self.inputs = [column for column, _ in session.packer.encoder.inputs_of("deep")]
+        self._inputs = [column for column, _ in session.packer.encoder.inputs_of("deep")]
+        self.width = len(self._inputs) + sum(network.ramps)
         self.tables = Tables(session)
         self._made: Counter[Order] = Counter()
         self._compiled: dict[tuple[int, ...], float] = {}
@@ -79,9 +80,9 @@ class Workshop:
         network, objective, bounds = replace(self._network, hidden=recipe.hidden), self._session.packer.objective, None
         if objective.task == "regression" and objective.loss not in ("poisson", "custom"):
             bounds = objective.scale(np.array(self._session.summary.ranges[LABEL])).clip(-1e30, 1e30)
-        emphasis = np.ones(sum(network.ramps) + len(self.inputs))
+        emphasis = np.ones(self.width)
         emphasis[: sum(network.ramps)] = recipe.emphasis.ramps
-        for place, column in enumerate(self.inputs, sum(network.ramps)):
+        for place, column in enumerate(self._inputs, sum(network.ramps)):
             if isinstance(column, Statistic):
                 found = isinstance(column.source, Bucketized | Combination) and not column.relative
                 emphasis[place] = recipe.emphasis.crosses if found else recipe.emphasis.categories
@@ -128,5 +129,5 @@ class Workshop:
 
     def _size(self, hidden: Sequence[int]) -> int:
         """What a step costs, in proportion. Muon's part grows with a layer's width once more."""
-        widths = [len(self.inputs) + sum(self._network.ramps), *hidden]
+        widths = [self.width, *hidden]
         return sum(inputs * units * (self.batch + 4 * units) for inputs, units in pairwise(widths))

@@ -25,6 +25,8 @@ _FOR_WIDE = ("wide_optimizer", "wide_learning_rate")
 """These options say how to train, and so take the place of the recipes."""
 _LARGE = 2_000_000
 """From this many rows, members hardly differ, and a few are enough."""
+_MANY_INPUTS = 600
+"""With more, trials are costly, and get fewer folds."""
 _TRIAL_TIME = 0.6
 """The share of the remaining time that a round of trials may take."""
 
@@ -50,7 +52,7 @@ def _plan(auto: Auto, design: Design, session: Session) -> Outcome:
             outcome = _Ensemble(auto, workshop, session).train()
     sources = [column.source for column in session.packer.encoder.deep if isinstance(column, Statistic)]
     features = {
-        "inputs": f"{len(workshop.inputs) + sum(design.network.ramps):,}",
+        "inputs": f"{workshop.width:,}",
         "target statistics": [source.label for source in sources if len(source.cells()) == 1],
         "crosses": list(dict.fromkeys(source.label for source in sources if len(source.cells()) > 1)),
         "target": "a skewed amount, so effects multiply" if design.network.multiplies else "",
@@ -76,7 +78,8 @@ class _Ensemble:
         self.finals: defaultdict[Recipe, list[Result]] = defaultdict(list)
         """The members that learnt from all rows."""
         wanted = math.ceil(self.effort.valid_rows * session.split.folds / session.rows)
-        folds = map(session.split.valid_fold, range(1 if session.options.epochs else min(wanted, self.effort.folds)))
+        most = min(self.effort.folds, max(2, math.ceil(self.effort.folds * _MANY_INPUTS / workshop.width)))
+        folds = map(session.split.valid_fold, range(1 if session.options.epochs else min(wanted, most)))
         self.rows = {fold: rows for fold in folds if (rows := session.validation(fold)) is not None}
 
     def train(self) -> Outcome:

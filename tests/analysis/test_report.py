@@ -117,8 +117,9 @@ def test_odd_data_still_gives_a_report(name, request):
         model.report(houses(3).clear())
 
 
-def test_a_training_report_scores_the_validation_rows():
-    data = pl.concat([houses(300)] * 2)
+@pytest.mark.parametrize("repeats", [1, 40], ids=["short cells", "cells that training merges"])
+def test_a_training_report_scores_the_validation_rows(repeats):
+    data = pl.concat([houses(300)] * 2).with_columns(tags=pl.col("tags").repeat_by(repeats).list.join("|"))
     options = Options.parse({"target": "sold", "ignore": "price", "model": "linear", "epochs": 3})
     fitted = api.fit_with(data, options, time.time())
     report = api.report_on_training(data, options, fitted)

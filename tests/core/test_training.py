@@ -194,6 +194,7 @@ def test_row_updates_equal_optax_on_the_touched_rows(name):
 def test_one_very_long_cell_widens_no_other_row_and_keeps_its_weight():
     rng = np.random.default_rng(0)
     tags = [[f"t{i}" for i in rng.integers(20, size=3)] for _ in range(999)] + [["t1", "t2", "t2"] * 1000]
+    tags[0] = ["t2"] * 50 + [f"rare{i}" for i in range(150)]
     column = bl.vocabulary("tags")
     schema, frame = tables.load(tables.open_table({"tags": tags, "y": rng.normal(size=1000)}), tables.Request("y"))
     summary = Summary.of(schema, frame)
@@ -202,8 +203,23 @@ def test_one_very_long_cell_widens_no_other_row_and_keeps_its_weight():
     rows = np.concatenate([packer(piece) for piece in packer.slices(frame.with_columns(fold=0))])
     ids, weights = (packer.layout.unpack(rows)[f"wide/1/0{end}"] for end in ("", "/weights"))
     assert weights.shape == (1000, 64)
-    assert weights.sum(axis=1).tolist() == [3] * 999 + [3000]
-    assert weights[-1][ids[-1] == 2].sum() == pytest.approx(2000, rel=0.1)
+    assert weights.sum(axis=1).tolist() == pytest.approx([200] + [3] * 998 + [3000])
+    assert weights[0][ids[0] == 2] == pytest.approx(50 * 200 / 113)
+    assert weights[-1][ids[-1] == 2].tolist() == [2000]
+
+
+def test_a_linear_model_learns_from_long_cells():
+    rng = np.random.default_rng(0)
+    words = rng.zipf(1.3, (2000, 300)) % 500
+    y = (words == 3).sum(axis=1) + rng.normal(size=2000)
+    model = bl.train({"words": ["|".join(f"w{i}" for i in row) for row in words], "y": y}, "y", model="linear")
+    assert model.validation.metrics["r2"] > 0.8
+
+
+def test_a_network_learns_from_embeddings_that_start_at_zero():
+    model = bl.DNN([bl.embedding(bl.hashed("city", 100))], hidden=[8])
+    rows = houses().with_columns(y=pl.col("city") == "York")
+    assert bl.train(rows, "y", model=model, epochs=20).validation.metrics["accuracy"] == 1
 
 
 def test_large_and_small_tables_train_alike_and_l1_gives_zeros():

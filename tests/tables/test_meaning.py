@@ -339,3 +339,16 @@ def test_what_a_sample_misses_is_decided_on_all_rows(tmp_path):
         assert schema.left_out == {"token": "identifier"} and schema.target.classes == ("a", "b", "c")
     assert typed["category:city"][5:8].to_list() == ["Nice"] * 3
     assert_frame_equal(read(table, loaded, labels=True), typed)
+
+
+def test_sentences_with_a_bar_in_them_are_text_and_a_few_recurring_phrases_are_a_list():
+    rng = np.random.default_rng(0)
+    sentences = [" ".join(f"w{i}" for i in rng.integers(300, size=8)) for _ in range(200)]
+    rows = {
+        "headline": [sentence + (" | The Paper" if i % 2 else "") for i, sentence in enumerate(sentences)],
+        "reasons": ["|".join(rng.choice(sentences[:6], 1 + i % 3, replace=False)) for i in range(200)],
+    }
+    assert [field.kind for field in tables.load(tables.open_table(rows), tables.Request())[0].fields] == [
+        "text",
+        "list",
+    ]

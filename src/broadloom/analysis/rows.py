@@ -13,6 +13,7 @@ from broadloom.columns import FrameInputs
 from broadloom.columns.groups import Encoded
 from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError
+from broadloom.nn.training import scramble
 from broadloom.parallel import ahead, batch_bytes, cores, one_blas_thread
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.trained import Trained
@@ -93,9 +94,12 @@ def _turn() -> pl.Expr:
 
 
 def _marks(model: Trained, encoded: Encoded) -> np.ndarray:
-    """A hash of each encoded row and its label, whatever padding its bags have."""
-    bags = [name for group in model.predictor.encoder.groups.values() for name in group.bags]
-    parts = [(encoded[name] * encoded[f"{name}/weights"].astype(np.float64)).cumsum(axis=1)[:, -1:] for name in bags]
+    """A hash of each encoded row and its label, however its bags are padded or merged."""
+    bags, parts = {name: shape for shape in model.predictor.encoder.shapes for name in shape.bags}, []
+    for name, shape in bags.items():
+        rows, ids, weights = shape.merged(encoded, name)
+        rough = weights.astype(np.float32).view(np.uint32) + 0x5555 >> 16  # merging changes the last digits
+        parts.append(np.bincount(rows, scramble(scramble(ids.astype(np.uint32)) + rough), len(encoded[name]))[:, None])
     skipped = {WEIGHT, "fold", *bags, *(f"{name}/weights" for name in bags)}
     parts += [encoded[name].astype(np.float32) for name in sorted(encoded.keys() - skipped)]
     return pl.DataFrame(np.hstack(parts, dtype=np.float64)).hash_rows().to_numpy()

@@ -200,6 +200,8 @@ def _as_deep(column: Column) -> Column:
 
 
 def _as_wide(column: Column, outputs: int) -> Column:
+    if isinstance(column, Wide):
+        return replace(column, dim=outputs)
     if isinstance(column, Categorical | Indicator):
         return Wide(column.source if isinstance(column, Indicator) else column, outputs)
     if isinstance(column, Lookup):

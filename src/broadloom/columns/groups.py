@@ -54,6 +54,15 @@ class Shape:
             start = end
         return blocks
 
+    def merged(self, encoded: Encoded, bag: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of NumPy rows: the row, the id and the total weight of each distinct id that counts in a bag, by row."""
+        ids, weights = encoded[bag], encoded[f"{bag}/weights"]
+        counts = weights != 0
+        if self.role == "indicator":
+            counts &= ids <= self.widths[self.plain + self.bags.index(bag)]
+        pairs, places = np.unique(np.nonzero(counts)[0] << 32 | ids[counts], return_inverse=True)
+        return pairs >> 32, pairs & 0xFFFFFFFF, np.bincount(places, weights[counts])
+
     def _indicators(self, encoded: Encoded) -> list[Array]:
         blocks = []
         if self.plain:

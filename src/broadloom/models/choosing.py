@@ -7,9 +7,10 @@ import numpy as np
 
 from broadloom import columns
 from broadloom.columns import Categorical, Column, Fitter, FrameInputs, Summary
+from broadloom.columns.dense import Wide
 from broadloom.tables import Field
 
-_FEW = 16
+_FEW, _LONG_CELL = 16, 32
 _TOKEN_BUCKETS = 1 << 16
 _HEAVY_TAIL = 6.0  # deviations from the mean to the farthest value
 
@@ -18,7 +19,7 @@ def linear(summary: Summary) -> tuple[Column, ...]:
     chosen: list[Column] = [columns.numeric(field.name) for field in _fields(summary, "number")]
     for field in _fields(summary, "date"):
         chosen += columns.date(field.name)
-    return (*chosen, *_categories(summary))
+    return (*chosen, *_wide_categories(summary))
 
 
 def deep(summary: Summary, crosses: Sequence[Categorical] = ()) -> tuple[Column, ...]:
@@ -36,7 +37,7 @@ def deep(summary: Summary, crosses: Sequence[Categorical] = ()) -> tuple[Column,
 def wide(summary: Summary, crosses: Sequence[Categorical]) -> tuple[Column, ...]:
     count = int(np.clip(summary.rows // 200, 4, 32))
     buckets = [columns.bucketized(field.name, quantiles=count) for field in _fields(summary, "number")]
-    return (*buckets, *_categories(summary), *_date_parts(summary), *crosses)
+    return (*buckets, *_wide_categories(summary), *_date_parts(summary), *crosses)
 
 
 def crosses(summary: Summary, most: int = 3) -> list[Categorical]:
@@ -75,6 +76,14 @@ def _categories(summary: Summary) -> list[Categorical]:
         least = 1 if summary.counts(field.key).height <= 4 * _FEW else 2
         chosen.append(columns.Vocabulary(columns.Cell(field.name, field.kind), min_count=least))
     return chosen + [columns.Hashed(columns.Cell(f.name, f.kind), _TOKEN_BUCKETS) for f in _fields(summary, "text")]
+
+
+def _wide_categories(summary: Summary) -> list[Column]:
+    """The summed weights of a long cell would make every step overshoot, so those are scaled down by its length."""
+    return [
+        Wide(column, combiner="sqrtn") if column.longest(summary) > _LONG_CELL else column
+        for column in _categories(summary)
+    ]
 
 
 def cycles(summary: Summary, field: Field) -> list[str]:

@@ -10,11 +10,8 @@ from broadloom.errors import BroadloomError
 
 
 def relu(x: Array) -> Array:
-    if is_jax(x):  # JAX's own has a cheaper gradient than its maximum, and TensorFlow's slope at 0
-        from jax import nn
-
-        return nn.relu(x)
-    return namespace(x).maximum(x, 0.0)
+    # `where` has the cheaper gradient. Its slope at 0 is 1, or a network whose inputs start at 0 would never learn.
+    return namespace(x).where(x < 0, 0.0, x) if is_jax(x) else namespace(x).maximum(x, 0.0)
 
 
 def leaky_relu(x: Array) -> Array:

@@ -271,12 +271,13 @@ def _list_separator(column: Column, surely: bool) -> str | None:
         whole = column.raw.drop_nulls().unique()
         pieces = whole.str.split(separator)
         items = convert.flatten(pieces).str.strip_chars().unique()
-        varies = pieces.list.len().n_unique() > 1
+        varies, wordy = pieces.list.len().n_unique() > 1, float(np.mean(items.str.count_matches(" ").to_numpy())) > 2
+        if wordy and len(items) > max(30, len(whole) / 2):
+            continue  # sentences that happen to hold the mark, as in `Headline | Publisher`
         if separator == "|" and len(items) <= len(whole) * (4 if varies else 1):
             return separator
         first, later = pieces.list.first(), convert.flatten(pieces.list.slice(1)).str.strip_chars()
         interchangeable = first.is_in(later.implode()).mean() > 0.5  # type: ignore[operator]
-        wordy = items.str.count_matches(" ").mean() > 2  # type: ignore[operator]
         if interchangeable and not wordy and len(items) <= len(whole):
             return separator
     return None

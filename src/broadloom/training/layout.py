@@ -10,15 +10,14 @@ import polars as pl
 
 from broadloom.arrays import Array
 from broadloom.columns import Encoder, FrameInputs, Summary
-from broadloom.columns.combined import Weighted
-from broadloom.columns.groups import Encoded
+from broadloom.columns.groups import Encoded, Shape
 from broadloom.columns.inputs import bounded_slices
 from broadloom.objective import Objective
 from broadloom.tables import LABEL, WEIGHT
 
 FOLD = "fold"
 LABEL_AT, WEIGHT_AT, FOLD_AT = 0, 1, 2
-_ALWAYS_WHOLE = 64
+_ALWAYS_WHOLE, _MEASURED_ROWS, _SLICE_VALUES = 64, 1024, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -29,21 +28,21 @@ class RowLayout:
 
     @classmethod
     def of(cls, encoder: Encoder, *summaries: Summary) -> "RowLayout":
-        """A layout for these rows. A bag has room for its longest cell, unless a few cells are far the longest."""
+        """A layout for these rows. A long bag has room for the distinct ids of 99 rows in 100."""
         sample = summaries[0].sample
         example = encoder.encode(FrameInputs(sample.head(1)))
         widths = {name: array.shape[1] for name, array in example.items()}
-        for name, column in (bag for group in encoder.groups.values() for bag in group.bags.items()):
-            longest = max(map(column.source.longest, summaries))
-            if longest > _ALWAYS_WHOLE:
-                lists = [
-                    sample[cell.key].list.len().to_numpy()
-                    for cell in column.source.cells()
-                    if cell.kind in ("list", "text")
-                ]
-                lengths = lists[0] if isinstance(column.source, Weighted) else np.prod(lists, axis=0)
-                longest = min(longest, max(_ALWAYS_WHOLE, 8 * math.ceil(np.quantile(lengths, 0.99) / 8)))
-            widths[name] = widths[f"{name}/weights"] = longest
+        bags = {name: (group.shape, column) for group in encoder.groups.values() for name, column in group.bags.items()}
+        rooms = {name: max(map(column.source.longest, summaries)) for name, (_, column) in bags.items()}
+        distinct: dict[str, list[int]] = {name: [] for name, room in rooms.items() if room > _ALWAYS_WHOLE}
+        some = sample.gather_every(-(-sample.height // _MEASURED_ROWS))
+        for piece in bounded_slices(some, _SLICE_VALUES, some.width) if distinct else ():
+            encoded = encoder.encode(FrameInputs(piece))
+            for name, lengths in distinct.items():
+                lengths += np.bincount(bags[name][0].merged(encoded, name)[0], minlength=piece.height).tolist()
+        for name, room in rooms.items():
+            usual = 8 * math.ceil(np.quantile(distinct.get(name, 0), 0.99) / 8)
+            widths[name] = widths[f"{name}/weights"] = min(room, max(_ALWAYS_WHOLE, usual))
         features = ((name, widths[name], array.dtype.name) for name, array in example.items())
         return cls(((LABEL, 1, "float32"), (WEIGHT, 1, "float32"), (FOLD, 1, "int32"), *features))
 
@@ -75,22 +74,29 @@ class Packer:
         extra = {LABEL: self.objective.scale(labels).clip(-1e30, 1e30), WEIGHT: weights, FOLD: frame[FOLD].to_numpy()}
         encoded = self.encoder.encode(FrameInputs(frame)) | {name: values[:, None] for name, values in extra.items()}
         rows = np.zeros((frame.height, self.layout.width), np.int32)
-        for name, view in self.layout.unpack(rows).items():
-            if encoded[name].shape[1] > view.shape[1]:
-                encoded[name], encoded[f"{name}/weights"] = _thinned(
-                    encoded[name], encoded[f"{name}/weights"], view.shape[1]
-                )
+        views = self.layout.unpack(rows)
+        for shape in self.encoder.shapes:
+            for name in (name for name in shape.bags if encoded[name].shape[1] > views[name].shape[1]):
+                encoded |= _squeezed(shape, name, encoded, views[name].shape[1])
+        for name, view in views.items():
             view[:, : encoded[name].shape[1]] = encoded[name]
         return rows
 
     def slices(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Pieces small enough that encoding one takes little memory."""
-        return bounded_slices(frame, 2_000_000, self.layout.width)
+        return bounded_slices(frame, _SLICE_VALUES, self.layout.width)
 
 
-def _thinned(ids: np.ndarray, weights: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of each bag that is too long, values at even distances, with the weight of all of them between them."""
-    used = np.argsort(weights == 0, axis=1, kind="stable")
-    stretch = np.maximum(np.count_nonzero(weights, axis=1) / room, 1)[:, None]
-    chosen = np.take_along_axis(used, (np.arange(room) * stretch).astype(int), axis=1)
-    return np.take_along_axis(ids, chosen, axis=1), np.take_along_axis(weights, chosen, axis=1) * stretch
+def _squeezed(shape: Shape, name: str, encoded: Encoded, room: int) -> Encoded:
+    """A bag in `room` slots. Repeated ids merge; if a row still has too many, its heaviest stand for all."""
+    height, (rows, ids, weights) = len(encoded[name]), shape.merged(encoded, name)
+    lengths = np.bincount(rows, minlength=height)
+    slots = np.arange(len(rows)) - (np.cumsum(lengths) - lengths)[rows]
+    for row in np.flatnonzero(lengths > room):
+        own = slice(start := np.searchsorted(rows, row), start + lengths[row])
+        sizes = np.abs(weights[own])
+        slots[own] = np.argsort(np.argsort(-sizes, kind="stable"))
+        weights[own] *= sizes.sum() / sizes[slots[own] < room].sum()
+    squeezed, kept = np.zeros((2, height, room)), slots < room
+    squeezed[:, rows[kept], slots[kept]] = ids[kept], weights[kept]
+    return {name: squeezed[0], f"{name}/weights": squeezed[1]}

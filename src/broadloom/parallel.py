@@ -20,6 +20,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def lanes() -> int:
+    """How many threads predict. More would only wait for the interpreter."""
+    return min(cores(), 8)
+
+
 def one_blas_thread() -> AbstractContextManager[object]:
     """For small products, and those of our own threads. BLAS's threads would spin, and could change last digits."""
     return _POOLS.limit(limits=1, user_api="blas")

@@ -17,7 +17,7 @@ from broadloom.columns.groups import Encoded, Shape, Take, gather, take_rows
 from broadloom.columns.one_row import OneRow
 from broadloom.models import Network
 from broadloom.objective import Objective
-from broadloom.parallel import cores
+from broadloom.parallel import lanes
 
 _FEW_ROWS, _PIECE_ROWS, _PIECE_VALUES = 64, 1024, 4_000_000
 _WORTH_COMPILING = 2.5e10
@@ -66,7 +66,7 @@ class _Lane(threading.local):
     _dealt = itertools.count()
 
     def __init__(self) -> None:
-        self.number = next(self._dealt) % min(cores(), 8)
+        self.number = next(self._dealt) % lanes()
 
 
 _LANE = _Lane()
@@ -106,18 +106,13 @@ class Predictor:
     def __call__(self, inputs: Inputs, expected_rows: int = 0) -> np.ndarray:
         """Answers for some rows. If `expected_rows` are to come in all, compiling may pay."""
         encoded = self.encoder.encode(inputs)
-        if len(next(iter(encoded.values()))) <= _FEW_ROWS:
+        if (rows := len(next(iter(encoded.values())))) <= _FEW_ROWS:
             return self.answer(encoded)
-        return self.combine(self.logits(encoded, expected_rows))
-
-    def logits(self, encoded: Encoded, expected_rows: int = 0) -> list[np.ndarray]:
-        """Each member's logits (rows, outputs)."""
-        rows, size = len(next(iter(encoded.values()))), self._piece_rows(encoded)
+        size = self._piece_rows(encoded)
         compiles = max(rows, expected_rows) * self.cost > _WORTH_COMPILING
         run = self._compiled(encoded, size) if compiles else self._in_turn
         pieces = ({name: array[i : i + size] for name, array in encoded.items()} for i in range(0, rows, size))
-        found = dict(zip(self._stacked, np.concatenate([run(piece) for piece in pieces], axis=1), strict=True))
-        return [found[member] for member in self.members]
+        return np.concatenate([self._blend(run(piece)) for piece in pieces])
 
     def combine(self, logits: Sequence[np.ndarray]) -> np.ndarray:
         """The answer from each member's logits."""
@@ -164,14 +159,15 @@ class Predictor:
         return mean * (1 - self.doubt) + xp.asarray(self.doubt * np.array(self.objective.baseline))
 
     def _piece_rows(self, encoded: Encoded) -> int:
-        """How many rows go through the networks at a time: fewer where bags are long."""
+        """How many rows go through the networks at a time: fewer where bags are long or classes many."""
         values = sum(
             array.shape[1] * max([g.dim, *g.widths[g.plain :]])
             for g in self.encoder.shapes
             for name, array in encoded.items()
             if name in g.bags
         )
-        return max(1, min(_PIECE_ROWS, _PIECE_VALUES >> max(values, 1).bit_length()))
+        values += 2 * len(self.members) * self.objective.outputs
+        return max(1, min(_PIECE_ROWS, _PIECE_VALUES >> values.bit_length()))
 
     def _in_turn(self, piece: Encoded) -> np.ndarray:
         """Logits (members, rows, outputs) by NumPy, a member at a time."""

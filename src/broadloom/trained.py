@@ -17,7 +17,7 @@ from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Evaluation, Tally, decide
 from broadloom.models import own
 from broadloom.options import Options
-from broadloom.parallel import ahead, batch_bytes, cores
+from broadloom.parallel import ahead, batch_bytes, lanes
 from broadloom.predictor import Member, Predictor
 from broadloom.tables import LABEL, WEIGHT, Source
 
@@ -171,7 +171,7 @@ class Trained:
             for frame in tables.read(table, self.schema, batch_bytes=batch_bytes(memory), **reading):
                 yield from bounded_slices(frame, _SLICE_CELLS, frame.width + len(self.classes) + 1)
 
-        for frame, answers, counts in ahead(answer, slices(), min(cores(), 8)):
+        for frame, answers, counts in ahead(answer, slices(), lanes()):
             unseen += counts
             yield frame, answers
         _report_unseen(unseen)

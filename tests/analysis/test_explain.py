@@ -118,6 +118,7 @@ def test_exchanging_shares_gives_what_predicting_each_mixture_gives(kind, monkey
         "own": {"model": bl.nn.Sequential(bl.nn.Input([city, *numbers]), bl.nn.Dense(8, "tanh"), bl.nn.Dense(3))},
     }
     model = bl.train(rows, "y", task="multiclass", epochs=3, **options[kind])
+    monkeypatch.setattr("broadloom.analysis.walks._COLUMNS_PER_TIED", 0)
     assert explaining.Explainer(model)._walks
     assert kind != "auto" or model.record.choices["crosses"]
     quick = model.explain(rows[:5])

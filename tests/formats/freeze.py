@@ -44,6 +44,14 @@ def halt(entry):
         raise SystemExit
 
 
+def finished_default_run(folder):
+    """The default model's checkpoint only fits a release that chooses the same inputs and rounds."""
+    (folder / "auto.toml").write_text('version = 1\ntarget = "price"\neffort = "fast"\nhidden = [3]\n')
+    model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=folder / "auto")
+    (folder / "auto/lock").unlink(missing_ok=True)
+    (folder / "auto/expected.json").write_text(json.dumps(model.answers(folder / "rows.csv").tolist()))
+
+
 def main():
     folder = Path(__file__).with_name(f"v{storage.VERSION}")
     folder.mkdir()
@@ -70,6 +78,7 @@ def main():
     (folder / "expected.json").write_text(
         json.dumps({name: model.answers(rows).tolist() for name, model in models.items()})
     )
+    finished_default_run(folder)
     checkpoints._SECONDS = checkpoints._PATIENCE = 0
     with contextlib.suppress(SystemExit):
         bl.train(train, spec=folder / "spec.toml", checkpoint_dir=folder, callbacks=[halt])

@@ -40,6 +40,20 @@ def test_a_spec_and_its_checkpoint_finish_their_run(folder, tmp_path):
     np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder)["columns"], rtol=1e-3)
 
 
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_default_models_checkpoint_gives_its_model(folder, tmp_path):
+    shutil.copy(folder / "auto/checkpoint.blc", tmp_path)
+    model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=tmp_path, callbacks=[pytest.fail])
+    np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder / "auto"), rtol=1e-4)
+
+
+def test_a_checkpoint_for_other_inputs_is_refused(tmp_path, monkeypatch):
+    shutil.copy(VERSIONS[-1] / "auto/checkpoint.blc", tmp_path)
+    monkeypatch.setattr("broadloom.models.choosing.cycles", lambda *_: ["time_of_day", "day_of_year"])
+    with pytest.raises(bl.BroadloomError, match="chosen inputs"):
+        bl.train(VERSIONS[-1] / "train.csv", spec=VERSIONS[-1] / "auto.toml", checkpoint_dir=tmp_path)
+
+
 def test_a_newer_spec_is_refused(tmp_path):
     (tmp_path / "spec.toml").write_text("version = 99")
     with pytest.raises(bl.BroadloomError, match="Upgrade Broadloom"):

@@ -9,7 +9,7 @@ import polars as pl
 from broadloom.analysis import words
 from broadloom.analysis.columns import Bins, explained, movable, some
 from broadloom.analysis.curves import CURVES
-from broadloom.analysis.rows import Rows, mixtures
+from broadloom.analysis.rows import Rows, answer_each, mixed
 from broadloom.tables import Field
 from broadloom.trained import Trained
 
@@ -43,7 +43,7 @@ def importance(model: Trained, rows: Rows) -> dict[str, float]:
     owners = {field.key: len(fields) for field in model.schema.fields}
     owners |= {field.key: i for i, readings in enumerate(fields.values()) for field in readings}
     picks = (np.where(places == i, donors, own) for i in range(-1, len(fields)))
-    answers = mixtures(model, rows.frame, picks, owners).reshape(len(fields) + 1, len(own), -1)
+    answers = answer_each(model, mixed(rows.frame, picks, owners)).reshape(len(fields) + 1, len(own), -1)
     moves = np.abs(answers[1:] - answers[0]).sum(axis=2).mean(axis=1) / (2 if model.classes else 1)
     return dict(sorted(zip(fields, moves.tolist(), strict=True), key=lambda pair: -pair[1]))
 
@@ -77,7 +77,7 @@ def _dependence(model: Trained, rows: Rows, fields: tuple[Field, ...]) -> Depend
     donors = _grid(rows.frame[main.key])
     owners = {field.key: int(field.name == main.name) for field in model.schema.fields}
     picks = [np.array([np.tile(own, len(donors)), np.repeat(donors, len(own))])]
-    means = mixtures(model, rows.frame, picks, owners).reshape(len(donors), len(own), -1).mean(axis=1).T
+    means = answer_each(model, mixed(rows.frame, picks, owners)).reshape(len(donors), len(own), -1).mean(axis=1).T
     lines = [1] if model.task == "binary" else np.sort(np.argsort(-np.ptp(means, axis=1), kind="stable")[:CURVES])
     labels = [model.classes[i] for i in lines] if model.classes else [model.target.name]
     values = rows.frame[main.key].gather(donors).to_list()

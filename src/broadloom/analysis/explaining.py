@@ -20,7 +20,7 @@ from broadloom.analysis.walks import Walks
 from broadloom.checks import check_count
 from broadloom.errors import BroadloomError, suggest
 from broadloom.evaluation import decide
-from broadloom.parallel import ahead, cores, one_blas_thread
+from broadloom.parallel import ahead, lanes, one_blas_thread
 from broadloom.trained import Trained
 
 _EXACT_COLUMNS = 6
@@ -51,11 +51,11 @@ class Explanation:
         parts = map(pl.Series, (f"contribution_{name}" for name in self.columns), self.contributions.T)
         return pl.DataFrame([*first, pl.Series("baseline", self.baseline), *parts])
 
-    def reasons(self, row: int, most: int = 5) -> list[tuple[str, float]]:
-        """A row's largest contributions as (`column = value`, amount), then the sum of the others."""
+    def reasons(self, row: int, top: int = 5) -> list[tuple[str, float]]:
+        """A row's `top` largest contributions as (`column = value`, amount), then the sum of the others."""
         amounts = self.contributions[row]
         order = np.argsort(-np.abs(amounts), kind="stable")
-        order, rest = (order, order[:0]) if len(order) <= most + 1 else (order[:most], order[most:])
+        order, rest = (order, order[:0]) if len(order) <= top + 1 else (order[:top], order[top:])
         found = []
         for i in order.tolist():
             column = self.cells.to_series(i)
@@ -63,15 +63,15 @@ class Explanation:
             found.append((f"{words.short(self.columns[i])} = {words.short(value)}", float(amounts[i])))
         return found + ([(words.count(len(rest), "other column"), float(amounts[rest].sum()))] if len(rest) else [])
 
-    def text(self, most: int = 5, first: int = 1) -> str:
-        """Each row's `most` largest contributions in lines for people, with the rows numbered from `first`."""
+    def text(self, top: int = 5, first: int = 1) -> str:
+        """Each row's `top` largest contributions in lines for people, with the rows numbered from `first`."""
         lines = []
         for row, (prediction, baseline) in enumerate(zip(self.prediction, self.baseline, strict=True)):
             what = "prediction" if self.classes is None else f"probability of {words.short(self.classes[row])}"
             size = 1.0 if self.classes else max(abs(prediction), abs(baseline)) or 1.0
             digits = max(0, 3 - math.floor(math.log10(size)))
             lines.append(f"Row {first + row}: {what} {prediction:,.{digits}f}, baseline {baseline:,.{digits}f}")
-            lines += [f"{amount:>+z14,.{digits}f}  {reason}" for reason, amount in self.reasons(row, most)]
+            lines += [f"{amount:>+z14,.{digits}f}  {reason}" for reason, amount in self.reasons(row, top)]
         return "\n".join(lines)
 
     def __str__(self) -> str:
@@ -122,7 +122,7 @@ class Explainer:
             contributions[place] = self._shapley(piece, outputs[place], at_references, prediction[place])
 
         with one_blas_thread():
-            list(ahead(explain_from, range(0, frame.height, step), min(cores(), 8) if self._walks else 1))
+            list(ahead(explain_from, range(0, frame.height, step), lanes() if self._walks else 1))
         classes = [model.classes[i] for i in outputs] if model.classes else None
         return Explanation(list(self._fields), contributions, baseline, prediction, classes, frame)
 
@@ -150,7 +150,8 @@ class Explainer:
         """Answers (rows, times, mixtures). `own(i)` marks the row's own cells in the i-th: (columns, mixtures)."""
         references, places = self._references.height, range(piece.height)
         picks = (np.where(own(i), references + r, i % references) for r in places for i in range(times))
-        answers = rows.mixtures(self._model, pl.concat([self._references, piece]), picks, self._owners)
+        frames = rows.mixed(pl.concat([self._references, piece]), picks, self._owners)
+        answers = rows.answer_each(self._model, frames, piece.height * self.answers_per_row)
         return answers.reshape(piece.height, times, -1, max(1, len(self._model.classes)))[places, ..., outputs]
 
     def batches(self, table: tables.Table, keep: Sequence[str] = ()) -> Iterator[tuple[pl.DataFrame, Explanation]]:

@@ -14,7 +14,7 @@ from broadloom.columns.groups import Encoded
 from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError
 from broadloom.nn.training import scramble
-from broadloom.parallel import ahead, batch_bytes, cores, one_blas_thread
+from broadloom.parallel import ahead, batch_bytes, lanes, one_blas_thread
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.trained import Trained
 
@@ -128,7 +128,7 @@ def _drawn(model: Trained, frames: Iterable[pl.DataFrame], most: int, origin: st
 
 
 def answers_of(model: Trained, frame: pl.DataFrame) -> np.ndarray:
-    return np.concatenate(list(answer_each(model, pieces(frame))))
+    return answer_each(model, pieces(frame))
 
 
 def pieces(frame: pl.DataFrame) -> list[pl.DataFrame]:
@@ -136,17 +136,10 @@ def pieces(frame: pl.DataFrame) -> list[pl.DataFrame]:
     return list(bounded_slices(frame, _PIECE_CELLS, frame.width))
 
 
-def answer_each(model: Trained, frames: Iterable[pl.DataFrame]) -> Iterator[np.ndarray]:
-    """The answers for each typed frame, on all cores, and without notices about rows that are made up."""
+def answer_each(model: Trained, frames: Iterable[pl.DataFrame], expected_rows: int = 0) -> np.ndarray:
+    """The answers for typed frames, on all cores, and without notices about rows that are made up."""
     with one_blas_thread():
-        yield from ahead(lambda frame: model.predictor(FrameInputs(frame)), frames, min(cores(), 8))
-
-
-def mixtures(
-    model: Trained, source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]
-) -> np.ndarray:
-    """The answers for `mixed` rows."""
-    return np.concatenate(list(answer_each(model, mixed(source, picks, owners))))
+        return np.concatenate(list(ahead(lambda f: model.predictor(FrameInputs(f), expected_rows), frames, lanes())))
 
 
 def mixed(source: pl.DataFrame, picks: Iterable[np.ndarray], owners: Mapping[str, int]) -> Iterator[pl.DataFrame]:

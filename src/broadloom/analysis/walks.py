@@ -18,7 +18,7 @@ from broadloom.models.base import Opening
 from broadloom.predictor import Member
 from broadloom.trained import Trained
 
-_FEWEST_FREE, _MOST_TIED = 8, 64
+_FEWEST_COLUMNS, _COLUMNS_PER_TIED, _MOST_TIED = 8, 4, 64
 _TIED = -1
 
 
@@ -85,7 +85,7 @@ class Walks:
         """None if a network has no opening, or if too few columns have shares for that to pay."""
         predictor, cuts = model.predictor, []
         owners = _Owners(predictor.encoder, by_key)
-        if len(owners.tied) > _MOST_TIED or owners.count - len(owners.tied) < max(_FEWEST_FREE, len(owners.tied)):
+        if len(owners.tied) > _MOST_TIED or owners.count < _FEWEST_COLUMNS + _COLUMNS_PER_TIED * len(owners.tied):
             return None
         for member in predictor.members:
             if (opening := member.network.opening(member.params)) is None:

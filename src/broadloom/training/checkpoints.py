@@ -10,7 +10,9 @@ import jax
 import numpy as np
 
 from broadloom import storage
+from broadloom.columns import Encoder
 from broadloom.errors import BroadloomError, notice
+from broadloom.training.identity import of_inputs
 from broadloom.training.jobs import Result
 from broadloom.training.trainee import Trainee
 
@@ -30,6 +32,7 @@ class Checkpoint(ExitStack):
         self._identity, self._due = dict(identity), 0.0
         self._finished: list[Sequence[Result]] = []
         self._current: Any = None
+        self._inputs: str | None = None
         self._replayed = 0
         self._path = None if folder is None else Path(folder).expanduser() / "checkpoint.blc"
         if self._path:
@@ -60,17 +63,28 @@ class Checkpoint(ExitStack):
             theirs, self._finished, self._current = dict(saved["identity"]), list(saved["finished"]), saved["current"]
         except storage.DAMAGE as error:
             raise storage.damaged(path, _KIND, error) from error
+        self._inputs = saved.get("inputs")
+        self._compare(theirs, self._identity)
+        notice(f"Resuming from the checkpoint in {path.parent}.")
+
+    def _compare(self, theirs: Mapping[str, str], ours: Mapping[str, str]) -> None:
         differences = [
-            f"{name} was {_shown(theirs.get(name))} and is now {_shown(self._identity.get(name))}"
-            for name in sorted(theirs.keys() | self._identity.keys())
-            if theirs.get(name) != self._identity.get(name)
+            f"{name} was {theirs.get(name, 'not set')} and is now {ours.get(name, 'not set')}"
+            for name in sorted(theirs.keys() | ours.keys())
+            if theirs.get(name) != ours.get(name)
         ]
-        if differences:
+        if differences and self._path:
             raise BroadloomError(
-                f"The checkpoint in {path.parent} is from another run: {'; '.join(differences)}. "
+                f"The checkpoint in {self._path.parent} is from another run: {'; '.join(differences)}. "
                 "Repeat that run, or choose an empty folder."
             )
-        notice(f"Resuming from the checkpoint in {path.parent}.")
+
+    def settle(self, encoder: Encoder) -> None:
+        """Refuse saved weights that were for other inputs. A library's next version may draw other random numbers."""
+        if self._path:
+            name, inputs = "the fingerprint of the chosen inputs", of_inputs(encoder)
+            self._compare({name: self._inputs or inputs}, {name: inputs})
+            self._inputs = inputs
 
     def replay(self) -> list[Result] | None:
         """The results of the plan's next run, if it was finished before."""
@@ -113,9 +127,5 @@ class Checkpoint(ExitStack):
             self._write(None)
 
     def _write(self, current: Any) -> None:
-        content = {"identity": self._identity, "finished": self._finished, "current": current}
+        content = {"identity": self._identity, "inputs": self._inputs, "finished": self._finished, "current": current}
         storage.write(str(self._path), _KIND, content)
-
-
-def _shown(value: str | None) -> str:
-    return "not set" if value is None else value

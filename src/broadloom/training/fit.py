@@ -69,6 +69,7 @@ def fit(data: tables.Source, options: Options, started: float) -> Fitted:
         objective = architecture.objective(summary, options)
         design = architecture.design(summary, objective)
         encoder = architecture.encoder(design, summary, objective)
+        checkpoint.settle(encoder)
         used = encoder.narrow(schema)
         given = _validation_rows(options, used, split.folds)
         layout = RowLayout.of(encoder, taken.everything, *([] if given is None else [Summary.of(used, given, ())]))
@@ -133,11 +134,8 @@ def _finish(name: str, schema: tables.Schema, session: Session, outcome: Outcome
         signal=session.watch.signal,
     )
     predictor = Predictor(packer.encoder, packer.objective, outcome.members, outcome.temperature, outcome.doubt)
-    model, tally, held_out = (
-        Trained(schema, predictor, record, options.threshold),
-        Tally(packer.objective, options.threshold),
-        [],
-    )
+    model = Trained(schema, predictor, record, options.threshold)
+    tally, held_out = Tally(packer.objective, options.threshold), []
     for rows, answers in outcome.held_out:
         labels, weights = labels_and_weights(rows)
         held_out.append((packer.layout.unpack(rows), answers, packer.objective.unscale(labels), weights))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 import types
 from collections.abc import Mapping
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from broadloom import tables
+from broadloom.columns import Encoder, Vocabulary
 from broadloom.options import Options
 
 _OBJECTS = ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer", "warm_start")
@@ -33,6 +35,13 @@ def identity(data: Any, table: tables.Table, options: Options, reading: str) -> 
                 value = Path(value).expanduser().read_bytes()
             found[name] = value if isinstance(value, str) else f"one with the fingerprint {_digest(value, ())[:12]}"
     return found
+
+
+def of_inputs(encoder: Encoder) -> str:
+    """What each weight stands for, without the fitted numbers, whose last digits differ between machines."""
+    columns = [(column.label, getattr(column, "size", 0)) for column in encoder.parts]
+    listed = [part.known.items for part in encoder.parts if isinstance(part, Vocabulary)]
+    return hashlib.sha256(json.dumps([columns, listed]).encode()).hexdigest()[:12]
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -35,16 +35,18 @@ def start_up(scratch):
     yield "`predict`, the default model", f"{own:.2f} s", f"CatBoost: {peer:.2f} s", f"{peer / own:.1f}x"
 
 
-def matrix_speed(size=2048):
-    """Floating-point operations a second in a large float32 product on all cores."""
+def matrix_speed(rows=2048, size=2048):
+    """Floating-point operations a second in float32 products of (rows, size) with (size, size), on all cores."""
     import jax
 
-    x, product, seconds = jax.numpy.ones((size, size)), jax.jit(jax.numpy.matmul), []
+    repeats, seconds = 2048**3 // (rows * size**2), []
+    products = jax.jit(lambda x, kernel: jax.lax.fori_loop(0, repeats, lambda _, x: x @ kernel, x))
+    operands = jax.numpy.ones((rows, size)), jax.numpy.eye(size)
     for _ in range(8):
         start = time.perf_counter()
-        product(x, x).block_until_ready()
+        products(*operands).block_until_ready()
         seconds.append(time.perf_counter() - start)
-    return 2 * size**3 / min(seconds)
+    return 2 * 2048**3 / min(seconds)
 
 
 def wide(scratch, inputs=32):
@@ -58,7 +60,8 @@ def wide(scratch, inputs=32):
         peer = timed(peer_python("torch"), HERE / "peers/torch_wide.py", inputs, width, batch).result["rate"]
         operations = 4 * inputs * width + 6 * (2 * width + 1) * width  # the inputs need no gradient
         share = f"{own * operations / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
-        yield f"3 x {width}, batch {batch}", f"{own:,.0f}", share, f"{peer:,.0f}", f"{own / peer:.1f}x"
+        alone = f"{matrix_speed(batch, width) / peak:.0%}"
+        yield f"3 x {width}, batch {batch}", f"{own:,.0f}", share, alone, f"{peer:,.0f}", f"{own / peer:.1f}x"
 
 
 def main(scratch, *parts):
@@ -67,7 +70,9 @@ def main(scratch, *parts):
     if "wide" not in parts:
         print_table(["on 150 rows", "whole command", "peer", "ratio"], start_up(scratch))
     if "start" not in parts:
-        print_table(["network", "rows/s", "of the matrix speed", "PyTorch", "ratio"], wide(scratch))
+        print_table(
+            ["network", "rows/s", "of the matrix speed", "one product alone", "PyTorch", "ratio"], wide(scratch)
+        )
 
 
 if __name__ == "__main__":

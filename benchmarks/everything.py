@@ -26,7 +26,7 @@ FLOORS = {
     "export": "import ndonnx, onnxruntime",
     "serve": "import uvicorn",
 }
-PEER_PATIENCE = 4
+PEER_PATIENCE = 3
 """CatBoost is stopped once it has taken so many times as long as the default model."""
 
 

@@ -241,3 +241,9 @@ def test_more_rows_reuse_the_compilation_though_other_crosses_are_found():
     first, before = bl.train(rows[:9000], "y", **options), runtime._compile.cache_info().misses
     assert "c x d" in {*bl.train(rows, "y", **options).record.choices["crosses"]} - {*first.record.choices["crosses"]}
     assert runtime._compile.cache_info().misses == before
+
+
+def test_a_greater_effort_never_skips_a_round_that_a_lesser_one_takes():
+    for lesser, greater in zip(recipes.EFFORTS["normal"].rounds[1:], recipes.EFFORTS["best"].rounds[1:], strict=True):
+        for losses in np.random.default_rng(0).uniform(0.1, 1, (200, 6)).tolist():
+            assert greater.is_due(losses[:4], losses[4:]) >= lesser.is_due(losses[:4], losses[4:])

@@ -80,7 +80,11 @@ def _table_size(encoder: Encoder, role: str) -> int:
 
 
 def _inputs(columns: Sequence[Column]) -> str:
-    counts = Counter(_NOUNS[column.role] if isinstance(column, Lookup) else "number" for column in columns)
+    counts = Counter(
+        _NOUNS[column.role] if isinstance(column, Lookup) else "number"
+        for column in columns
+        if not getattr(column, "spare", False)
+    )
     return ", ".join(words.count(number, noun) for noun, number in counts.items())
 
 

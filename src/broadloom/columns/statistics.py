@@ -135,6 +135,8 @@ class Statistic(Lookup):
     smoothing: float = 3.0
     relative: bool = False
     """For a combination: the mean is shrunk towards that of its first column's statistic, and given relative to it."""
+    spare: bool = False
+    """It only takes up room, so that tables with a cross more or less share a compilation. Networks mute it."""
 
     role = "fixed"
 

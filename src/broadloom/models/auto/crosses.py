@@ -21,9 +21,6 @@ _RAMPS, _FEW, _RIDGE = 6, 14, 10.0
 _EXPLAINING, _PAIRED, _SHORTLIST = 40, 20, 32
 _CONVINCING = 12.0
 """The least gain, in variances of one row. Chance gives twice a chi-squared with one degree of freedom."""
-_FILLED_FROM = 7000
-"""With so many rows a weak key does no harm. The next best then fill the keys up to half or all that are allowed,
-so that a few more rows seldom change the number of inputs, which would take a new compilation."""
 _DRIFT = 0.2
 """The share of a histogram that must move."""
 _STEP = 0.6
@@ -73,21 +70,18 @@ class Search:
         )
         gains: dict[Key, float] = {}
         for key in (key for keys in (fine, pairs) for key in keys):
-            gains[key] = self._gain(key, left)
-            if len(gains) > _SHORTLIST:
-                del gains[min(gains, key=gains.__getitem__)]
-        reserve = sorted(gains, key=lambda key: -gains[key])
+            if (gain := self._gain(key, left)) > _CONVINCING:
+                gains[key] = gain
+                if len(gains) > _SHORTLIST:
+                    del gains[min(gains, key=gains.__getitem__)]
         found: list[Key] = []
-        gains = {key: gain for key, gain in gains.items() if gain > _CONVINCING}
         while gains and len(found) < most:
             best = max(gains, key=gains.__getitem__)
-            found.append(best)
+            found.append(best.compact())
             guess = self._others(best, left)
             left = left - guess * (_STEP * np.vdot(guess, left) / (np.vdot(guess, guess) + 1e-30))
             gains = {key: gain for key in gains if key is not best and (gain := self._gain(key, left)) > _CONVINCING}
-        if left.shape[1] >= _FILLED_FROM:
-            found += [key for key in reserve if key not in found][: -len(found) % (most // 2)]
-        return [key.compact() for key in found]
+        return found
 
     def worth(self, key: Key) -> float:
         """What the key explains by itself."""

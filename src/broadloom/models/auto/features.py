@@ -53,6 +53,7 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     searched = [(n, count) for n, count in zip(numbers, counts, strict=True) if f"category:{n.cell.name}" not in plain]
     seasons = [sample.key(part) for field in fields if field.kind == "date" for part in _seasons(summary, field)]
     found = sample.find([*plain.values(), *seasons], searched, crosses) if crosses else []
+    spare = [min(found, key=lambda key: key.size)] * (-len(found) % (crosses // 2)) if found else []
     entities = [key for key in (*plain.values(), *found) if all(c.kind == "category" for c in key.column.cells())]
     found, seasonal = [plain[field.key] for field in large if field.key in plain] + found, []
     if summary.by_time and entities and seasons:
@@ -66,6 +67,7 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
         *(Frequent(vocabularies[f.key], 1 + _frequent(summary, f, len(categories))) for f in categories),
         *(columns.embedding(column) for column in texts),
         *(statistic(key.column, signals, sample.search.smoothing(key)) for key in found),
+        *(replace(statistic(key.column, signals, 1.0), spare=True) for key in spare),
         *(statistic(column, signals, _SEASONAL_SMOOTHING, relative=True) for column in seasonal),
         *(statistic(column, signals, _BAG_SMOOTHING) for column in bags),
     )

@@ -85,7 +85,9 @@ class Workshop:
         for place, column in enumerate(self._inputs, sum(network.ramps)):
             if isinstance(column, Statistic):
                 found = isinstance(column.source, Bucketized | Combination) and not column.relative
-                emphasis[place] = recipe.emphasis.crosses if found else recipe.emphasis.categories
+                emphasis[place] = (
+                    0 if column.spare else recipe.emphasis.crosses if found else recipe.emphasis.categories
+                )
         if recipe.emphasis.screened and len(network.ramps) > _MANY_NUMBERS:
             relevance = self._relevance(fold)
             factors = np.concatenate([np.repeat(relevance, network.ramps), relevance])

@@ -102,7 +102,7 @@ _FIRST = Round((STRICT, CAREFUL, SHORT, MEDIUM))
 EFFORTS = {
     "fast": Effort((_FIRST,), 2, 600, 2),
     "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.01, 0.3), Round((WIDE_DAMPED, WIDE), 0.06, 0.4)), 6, 3000, 4),
-    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.01, 0.1), Round((WIDE_DAMPED, WIDE), -0.01)), 16, 8000, 8),
+    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.01, 0.1), Round((WIDE_DAMPED, WIDE), -0.01, 0.3)), 16, 8000, 8),
 }
 
 

@@ -50,7 +50,9 @@ def _plan(auto: Auto, design: Design, session: Session) -> Outcome:
             outcome = _by_hand(workshop, design.network, session)
         else:
             outcome = _Ensemble(auto, workshop, session).train()
-    sources = [column.source for column in session.packer.encoder.deep if isinstance(column, Statistic)]
+    sources = [
+        column.source for column in session.packer.encoder.deep if isinstance(column, Statistic) and not column.spare
+    ]
     features = {
         "inputs": f"{workshop.width:,}",
         "target statistics": [source.label for source in sources if len(source.cells()) == 1],

@@ -35,8 +35,9 @@ def of_a_model(frame, name, scratch):
     model, row = twice("load", lambda: bl.load(scratch / "model.blm")), frame.row(0, named=True)
     twice("predict, one row", lambda: model.predict(row))
     twice("predict", lambda: model.predict(frame))
-    weights = np.ones((model.predictor.cost // 512 + 1, 512), np.float32)
-    inputs = np.ones((min(frame.height, 4096), len(weights)), np.float32)
+    side = round(model.predictor.cost**0.5)
+    weights = np.ones((side, side), np.float32)
+    inputs = np.ones((min(frame.height, 4096), side), np.float32)
     twice("floor: its products alone", lambda: sum((inputs @ weights).size for _ in range(0, frame.height, 4096)))
     twice(
         "predict_proba or _interval", lambda: (model.predict_proba if model.classes else model.predict_interval)(frame)

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from broadloom.columns.combined import Weighted
+from broadloom.columns.inputs import Values
 from broadloom.tables import Field
 from broadloom.trained import Trained
 
@@ -77,8 +78,7 @@ class Bins:
         if column.dtype != pl.String:
             x = amounts(column)
             return np.where(np.isnan(x), 0, 1 + np.searchsorted(self.edges, x, side="right"))
-        found = column.cast(pl.Enum(pl.Series(self.values, dtype=pl.String)), strict=False).to_physical()
-        places = found.cast(pl.Int64).fill_null(len(self.values)).to_numpy()
+        places = Values(self.values).find(column).cast(pl.Int64).fill_null(len(self.values)).to_numpy()
         return np.where(column.is_null().to_numpy(), 0, 1 + places)
 
 

@@ -108,8 +108,7 @@ class Explainer:
         model, frame = self._model, frame[self._keys]
         contributions, baseline = np.empty((frame.height, len(self._fields))), np.empty(frame.height)
         prediction, outputs = np.empty(frame.height), np.zeros(frame.height, np.intp)
-        step = max(1, _ANSWERS_HELD // (self.answers_per_row * max(1, 0 if self._walks else len(model.classes))))
-        step = min(step, -(-_WALKS_AT_ONCE // len(self._turns))) if self._walks else step
+        step = self._rows_at_once()
 
         def explain_from(start: int) -> None:
             piece, place = frame.slice(start, step), slice(start, start + step)
@@ -125,6 +124,12 @@ class Explainer:
             list(ahead(explain_from, range(0, frame.height, step), lanes() if self._walks else 1))
         classes = [model.classes[i] for i in outputs] if model.classes else None
         return Explanation(list(self._fields), contributions, baseline, prediction, classes, frame)
+
+    def _rows_at_once(self) -> int:
+        """Mixtures hold the answers of every class; walks only those of the explained one."""
+        if self._walks is None:
+            return max(1, _ANSWERS_HELD // (self.answers_per_row * max(1, len(self._model.classes))))
+        return min(max(1, _ANSWERS_HELD // self.answers_per_row), math.ceil(_WALKS_AT_ONCE / len(self._turns)))
 
     def _shapley(self, piece: pl.DataFrame, outputs: np.ndarray, none: np.ndarray, every: np.ndarray) -> np.ndarray:
         """`none` (rows, references) and `every` (rows,) are the answers with none and with all of a row's values."""

@@ -133,7 +133,7 @@ def _refuse_strays(
     for field in (field for field in model.schema.fields if field.kind in ("number", "date")):
         for i in (start + np.flatnonzero(np.isnan(frame[field.key].to_numpy()))).tolist():
             text = cells.clean(cells.spell(value := columns[field.name][i]))
-            if text not in field.strays and not math.isnan(cells.number(text) or 0):
+            if not field.is_usual_stray(text) and not math.isnan(cells.number(text) or 0):
                 raise BroadloomError(
                     f"{_place(asked, field.name, i)} is {protocol.json_text(value)}, which is not a {field.kind}. "
                     "Correct it, or give null for a blank."

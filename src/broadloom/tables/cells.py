@@ -6,6 +6,7 @@ import json
 import math
 import re
 import unicodedata
+import zlib
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,11 @@ def fold(text: str) -> str:
     """What the spellings of one word share: `New York`, `new  york` and `NEW YORK.` fold alike."""
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return folded.removesuffix(".") or folded
+
+
+def digest(text: str) -> str:
+    """A short checksum, by which a model knows a word again without spelling it."""
+    return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
 
 
 def is_mark(text: str) -> bool:

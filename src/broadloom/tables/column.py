@@ -14,9 +14,9 @@ from broadloom.tables.schema import Hint
 _PROBE = 120
 _USUAL_MARKS = sorted({spelt for mark in cells.MARKS for spelt in (mark, mark.upper(), mark.title())} | {"NaN"})
 _LETTER_DIGIT_CODE = re.compile(r"[A-Za-z]{1,3}-?\d[\w.]*|\d+[A-Za-z]\w*")
-_WITH_UNIT = re.compile(
-    r"[^A-Za-z]*\d(?: ([^\d\s][^\s]{0,11})|([kmc]?[gm]|km/h|mph|lbs?|ft|ml|m[²³23]|°[CF]?|m?s|h|kWh?|[kMG]B))"
-)
+_MIN_UNIT_VALUES = 3
+_KNOWN_UNIT = r"[kmc]?[gm]|km/h|mph|lbs?|ft|ml|m[²³23]|°[CF]?|m?s|h|kWh?|[kMG]B"
+_WITH_UNIT = re.compile(rf"[^A-Za-z]*\d(?: ([^\d\s][^\s]{{0,11}})|({_KNOWN_UNIT}))")
 
 
 class Column:
@@ -52,6 +52,11 @@ class Column:
                 found[cells.clean(value)] += count
         return found
 
+    def spread(self, n: int) -> list[str]:
+        """About `n` filled cells as text, evenly spread."""
+        filled = self.text.drop_nulls()
+        return [text for text in filled.gather_every(len(filled) // n or 1).to_list() if not cells.is_mark(text)]
+
     def share(self, matches: Callable[[str], object]) -> float:
         """Roughly what share of the filled cells match; 0 if a first look finds none that does."""
         values = [value for value, _ in self.probe.most_common()]
@@ -64,8 +69,10 @@ class Column:
         """What follows nearly every number, if anything does."""
         if self.raw.dtype != pl.String or self.share(_unit_of) <= 0.5:
             return ""
-        units = set(map(_unit_of, self.probe)) - {""}
-        return units.pop() if len(units) == 1 else ""
+        units = [unit for unit in map(_unit_of, self.probe) if unit]
+        # A model stores the unit, so a word that is no known unit must follow several numbers.
+        is_public = len(units) >= _MIN_UNIT_VALUES or re.fullmatch(_KNOWN_UNIT, units[0])
+        return units[0] if len(set(units)) == 1 and is_public else ""
 
     @cached_property
     def mostly_numbers(self) -> bool:

@@ -5,7 +5,6 @@ truncate other rows in silence. The `csv` module parses any other block.
 """
 
 import codecs
-import csv
 import dataclasses
 import io
 import re
@@ -123,7 +122,8 @@ class DelimitedPart:
             stop, start = start, block.rfind(b"\n", 0, start - 1) + 1
             last = block[start:stop]
             if not empty.fullmatch(last):
-                row = next(csv.reader([last[:4096].decode(errors="replace").strip("\r\n")], delimiter=self.separator))
+                written = last[:4096].decode(errors="replace").strip("\r\n")
+                row = next(dialect.csv.reader([written], delimiter=self.separator))
                 if last.count(b'"') % 2:
                     break
                 if self.width > 2 and is_note(row):

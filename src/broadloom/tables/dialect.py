@@ -2,12 +2,13 @@
 
 import codecs
 import contextlib
-import csv
+import importlib.util
 import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 from broadloom import limits
 from broadloom.errors import BroadloomError
@@ -18,6 +19,18 @@ from broadloom.tables.parts import Stored
 _HEAD_ROWS = 200
 _HEAD_BYTES = 1 << 16
 _SEPARATORS = "\t;,|"  # where two fit equally well, the earlier is less likely to be part of a value
+
+
+def _private_csv() -> Any:
+    """A second instance of the standard library's CSV parser, since its limit on a cell's length is a global."""
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(limits.MAX_CELL_BYTES)
+    return module
+
+
+csv = _private_csv()
 
 
 class OpenQuoteError(BroadloomError):
@@ -59,7 +72,6 @@ def decode(block: bytes, origin: str, line: int) -> list[str]:
 
 
 def records(lines: Sequence[str], separator: str, origin: str, first_line: int) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_CELL_BYTES))
     padding = re.compile(rf'" +(?={re.escape(separator)}|\r?$)')
     if separator == " ":
         tidied = (line.strip() + "\n" for line in lines)

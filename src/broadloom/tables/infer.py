@@ -11,6 +11,7 @@ from broadloom.errors import notice
 from broadloom.tables import cells, convert, dates
 from broadloom.tables.categories import category_field
 from broadloom.tables.column import Column
+from broadloom.tables.identifiers import identify_people
 from broadloom.tables.names import suggests
 from broadloom.tables.schema import Field, Hint, Kind
 from broadloom.tables.typist import agreed_order, proven_order, unsettled_order
@@ -18,6 +19,9 @@ from broadloom.tables.typist import agreed_order, proven_order, unsettled_order
 IDENTIFIER, CONSTANT, ALL_BLANK, IGNORED = "identifier", "constant", "all blank", "ignored"
 
 _MIN_IDENTIFIER_ROWS = 20
+_WORD_SAMPLE = 2000  # cells; enough for the common words of any language to recur
+_MIN_STRAY_ROWS = 3  # a word in fewer rows may be private, so not even its digest is kept
+_MAX_STRAYS = 50
 _SERIALS = (36_526, 49_310)  # the years 2000 to 2034, as a spreadsheet counts days
 
 
@@ -58,9 +62,9 @@ def reading(column: Column, kind: Kind, reason: str) -> Field:
     if kind == "number":
         blanks = len(column.finite) < len(column.raw)
         field = Field(column.name, kind, reason, had_blanks=blanks, decimal=column.decimal, unit=column.unit)
-        strays = _remembered(column.words) if column.is_numbers else ()
+        field = _with_strays(field, column.words, column) if column.is_numbers else field
         points = column.decimal == "," and bool(column.text.str.contains(r"\d\.\d{3}").any())
-        return dataclasses.replace(field, strays=strays, declared=bool(hint.decimal), grouping_points=points)
+        return dataclasses.replace(field, declared=bool(hint.decimal), grouping_points=points)
     if kind == "date":
         return _date_field(column, reason)
     if kind == "text":
@@ -75,8 +79,13 @@ def reading(column: Column, kind: Kind, reason: str) -> Field:
     return dataclasses.replace(field, reason=reason)
 
 
-def _remembered(strays: dict[str, int]) -> tuple[str, ...]:
-    return tuple(word for word in strays if len(word) <= 40)[:50]
+def _with_strays(field: Field, strays: dict[str, int], column: Column) -> Field:
+    """Remember the words among numbers or dates without spelling any: digests of the usual, a share of the rest."""
+    usual = [word for word, count in strays.items() if count >= _MIN_STRAY_ROWS][:_MAX_STRAYS]
+    others = sum(strays.values()) - sum(strays[word] for word in usual)
+    share = others / max(1, len(column.raw) - column.raw.null_count())
+    digests = tuple(sorted(map(cells.digest, usual)))
+    return dataclasses.replace(field, stray_digests=digests, stray_share=math.ceil(10 * share) / 10)
 
 
 def _date_field(column: Column, reason: str) -> Field:
@@ -94,9 +103,10 @@ def _date_field(column: Column, reason: str) -> Field:
             raise unsettled_order(column.name, doubtful, column.origin)
     values = convert.seconds(column.raw, lambda _: order, format)
     words = column.unread(values)
-    strays = _remembered(words) if 2 * sum(words.values()) < len(values) - column.raw.null_count() else ()
     blanks = bool(values.has_nulls() or values.is_nan().any())
-    field = Field(column.name, "date", reason, had_blanks=blanks, format=format, order=order, strays=strays)
+    field = Field(column.name, "date", reason, had_blanks=blanks, format=format, order=order)
+    if 2 * sum(words.values()) < len(values) - column.raw.null_count():
+        field = _with_strays(field, words, column)
     return dataclasses.replace(field, declared=bool(column.hint.format))
 
 
@@ -234,6 +244,8 @@ def _of_words(column: Column) -> list[Field] | str:
         return CONSTANT
     rare = distinct > filled / 2 and filled >= _MIN_IDENTIFIER_ROWS
     is_code = suggests(column.name) == "code"
+    if rare and identify_people(column.name, column.spread(_WORD_SAMPLE)):
+        return IDENTIFIER
     if (rare or distinct > 30) and not is_code:
         n_words = _words_per_cell(column)
         if rare and n_words >= 1.5:

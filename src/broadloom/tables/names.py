@@ -39,10 +39,15 @@ class Names:
         return matches[0] if len(matches) == 1 else None
 
 
+def words_of(name: str) -> list[str]:
+    """The lower-case words of a name, however they are joined: `userId` and `user_id` give the same."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"[^\W\d_]+", spaced.lower())
+
+
 def suggests(name: str) -> str:
     """What a name says of whole numbers under it: "amount", "code", "time", "counter", "group" or nothing."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    words = re.findall(r"[^\W\d_]+", spaced.lower())
+    words = words_of(name)
     if not words:
         return ""
     if words[-1] == "id":

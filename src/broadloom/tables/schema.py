@@ -34,8 +34,10 @@ class Field:
     """Training wrote thousands with points, so `1.234` alone is not a decimal."""
     unit: str = ""
     """What follows every number, such as `kg`."""
-    strays: tuple[str, ...] = ()
-    """Words that training met among numbers or dates, and read as blanks."""
+    stray_digests: tuple[str, ...] = ()
+    """The digests of the words, such as `unknown`, that recurred among training's numbers or dates as blanks."""
+    stray_share: float = 0.0
+    """The share of training's cells that held other such words, rounded up to a tenth."""
     format: str | None = None
     order: str = ""
     """Whether dates are day-first or month-first, if training settled that."""
@@ -67,6 +69,10 @@ class Field:
     @cached_property
     def _known(self) -> frozenset[str]:
         return frozenset(self.spellings)
+
+    def is_usual_stray(self, text: str) -> bool:
+        """Whether training took this word for a blank, often enough to remember it."""
+        return cells.digest(cells.clean(text)) in self.stray_digests
 
     def canonical(self, value: Any) -> str | None:
         """The spelling under which a category, list item or token appears in typed frames; None for a blank."""
@@ -226,6 +232,9 @@ def _plain(value: Any) -> Any:
 
 
 def _restore(cls: Any, saved: Mapping[str, Any]) -> Any:
+    if "strays" in saved:  # as version 1 spelt them
+        saved = dict(saved, stray_digests=sorted(map(cells.digest, saved["strays"])))
+        del saved["strays"]
     made = cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})
     for field in dataclasses.fields(made):
         value = getattr(made, field.name)

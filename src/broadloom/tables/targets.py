@@ -88,9 +88,7 @@ def _classification(column: Column, request: Request, textual: bool, reason: str
     counts = convert.categories(column.text, field).drop_nulls().alias("label").value_counts()
     labels = counts["label"].to_list()
     if field.numeric:
-        labels = [label for label in labels if math.isfinite(cells.number(label) or 0)]
-        for stray in set(field.strays).intersection(labels):
-            labels.remove(stray)
+        labels = [label for label in labels if math.isfinite(cells.number(label) or 0) and label not in column.words]
     check_class_count(name, len(labels), int(counts["count"].sum()))
     if len(labels) < 2:
         raise BroadloomError(
@@ -124,7 +122,7 @@ def check_class_count(name: str, classes: int, rows: int | None) -> None:
 def _label_field(column: Column) -> Field:
     field = reading(column, "category", "labels")
     if column.is_numbers and column.words and sum(column.words.values()) <= max(1, len(column.raw) // 50):
-        return Field(column.name, "category", numeric=True, decimal=column.decimal, strays=tuple(column.words))
+        return Field(column.name, "category", numeric=True, decimal=column.decimal)
     # Among labels, NA is a class only in the company of other abbreviations, such as EU and AS.
     others = [
         value

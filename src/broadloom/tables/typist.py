@@ -236,10 +236,11 @@ class Typist:
             return
         stray = values.is_null() & raw.is_not_null()
         self._strays[key].add(raw, stray, batch)
-        words = convert.each_distinct(convert.as_text(raw.filter(stray)), cells.clean, pl.String)
-        self._unexpected[key] += int((~words.is_in(list(field.strays))).sum())
+        usual = convert.each_distinct(convert.as_text(raw.filter(stray)), field.is_usual_stray, pl.Boolean)
+        self._unexpected[key] += int((~usual).sum())
         unexpected, filled = self._unexpected[key], self._filled[key]
-        if unexpected == filled or unexpected > max(2, filled // 5) or unexpected > filled / 2:
+        too_many = unexpected > max(2, filled * (0.2 + field.stray_share))
+        if too_many or (unexpected > filled / 2 and not field.stray_share):
             raise BroadloomError(
                 f"Column {field.name!r} should hold {field.kind}s, but {unexpected:,} of {filled:,} values "
                 f"cannot be read as such: {self._strays[key]}. Correct them, or leave them blank."

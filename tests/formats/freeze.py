@@ -1,12 +1,13 @@
 """Write this format version's files, from made-up rows: PYTHONPATH=tests python tests/formats/freeze.py.
 
-Run it once for each new version. The files of earlier versions never change.
+Run it once for each new version. It only adds what the version's folder lacks, so frozen files never change.
 """
 
 import contextlib
 import json
 from pathlib import Path
 
+from formats import scenes
 from made_up import houses
 
 import broadloom as bl
@@ -52,8 +53,20 @@ def finished_default_run(folder):
     (folder / "auto/expected.json").write_text(json.dumps(model.answers(folder / "rows.csv").tolist()))
 
 
-def main():
-    folder = Path(__file__).with_name(f"v{storage.VERSION}")
+def freeze_scene(scene, folder):
+    folder.mkdir()
+    table, models = scene()
+    table.write_csv(folder / "train.csv")
+    table.head(6).write_csv(folder / "rows.csv")
+    expected = {}
+    for name, options in models.items():
+        model = bl.train(folder / "train.csv", **options)
+        model.save(folder / f"{name}.blm")
+        expected[name] = scenes.outputs(model, folder / "rows.csv")
+    (folder / "expected.json").write_text(json.dumps(expected))
+
+
+def freeze_houses(folder):
     folder.mkdir()
     train, rows = folder / "train.csv", folder / "rows.csv"
     houses(200).write_csv(train)
@@ -83,6 +96,15 @@ def main():
     with contextlib.suppress(SystemExit):
         bl.train(train, spec=folder / "spec.toml", checkpoint_dir=folder, callbacks=[halt])
     (folder / "lock").unlink(missing_ok=True)
+
+
+def main():
+    folder = Path(__file__).with_name(f"v{storage.VERSION}")
+    if not folder.exists():
+        freeze_houses(folder)
+    for name, scene in scenes.SCENES.items():
+        if not (folder / name).exists():
+            freeze_scene(scene, folder / name)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from formats import scenes
 
 import broadloom as bl
 from broadloom import storage
@@ -27,6 +28,18 @@ def test_a_model_predicts_as_it_did(folder, name):
     np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder)[name], rtol=1e-4, atol=1e-6)
     assert model.history
     assert model.validation.rows
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [(folder / scene, name) for folder in VERSIONS for scene in scenes.SCENES for name in expected(folder / scene)],
+    ids=lambda each: "-".join(Path(each).parts[-2:]),
+)
+def test_a_model_predicts_explains_and_bounds_as_it_did_even_after_saving_it_again(folder, name, tmp_path):
+    bl.load(folder / f"{name}.blm", network=scenes.Net).save(tmp_path / "again.blm")
+    found = scenes.outputs(bl.load(tmp_path / "again.blm", network=scenes.Net), folder / "rows.csv")
+    for output, values in expected(folder)[name].items():
+        np.testing.assert_allclose(found[output], values, rtol=1e-4, atol=1e-5 * np.abs(values).max())
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)

@@ -42,6 +42,7 @@ def test_a_small_prediction_never_loads_jax():
     assert subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True) == "False\n"
 
 
+@storage.stored("Parity", cell="column")
 @dataclass(frozen=True)
 class Parity(columns.Categorical):
     cell: columns.Cell
@@ -59,6 +60,7 @@ class Parity(columns.Categorical):
         return f"{self.cell.name} {('blank', 'even', 'odd')[index]}"
 
 
+@storage.stored("Plain")
 @dataclass(frozen=True)
 class Plain(models.Network):
     def init(self, sample, objective, rng):
@@ -84,8 +86,6 @@ class Bias(metrics.Metric):
 
 
 def test_a_new_column_model_and_metric_work_everywhere(monkeypatch, cli, tmp_path):
-    for kind in (Parity, Plain):
-        monkeypatch.setitem(storage._CLASSES, kind.__name__, kind)
     monkeypatch.setitem(models.NAMED, OfParity.name, OfParity)
     monkeypatch.setitem(metrics.NAMED, Bias.name, Bias)
     rows = houses().with_columns(price=10.0 + 5 * (houses()["rooms"] % 2))

@@ -27,7 +27,7 @@ class Initializer(ABC):
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray: ...
 
 
-@stored
+@stored("Constant")
 @dataclass(frozen=True)
 class Constant(Initializer):
     value: float = 0.0
@@ -36,7 +36,7 @@ class Constant(Initializer):
         return np.full(shape, self.value, np.float32)
 
 
-@stored
+@stored("Uniform")
 @dataclass(frozen=True)
 class Uniform(Initializer):
     low: float = -0.05
@@ -50,7 +50,7 @@ class Uniform(Initializer):
         return rng.uniform(self.low, self.high, shape)
 
 
-@stored
+@stored("Normal")
 @dataclass(frozen=True)
 class Normal(Initializer):
     stddev: float = 0.05
@@ -64,7 +64,7 @@ class Normal(Initializer):
         return self.mean + self.stddev * rng.standard_normal(shape, np.float32)
 
 
-@stored
+@stored("TruncatedNormal")
 @dataclass(frozen=True)
 class TruncatedNormal(Normal):
     """A normal whose values beyond two deviations are drawn again."""
@@ -76,7 +76,7 @@ class TruncatedNormal(Normal):
         return self.mean + self.stddev * z
 
 
-@stored
+@stored("VarianceScaling")
 @dataclass(frozen=True)
 class VarianceScaling(Initializer):
     """Variance `scale` / fan, where the fan is the inputs (`fan_in`) or the mean of inputs and outputs (`fan_avg`)."""

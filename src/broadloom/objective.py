@@ -32,7 +32,7 @@ class LossSettings(NamedTuple):
     class_weights: Array
 
 
-@stored
+@stored("Objective")
 @dataclass(frozen=True)
 class Objective:
     """Networks learn (target - center) / spread, and for Poisson regression log(target / spread)."""

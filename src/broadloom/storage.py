@@ -5,27 +5,56 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
 
-from broadloom import limits
+from broadloom import limits, migrations
 from broadloom.errors import BroadloomError
 from broadloom.files import replacing
+from broadloom.migrations import Instance
 
-VERSION = 1
+VERSION = 2
 _DOCUMENT, _ARRAYS = "document.json", "arrays.safetensors"
-_CLASSES: dict[str, type] = {}
 _Class = TypeVar("_Class", bound=type)
 
 
-def stored(cls: _Class) -> _Class:
-    """Allow a dataclass in files, under its own name. Reading builds these classes and no others."""
-    _CLASSES[cls.__name__] = cls
-    return cls
+@dataclasses.dataclass(frozen=True)
+class StoredClass:
+    """The names under which files know a dataclass and its fields. They stay when the code's names change."""
+
+    cls: type
+    name: str
+    fields: Mapping[str, str]
+    """The stored name of each field, by its name in Python."""
+
+
+_BY_NAME: dict[str, StoredClass] = {}
+_BY_CLASS: dict[type, StoredClass] = {}
+
+
+def stored(name: str, **renamed: str) -> Callable[[_Class], _Class]:
+    """Allow a dataclass in files. Reading builds these classes and no others.
+
+    Args:
+        name: What files call the class.
+        renamed: For each field that files call something else, `python_name="stored_name"`.
+    """
+
+    def register(cls: _Class) -> _Class:
+        fields = {field.name: renamed.get(field.name, field.name) for field in dataclasses.fields(cls)}
+        _BY_NAME[name] = _BY_CLASS[cls] = StoredClass(cls, name, fields)
+        return cls
+
+    return register
+
+
+def stored_class(cls: type) -> StoredClass | None:
+    """How files name a class and its fields, or None if it cannot be stored."""
+    return _BY_CLASS.get(cls)
 
 
 def write(path: str | os.PathLike[str], kind: str, content: Any) -> None:
@@ -38,7 +67,7 @@ def write(path: str | os.PathLike[str], kind: str, content: Any) -> None:
 
 
 def read(path: str | os.PathLike[str], kind: str) -> Any:
-    """Return what `write` stored, with sequences as tuples."""
+    """Return what `write` stored, in today's form and with sequences as tuples."""
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
             if (size := sum(entry.file_size for entry in archive.infolist())) > limits.MAX_MODEL_BYTES:
@@ -62,7 +91,9 @@ def read(path: str | os.PathLike[str], kind: str) -> Any:
     except (*DAMAGE, OSError, EOFError, zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
         raise damaged(path, kind, error) from error
     try:
-        return _unpack(document["content"], arrays, {})
+        content = _unpack(document["content"], arrays, {})
+        migrations.upgrade(kind, document["version"], content)
+        return _build(content, {})
     except DAMAGE as error:
         raise damaged(path, kind, error) from error
 
@@ -97,19 +128,22 @@ class _Packer:
             return [item if type(item) is str else self.pack(item, f"{place}/{i}") for i, item in enumerate(value)]
         if isinstance(value, Mapping):
             return {"map": {key: self.pack(item, f"{place}/{key}") for key, item in value.items()}}
-        name = type(value).__name__
-        if _CLASSES.get(name) is not type(value) or not dataclasses.is_dataclass(value):
-            raise BroadloomError(f"A {name} cannot be saved: a file holds no code. Use Broadloom's own parts.")
+        names = stored_class(type(value))
+        if names is None:
+            raise BroadloomError(
+                f"A {type(value).__name__} cannot be saved: a file holds no code. Use Broadloom's own parts."
+            )
         if id(value) in self._numbers:
             return {"same": self._numbers[id(value)]}
         number = self._numbers[id(value)] = len(self._numbers)
-        fields = {f.name: self.pack(getattr(value, f.name), f"{place}/{f.name}") for f in dataclasses.fields(value)}
-        return {"class": name, "number": number, "fields": fields}
+        fields = {name: self.pack(getattr(value, own), f"{place}/{name}") for own, name in names.fields.items()}
+        return {"class": names.name, "number": number, "fields": fields}
 
 
-def _unpack(value: Any, arrays: Mapping[str, np.ndarray], objects: dict[int, Any]) -> Any:
+def _unpack(value: Any, arrays: Mapping[str, np.ndarray], objects: dict[int, Instance]) -> Any:
+    """The document's JSON as dictionaries, lists, arrays and instances, which is the form that migrations edit."""
     if isinstance(value, list):
-        return tuple(item if type(item) is str else _unpack(item, arrays, objects) for item in value)
+        return [item if type(item) is str else _unpack(item, arrays, objects) for item in value]
     if not isinstance(value, dict):
         return value
     if "array" in value:
@@ -119,5 +153,20 @@ def _unpack(value: Any, arrays: Mapping[str, np.ndarray], objects: dict[int, Any
     if "same" in value:
         return objects[value["same"]]
     fields = {name: _unpack(item, arrays, objects) for name, item in value["fields"].items()}
-    objects[value["number"]] = _CLASSES[value["class"]](**fields)
+    objects[value["number"]] = Instance(value["class"], fields)
     return objects[value["number"]]
+
+
+def _build(value: Any, built: dict[Instance, Any]) -> Any:
+    """Turn instances into objects of today's classes. An instance that occurs twice becomes one object."""
+    if isinstance(value, list):
+        return tuple(item if type(item) is str else _build(item, built) for item in value)
+    if isinstance(value, dict):
+        return {key: _build(item, built) for key, item in value.items()}
+    if not isinstance(value, Instance):
+        return value
+    if value not in built:
+        names = _BY_NAME[value.name]
+        python_names = {name: own for own, name in names.fields.items()}
+        built[value] = names.cls(**{python_names[name]: _build(item, built) for name, item in value.fields.items()})
+    return built[value]

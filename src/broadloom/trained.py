@@ -26,7 +26,7 @@ _FEW_ROWS = 64
 _SLICE_CELLS = 500_000
 
 
-@storage.stored
+@storage.stored("Record")
 @dataclass(frozen=True)
 class Record:
     """How a model was trained, in plain values."""

@@ -9,9 +9,8 @@ import pytest
 from formats import scenes
 
 import broadloom as bl
-from broadloom import storage
 
-VERSIONS = [Path(__file__).with_name(f"v{version}") for version in range(1, storage.VERSION + 1)]
+VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
 
 def expected(folder):

@@ -52,7 +52,7 @@ class Column(ABC):
         return [column for column in self.walk() if isinstance(column, Cell)]
 
 
-@stored
+@stored("Cell")
 @dataclasses.dataclass(frozen=True)
 class Cell(Column):
     """One reading of one column of the table."""

@@ -40,7 +40,7 @@ class _OfCell(Categorical):
         return max(1, int(summary.ranges[self.cell.key][1])) if self.multi else 1
 
 
-@stored
+@stored("Vocabulary")
 @dataclass(frozen=True)
 class Vocabulary(_OfCell):
     """Ids: the blank, the buckets of unknown values, then the values."""
@@ -98,7 +98,7 @@ class Vocabulary(_OfCell):
         return f"{self.label}={self.known.items[index - 1 - self.oov_buckets]}"
 
 
-@stored
+@stored("Hashed")
 @dataclass(frozen=True)
 class Hashed(_OfCell):
     buckets: int = 1000
@@ -114,7 +114,7 @@ class Hashed(_OfCell):
         return f"{self.label} in bucket {index - 1}" if index else f"{self.label} blank"
 
 
-@stored
+@stored("Identity")
 @dataclass(frozen=True)
 class Identity(_OfCell):
     """Ids: the blank, values out of range, then 0 to `buckets` - 1."""
@@ -151,7 +151,7 @@ class Identity(_OfCell):
         return f"{self.label}={index - 2 + (PARTS[self.part].first if self.part else 0)}"
 
 
-@stored
+@stored("Bucketized")
 @dataclass(frozen=True)
 class Bucketized(Categorical):
     """Ids: the blank, then one bucket more than there are boundaries. A boundary starts its bucket."""

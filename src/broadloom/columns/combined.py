@@ -20,7 +20,7 @@ from broadloom.storage import stored
 _PRIME, _MULTIPLIER = 2**31 - 1, 1_583_458_089  # every product stays within int64
 
 
-@stored
+@stored("Crossed")
 @dataclass(frozen=True)
 class Crossed(Categorical):
     """A bucket for each combination of ids. Multi-valued sources give every combination of their values."""
@@ -79,7 +79,7 @@ class Crossed(Categorical):
         return f"{self.label} in bucket {index - 1}"
 
 
-@stored
+@stored("Weighted")
 @dataclass(frozen=True)
 class Weighted(Categorical):
     """The ids of `source`, each counting as much as its number in another column."""

@@ -39,7 +39,7 @@ class Lookup(Column):
         return None
 
 
-@stored
+@stored("Wide")
 @dataclass(frozen=True)
 class Wide(Lookup):
     """A weight on each output for each id."""
@@ -47,7 +47,7 @@ class Wide(Lookup):
     role = "wide"
 
 
-@stored
+@stored("Indicator")
 @dataclass(frozen=True)
 class Indicator(Lookup):
     """One input for each id but the blank."""
@@ -58,7 +58,7 @@ class Indicator(Lookup):
         return replace(self, dim=self.source.size - 1)
 
 
-@stored
+@stored("Embedding")
 @dataclass(frozen=True)
 class Embedding(Lookup):
     initializer: Any = None

@@ -39,7 +39,7 @@ class Blocks(NamedTuple):
         return join(self[:5])
 
 
-@stored
+@stored("Encoder")
 @dataclass(frozen=True, eq=False)
 class Encoder:
     deep: tuple[Column, ...] = ()

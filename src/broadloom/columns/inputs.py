@@ -24,7 +24,7 @@ def holds_lists(key: str) -> bool:
     return key.startswith(("list:", "text:"))
 
 
-@stored
+@stored("Values")
 @dataclass(frozen=True, eq=False)
 class Values:
     """Distinct texts in a fixed order."""

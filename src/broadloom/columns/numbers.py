@@ -23,7 +23,7 @@ _TOGETHER = 32
 """How many columns are scaled at once. With more, the intermediate arrays leave the cache."""
 
 
-@stored
+@stored("Numeric")
 @dataclass(frozen=True)
 class Numeric(Column):
     """z = (x - center) * factor, kept between `low` and `high`, then softened to z / sqrt(1 + (z * softness)²)."""

@@ -21,7 +21,7 @@ _FLOOR = 0.01
 """The share of the overall mean below which a logarithm flattens out."""
 
 
-@stored
+@stored("Combination")
 @dataclass(frozen=True)
 class Combination(Categorical):
     """An id for each pair of ids of two single-valued columns. Unlike a hashed cross, no two pairs share one.
@@ -75,7 +75,7 @@ class Combination(Categorical):
         return " and ".join(source.describe(each) for source, each in zip(self.sources, ids, strict=True))
 
 
-@stored
+@stored("Frequent")
 @dataclass(frozen=True)
 class Frequent(Indicator):
     """One input for each of the first `dim` ids after the blank: in a vocabulary, the commonest values."""
@@ -84,7 +84,7 @@ class Frequent(Indicator):
         return replace(self, dim=min(self.dim, self.source.size - 1))
 
 
-@stored
+@stored("Signals")
 @dataclass(frozen=True)
 class Signals:
     """What is averaged of the labels. It is 0 for a typical row."""
@@ -126,7 +126,7 @@ class Signals:
         return np.log(np.maximum(1 + means / self.level, 0) + _FLOOR) if self.level else means
 
 
-@stored
+@stored("Statistic")
 @dataclass(frozen=True)
 class Statistic(Lookup):
     """For each id: the mean signals of its rows, shrunk by `smoothing` typical rows, and how many rows there were."""

@@ -26,7 +26,7 @@ _OWN_UNITS = 30.0
 """An untrained module with outputs this large must scale them to the target itself."""
 
 
-@stored
+@stored("OwnNetwork")
 @dataclass(frozen=True)
 class OwnNetwork(Network):
     """logits = link(layers(inputs)) * factor + offset."""

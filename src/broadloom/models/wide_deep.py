@@ -16,7 +16,7 @@ from broadloom.objective import Objective
 from broadloom.storage import stored
 
 
-@stored
+@stored("WideDeepNetwork")
 @dataclass(frozen=True)
 class WideDeepNetwork(Network):
     """logits = wide table rows + a linear function of the wide numbers + `deep` of the deep inputs."""
@@ -59,7 +59,7 @@ class WideDeepNetwork(Network):
         return Opening(lambda blocks: join(blocks[:6]), np.arange(len(kernel)), kernel, rest)
 
 
-@stored
+@stored("PlusWide")
 @dataclass(frozen=True)
 class PlusWide(Network):
     """Another network's logits plus the wide tables' rows."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from broadloom import initializers
+from broadloom import initializers, storage
 from broadloom.errors import BroadloomError
 from broadloom.nn.layers import Layer
 
@@ -91,7 +91,8 @@ def _builtins() -> dict[str, Any]:
     known = {f"jax {name}": getattr(jax.nn, name) for name in _JAX_FUNCTIONS}
     layers = [layer for layer in Layer.__subclasses__() if layer.__module__.startswith("broadloom.")]
     classes = [*layers, *vars(initializers).values()]
-    known |= {f"class bl.{item.__name__}": item for item in classes if dataclasses.is_dataclass(item)}
+    stored = (storage.stored_class(item) for item in classes if isinstance(item, type))
+    known |= {f"class bl.{names.name}": names.cls for names in stored if names}
     if equinox := sys.modules.get("equinox"):
         classes = [*vars(equinox.nn).values(), *equinox.Module.__subclasses__()]
         known |= {

@@ -19,7 +19,7 @@ from broadloom.storage import stored
 _LEAST_ROWS = 16
 
 
-@stored
+@stored("Foreign")
 @dataclass(frozen=True, eq=False)
 class Foreign(Layer):
     """A file holds the name and the blueprint. The `code` is there only where the user has handed it over."""

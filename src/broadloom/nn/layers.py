@@ -52,7 +52,7 @@ def _check_size(values: int) -> None:
         )
 
 
-@stored
+@stored("Dense")
 @dataclass(frozen=True)
 class Dense(Layer):
     """activation(x @ kernel + bias). The loss gains l1 * sum(|kernel|) + l2 * sum(kernel²)."""
@@ -93,7 +93,7 @@ class Dense(Layer):
         return size + (self.l2 and self.l2 * xp.sum(kernel * kernel))
 
 
-@stored
+@stored("Activation")
 @dataclass(frozen=True)
 class Activation(Layer):
     activation: Any
@@ -110,7 +110,7 @@ class Activation(Layer):
         return ACTIVATIONS[self.activation](x)
 
 
-@stored
+@stored("Dropout")
 @dataclass(frozen=True)
 class Dropout(Layer):
     """In training only, zeroes each input with probability `rate` and scales up the rest."""
@@ -128,7 +128,7 @@ class Dropout(Layer):
         return training.dropout(x, self.rate) if training and self.rate else x
 
 
-@stored
+@stored("BatchNorm")
 @dataclass(frozen=True)
 class BatchNorm(Layer):
     """Standardises each input: over the batch in training, and by moving averages afterwards."""
@@ -160,7 +160,7 @@ class BatchNorm(Layer):
         return (x - mean) * (params["scale"] / namespace(variance).sqrt(variance + self.epsilon)) + params["bias"]
 
 
-@stored
+@stored("LayerNorm")
 @dataclass(frozen=True)
 class LayerNorm(Layer):
     """Standardises each row over its inputs."""
@@ -181,7 +181,7 @@ class LayerNorm(Layer):
         return centered / xp.sqrt(variance + self.epsilon) * params["scale"] + params["bias"]
 
 
-@stored
+@stored("EmbeddingLayer")
 @dataclass(frozen=True)
 class EmbeddingLayer(Layer):
     """A learnt vector for each id from 0 to `size` - 1: (rows, k) to (rows, k * dim). Any other number gives zeros.
@@ -216,7 +216,7 @@ class EmbeddingLayer(Layer):
         return xp.reshape(xp.where(known[:, None], rows, 0.0), (-1, (x.shape[1] if x.ndim > 1 else 1) * self.dim))
 
 
-@stored
+@stored("Input")
 @dataclass(frozen=True)
 class Input(Layer):
     """A network's first layer: its feature columns, side by side in the order given. Their embeddings are trained."""

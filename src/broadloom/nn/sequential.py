@@ -15,7 +15,7 @@ from broadloom.nn.training import Training
 from broadloom.storage import stored
 
 
-@stored
+@stored("Sequential")
 @dataclass(frozen=True, init=False)
 class Sequential(Layer):
     """Layers applied one after another. Each layer's parameters lie under its position.

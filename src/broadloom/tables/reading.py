@@ -9,7 +9,7 @@ from broadloom.errors import BroadloomError, notice, suggest
 from broadloom.tables import targets
 from broadloom.tables.delimited import DelimitedPart
 from broadloom.tables.parts import BATCH_BYTES, Batch, prefetched
-from broadloom.tables.schema import LABEL, WEIGHT, Schema
+from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Schema
 from broadloom.tables.table import Table
 from broadloom.tables.typist import Typist, proven_decimal
 
@@ -42,8 +42,10 @@ class Reader:
 
     def __call__(self, batch: Batch, typist: Typist) -> pl.DataFrame:
         columns = typist(batch)
-        if self._target:
-            columns[LABEL] = self._labeller(batch) if self._labeller else columns.pop(self._target.reading.key)
+        if self._labeller:
+            columns[LABEL], columns[UNSEEN_CLASS] = self._labeller(batch)
+        elif self._target:
+            columns[LABEL] = columns.pop(self._target.reading.key)
         if self._weight:
             decimal = proven_decimal(batch.columns[self._weight]) or "."
             columns[WEIGHT] = targets.weights(self._weight, batch, decimal)
@@ -71,7 +73,8 @@ def read(
 ) -> Iterator[pl.DataFrame]:
     """Yield typed batches in row order, one row for each row of the table.
 
-    `labels` adds `LABEL`, and `WEIGHT` if the table has that column. `keep` columns come unchanged, as `keep:NAME`.
+    `labels` adds `LABEL`, `UNSEEN_CLASS` for a classifier, and `WEIGHT` if the table has that column.
+    `keep` columns come unchanged, as `keep:NAME`.
     `new_blanks=False` drops the notice about blanks that training did not have, for reading the training rows.
     """
     weighted = labels and schema.weight is not None and table.has(schema.weight)

@@ -202,16 +202,18 @@ class Labeller:
         self._unknown = Oddities()
         self._known = 0
 
-    def __call__(self, batch: Batch) -> pl.Series:
+    def __call__(self, batch: Batch) -> tuple[pl.Series, pl.Series]:
+        """The class index of each row, or NaN; and whether the row has a label that is none of the classes."""
         raw = batch.columns[self._target.name]
         indices = convert.each_distinct(
             raw if raw.dtype == pl.Float64 else convert.as_text(raw), self._index, pl.Float64
         )
-        if indices.null_count() > raw.null_count():
-            self._unknown.add(raw, indices.is_null() & raw.is_not_null(), batch)
+        unseen = indices.is_null() & raw.is_not_null()
+        if unseen.any():
+            self._unknown.add(raw, unseen, batch)
         indices = convert.finite(indices)
         self._known += len(indices) - convert.count_blanks(indices)
-        return indices
+        return indices, unseen
 
     def _index(self, value: str | float) -> float | None:
         text = cells.clean(cells.spell(value))
@@ -237,7 +239,7 @@ class Labeller:
             found = f"Target {name!r} has a label that is none of the classes ({classes}) in {unknown.count:,} rows"
             if unknown.count >= self._known:
                 raise BroadloomError(f"{found}: {unknown}. Spell the labels as in training.")
-            notice(f"{found}, which are left out: {unknown}.")
+            notice(f"{found}: {unknown}. They count as wrong, and nothing is learnt from them.")
 
 
 def weights(name: str, batch: Batch, decimal: str) -> pl.Series:

@@ -70,7 +70,7 @@ class Job:
     """Leave the network's own parameters as they are."""
 
 
-@stored
+@stored("Result")
 @dataclass
 class Result:
     """A member's progress, and its best weights so far."""

@@ -21,7 +21,7 @@ _BELOW_ZERO = 1.01
 """Multiplied outputs reach a little below 0, or labels of 0 would pull the logits down without end."""
 
 
-@stored
+@stored("RampNetwork")
 @dataclass(frozen=True)
 class RampNetwork(Network):
     """Its parameters are `scale`, `kernels`, `biases`, `head` and `direct`, and the untrained `lines` and `output`.

@@ -16,10 +16,12 @@ def cli(capsys):
     def run(*words):
         handler = logging.StreamHandler(sys.stderr)  # pytest's own handlers displace the default one
         logging.getLogger("broadloom").addHandler(handler)
+        logging.getLogger("broadloom").setLevel(logging.INFO)
         try:
             status = main([str(word) for word in words])
         finally:
             logging.getLogger("broadloom").removeHandler(handler)
+            logging.getLogger("broadloom").setLevel(logging.NOTSET)
         return status, *capsys.readouterr()
 
     return run

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from broadloom import tables
+from broadloom.host import forks
 from broadloom.model import Model
 from broadloom.options import Options
 from broadloom.spec import options_from, request_of
@@ -34,13 +35,17 @@ def train_with(data: tables.Source, options: Options, started: float) -> Model:
 
 def fit_with(data: tables.Source, options: Options, started: float) -> "Fitted":
     """The model together with its validation rows, which a report on them needs."""
+    forks.require("polars")
+    forks.require("jax")
     from broadloom.analysis.events import event_log
     from broadloom.analysis.remembering import remember
     from broadloom.training.fit import fit
+    from broadloom.training.watch import resuming
 
     with ExitStack() as stack:
         logs = [] if options.log_dir is None else [stack.enter_context(event_log(options.log_dir))]
-        fitted = fit(data, replace(options, callbacks=(*logs, *options.callbacks)), started)
+        options = replace(options, callbacks=(*logs, *options.callbacks))
+        fitted = resuming(lambda: fit(data, options, started))
     return replace(fitted, model=remember(fitted.model, fitted.summary.sample, fitted.held_out))
 
 

@@ -2,10 +2,13 @@
 
 import difflib
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _LOG = logging.getLogger("broadloom")
+_ALREADY_SAID: ContextVar[set[str] | None] = ContextVar("already_said", default=None)
 
 
 class BroadloomError(ValueError):
@@ -18,8 +21,34 @@ class DivergedError(BroadloomError):
 
 
 def notice(message: str) -> None:
-    """Tell the user something on standard error, through the `broadloom` logger."""
+    """Tell the user of something that was decided or set aside, as a warning of the `broadloom` logger."""
+    said = _ALREADY_SAID.get()
+    if said is not None:
+        if message in said:
+            return
+        said.add(message)
     _LOG.warning("%s", message)
+
+
+def progress(message: str) -> None:
+    """Say how far the work has come, at the level INFO of the `broadloom` logger.
+
+    Where logging is not set up, Python prints warnings alone, so then this goes to standard error directly.
+    """
+    if _LOG.hasHandlers():
+        _LOG.info("%s", message)
+    elif _LOG.level <= logging.INFO and _LOG.isEnabledFor(logging.WARNING):
+        logging.StreamHandler(sys.stderr).emit(logging.makeLogRecord({"msg": message}))
+
+
+@contextmanager
+def each_notice_once() -> Iterator[None]:
+    """Drop the notices that this call has given before. Calls in other threads keep theirs."""
+    token = _ALREADY_SAID.set(set())
+    try:
+        yield
+    finally:
+        _ALREADY_SAID.reset(token)
 
 
 @contextmanager

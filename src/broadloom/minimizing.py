@@ -13,6 +13,7 @@ import optax
 from broadloom.arrays import Array
 from broadloom.checks import check_count, check_number
 from broadloom.errors import BroadloomError
+from broadloom.host import forks
 
 _MOST_VALUES = 50_000_000
 _LAST_RATE = 1e-7
@@ -50,6 +51,7 @@ def minimize(
     >>> minimize(lambda x: (x[0] - 2) ** 2, [(-5, 5)]).x.round(3)
     array([2.])
     """
+    forks.require("jax")
     check_count("steps", steps, 1, 10**7)
     check_number("learning_rate", learning_rate)
     check_count("seed", seed, 0)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from broadloom.columns import Encoder, Inputs, RowInputs
 from broadloom.columns.encoder import assemble
 from broadloom.columns.groups import Encoded, Shape, Take, gather, take_rows
 from broadloom.columns.one_row import OneRow
+from broadloom.host import forks
 from broadloom.models import Network
 from broadloom.objective import Objective
 from broadloom.parallel import lanes
@@ -70,6 +72,8 @@ class _Lane(threading.local):
 
 
 _LANE = _Lane()
+_COMPILED: WeakKeyDictionary[_Stack, dict[Any, Any]] = WeakKeyDictionary()
+"""Each stack's programs, for as long as its model lives. A model may have more than `runtime` keeps."""
 
 
 def _stack_logits(program: tuple[Network, tuple[Shape, ...], bool], weights: Params, encoded: Encoded) -> Array:
@@ -109,7 +113,7 @@ class Predictor:
         if (rows := len(next(iter(encoded.values())))) <= _FEW_ROWS:
             return self.answer(encoded)
         size = self._piece_rows(encoded)
-        compiles = max(rows, expected_rows) * self.cost > _WORTH_COMPILING
+        compiles = max(rows, expected_rows) * self.cost > _WORTH_COMPILING and forks.can_use("jax")
         run = self._compiled(encoded, size) if compiles else self._in_turn
         pieces = ({name: array[i : i + size] for name, array in encoded.items()} for i in range(0, rows, size))
         return np.concatenate([self._blend(run(piece)) for piece in pieces])
@@ -190,7 +194,10 @@ class Predictor:
         for stack in self._stacks:
             program = stack.network, self.encoder.shapes, len(stack.members) > 1
             weights = jax.device_put(stack.aligned, device)
-            calls.append((runtime.compiled(_stack_logits, program, device, weights, full), weights))
+            kept, key = _COMPILED.setdefault(stack, {}), (device, size, *widths.values())
+            if key not in kept:
+                kept[key] = runtime.compiled(_stack_logits, program, device, weights, full)
+            calls.append((kept[key], weights))
 
         def run(piece: Encoded) -> np.ndarray:
             for name, array in piece.items():

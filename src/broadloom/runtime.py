@@ -1,20 +1,20 @@
 """Where compiled code runs, and how it is compiled."""
 
 import ctypes
-import os
 import sys
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
-import jaxlib.utils
 import numpy as np
 
+from broadloom import own_code
+from broadloom.compiling import Executable
 from broadloom.errors import BroadloomError
+from broadloom.host import forks
+from broadloom.host.settings import native_variable
 
 # Level 1 compiles a tenth sooner, and the code is no slower. Only matrix products are worth sharing among threads.
 _CPU_OPTIONS: dict[str, Any] = {
@@ -25,13 +25,17 @@ _CPU_OPTIONS: dict[str, Any] = {
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 SHARED_PRODUCTS = 25_000_000
 """From this many multiplications in a forward pass, one network is quicker on all cores than on one."""
-_HUGE_PAGE, _MADV_COLLAPSE = 2 << 20, 25
+_KEPT_PROGRAMS = 8
+"""Compiled programs that stay in memory. One training needs up to four, and older ones load again from disk."""
+_HUGE_PAGE = 2 << 20
+_MADV_COLLAPSE = 25
 _LOCK = threading.Lock()
 _CORES: list[Any] = []
 
 
 def gpu(choice: str) -> Any:
     """The GPU that the `device` option stands for, or None for the CPU."""
+    forks.require("jax")
     found = None if choice == "cpu" or jax.default_backend() == "cpu" else jax.devices()[0]
     if choice == "gpu" and found is None:
         raise BroadloomError("JAX finds no GPU. Install a CUDA build (pip install 'jax[cuda]'), or choose device cpu.")
@@ -39,6 +43,8 @@ def gpu(choice: str) -> Any:
 
 
 def all_cores() -> Any:
+    """JAX's own CPU device, which shares each product among all cores."""
+    forks.require("jax")
     return jax.devices("cpu")[0]
 
 
@@ -49,52 +55,46 @@ def one_core(number: int = 0) -> Any:
     """
     from jaxlib.xla_client import make_cpu_client
 
+    all_cores()  # JAX's own client must exist before the variable is set
     with _LOCK:
-        all_cores()  # JAX's own client must exist before the variable is set
         while len(_CORES) <= number:
-            before = os.environ.get("PJRT_NPROC")
-            os.environ["PJRT_NPROC"] = "1"
-            try:
+            with native_variable("PJRT_NPROC", "1"):
                 client: Any = make_cpu_client(asynchronous=False)
-            finally:
-                os.environ.pop("PJRT_NPROC")
-                os.environ.update({} if before is None else {"PJRT_NPROC": before})
             _CORES.append(client.devices()[0])
     return _CORES[number]
 
 
 def compiled(function: Callable[..., Any], static: Hashable, device: Any, *args: Any, donate: bool = False) -> Any:
-    """`function(static, *args)` compiled for arguments of these shapes, and kept for later calls and processes."""
-    values, tree = jax.tree.flatten(args)
-    return _compile(function, static, device, tree, tuple((v.shape, v.dtype) for v in values), donate)
+    """`function(static, *args)` compiled for arguments of these shapes, and kept for later calls and processes.
+
+    Args:
+        function: What to compile.
+        static: Its first argument, whose value shapes the compiled code.
+        device: Where it will run.
+        *args: Examples of the other arguments. The result takes these alone.
+        donate: Whether the function may write over the first of `args`.
+    """
+    leaves, tree = jax.tree.flatten(args)
+    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    return _compile(function, static, own_code.fingerprint(static), device.platform, tree, shapes, donate).on(device)
 
 
-@lru_cache(maxsize=256)
-def _compile(function: Any, static: Any, device: Any, tree: Any, shapes: tuple[Any, ...], donate: bool) -> Any:
-    _keep_compilations()
-    place = jax.sharding.make_single_device_sharding(device)
-    args = tree.unflatten([jax.ShapeDtypeStruct(shape, dtype, sharding=place) for shape, dtype in shapes])
-    # GPUs would otherwise multiply in TF32, and predict differently from a CPU. The rest overrules a user's strictness.
-    precision = nullcontext() if device.platform == "cpu" else jax.default_matmul_precision("float32")
-    with precision, jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        lowered = jax.jit(function, static_argnums=0, donate_argnums=(1,) if donate else ()).lower(static, *args)
-    return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else _GPU_OPTIONS)
+def compiled_for_caller(function: Callable[..., Any], device: Any, *args: Any, donate: bool = False) -> Any:
+    """Like `compiled` for `function(*args)`, but only the caller keeps it, and so whatever `function` refers to."""
+    return Executable(function, args, donate, _options(device.platform)).on(device)
 
 
-@cache
-def _keep_compilations() -> None:
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "1":  # JAX's default
-        # On many Intel CPUs, XLA logs a long false alarm for each compilation that it loads (jax-ml/jax#38445).
-        jaxlib.utils.absl_set_min_log_level(3)
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "broadloom")
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError:
-            return  # without a home to write to, every process compiles
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", 32 << 20)
+@lru_cache(maxsize=_KEPT_PROGRAMS)
+def _compile(
+    function: Any, static: Any, code: str, platform: str, tree: Any, shapes: tuple[Any, ...], donate: bool
+) -> Executable:
+    """`code` is only part of the key: a user's function within `static` may read a value that has changed."""
+    examples = tree.unflatten([jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in shapes])
+    return Executable(partial(function, static), examples, donate, _options(platform))
+
+
+def _options(platform: str) -> dict[str, Any]:
+    return _CPU_OPTIONS if platform == "cpu" else _GPU_OPTIONS
 
 
 def in_huge_pages(array: Any) -> None:

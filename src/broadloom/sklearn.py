@@ -14,6 +14,7 @@ from broadloom.api import train
 from broadloom.arrays import map_params
 from broadloom.errors import BroadloomError
 from broadloom.evaluation import decide
+from broadloom.host import forks, plain_rows
 from broadloom.options import FIELDS
 from broadloom.tables.frames import frame_part
 
@@ -28,17 +29,27 @@ _Parameters: Any = make_dataclass(
 
 
 class _Estimator(_Parameters, BaseEstimator):
+    _names: list[str]
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _columns(self, x: Any, fitting: bool) -> dict[str, pl.Series]:
+    def _checked(self, x: Any, fitting: bool) -> Any:
         if not hasattr(x, "columns"):
             given, x = x, check_array(x, dtype=None, ensure_all_finite=False, ensure_min_samples=1 + fitting)
             if x.dtype.kind == "U" and isinstance(given, list):  # NumPy has turned its numbers into text
                 x = np.array(given, object)
         validate_data(self, x, reset=fitting, skip_check_array=True)
+        return x
+
+    def _columns(self, x: Any, fitting: bool) -> dict[str, Any]:
+        """The columns by position, under the names that they had in `fit`."""
+        x = self._checked(x, fitting)
+        if not fitting and not forks.can_use("polars"):
+            return dict(zip(self._names, plain_rows.by_position(x), strict=True))
+        forks.require("polars")
         columns = frame_part(x, None, None).columns
         if fitting:
             self._names = list(columns)

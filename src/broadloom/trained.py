@@ -15,6 +15,7 @@ from broadloom.columns import FrameInputs, RowInputs
 from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Evaluation, Tally, decide
+from broadloom.host import forks, plain_rows
 from broadloom.models import own
 from broadloom.options import Options
 from broadloom.parallel import ahead, batch_bytes, lanes
@@ -135,6 +136,7 @@ class Trained:
         """Open rows, laid out as the training table was unless `layout` says otherwise."""
         for name in layout.keys() - {"names", "skip_rows", "encoding"}:
             raise BroadloomError(f"There is no option {name!r} here. Choose from names, skip_rows and encoding.")
+        forks.require("polars")
         return tables.open_table(data, like=self.schema, **layout)
 
     def answers(self, data: Source, **layout: Any) -> np.ndarray:
@@ -146,7 +148,23 @@ class Trained:
             answers = self.predictor(inputs)
             _report_unseen(inputs.unseen)
             return answers
+        if not layout and not forks.can_use("polars"):
+            return self._answers_without_polars(data)
         return np.concatenate([self.no_answers, *(answers for _, answers in self.batches(self.open(data, **layout)))])
+
+    def _answers_without_polars(self, data: Source) -> np.ndarray:
+        """For a forked worker, in which Polars would hang."""
+        unseen: Counter[str] = Counter()
+        answers = [self.no_answers]
+        for rows in plain_rows.batches(data):
+            cells = tables.read_rows(rows, self.schema)
+            if cells is None:
+                raise forks.refusal("polars")
+            inputs = self.predictor.inputs(cells)
+            answers.append(self.predictor(inputs))
+            unseen += inputs.unseen
+        _report_unseen(unseen)
+        return np.concatenate(answers)
 
     @property
     def no_answers(self) -> np.ndarray:

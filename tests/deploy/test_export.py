@@ -154,7 +154,24 @@ def test_refusals_name_their_cause(linear_regressor, tmp_path, monkeypatch):
         linear_regressor.export(path)
 
 
-def test_telemetry_is_off_before_onnx_runtime_loads():
-    code = "import os, sys, broadloom.deploy; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+def test_telemetry_is_off_when_onnx_runtime_loads_and_the_variable_does_not_stay():
+    code = """
+import ctypes, sys
+getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
+
+class Spy:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            print(getenv(b"ORT_DISABLE_TELEMETRY"))
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Spy())
+try:
+    import broadloom.deploy.exporting
+except ValueError:
+    print(getenv(b"ORT_DISABLE_TELEMETRY"))
+"""
     bare = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
-    assert subprocess.check_output([sys.executable, "-c", code], env=bare, text=True) == "1 False\n"
+    *while_loading, after = subprocess.check_output([sys.executable, "-c", code], env=bare, text=True).split()
+    assert set(while_loading) == {"b'1'"}
+    assert after == "None"

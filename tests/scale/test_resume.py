@@ -61,9 +61,9 @@ def test_a_run_broken_twice_ends_as_an_unbroken_one(file_of, tmp_path, options):
     options = options | {"checkpoint_dir": tmp_path / "saved"}
     with pytest.raises(Killed):
         file_of(options, max(2, slabs // 3), kill)
-    interrupted = file_of(options, max(2, slabs // 3), lambda: signal.raise_signal(signal.SIGINT))
-    assert bl.load(tmp_path / "model.blm").record.signal == signal.SIGINT
-    assert file_of(options) == expected != interrupted
+    with pytest.raises(KeyboardInterrupt):
+        file_of(options, max(2, slabs // 3), lambda: signal.raise_signal(signal.SIGINT))
+    assert file_of(options) == expected
     assert file_of.slabs < slabs - 1
     assert file_of(options) == expected
     assert file_of.slabs == 0

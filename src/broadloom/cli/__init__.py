@@ -3,13 +3,16 @@
 import argparse
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from broadloom import __version__
 from broadloom.cli import analysis, core, demo, deploy
 from broadloom.cli.parsing import Parser
+from broadloom.cli.stopping import SIGNALLED
 from broadloom.errors import BroadloomError
+from broadloom.host import signals
 
 _FAMILIES = (demo, core, analysis, deploy)
 
@@ -33,14 +36,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "run" not in given:
             parser.print_help()
             return 0
-        status = given.run(given) or 0
-        sys.stdout.flush()
+        with signals.owned_by_command():
+            status = given.run(given) or 0
+            sys.stdout.flush()
     except BroadloomError as error:
         print(f"broadloom: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         print("broadloom: interrupted.", file=sys.stderr)
-        return 130
+        return SIGNALLED + getattr(interrupt, "number", signal.SIGINT)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

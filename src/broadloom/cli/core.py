@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from broadloom.cli.parsing import add_command, add_options, check_output, layout_in, names, options_in
+from broadloom.cli.stopping import destination, exit_status
 from broadloom.errors import BroadloomError
+from broadloom.host import signals
 from broadloom.options import FIELDS
 
 
@@ -72,14 +74,16 @@ def train(given: Namespace) -> int:
     data = given.data_path
     if given.report and options.warm_start is None:  # opened once, for a pipe cannot be read again
         data = intake.open_rows(data, replace(options, sample=None))
-    fitted = api.fit_with(data, options, started)
-    model = fitted.model
-    model.save(given.out)
-    display.training(model, given.out, time.time() - started)
+    with signals.graceful_stop() as stop:
+        fitted = api.fit_with(data, options, started)
+        out = destination(given.out, fitted.model)
+        fitted.model.save(out)
+    display.training(fitted.model, out, time.time() - started)
     if given.report:
-        api.report_on_training(data, options, fitted).save(given.report)
-        print(f"Wrote {given.report}.", file=sys.stderr)
-    return 128 + model.record.signal if model.record.signal else 0
+        report = destination(given.report, fitted.model)
+        api.report_on_training(data, options, fitted).save(report)
+        print(f"Wrote {report}.", file=sys.stderr)
+    return exit_status(stop)
 
 
 def evaluate(given: Namespace) -> None:

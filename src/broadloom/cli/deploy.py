@@ -6,6 +6,8 @@ from argparse import Namespace
 from typing import Any
 
 from broadloom.cli.parsing import add_command, add_options, check_output, options_in
+from broadloom.cli.stopping import destination, exit_status
+from broadloom.host import signals
 from broadloom.options import FIELDS
 
 
@@ -54,10 +56,11 @@ def tune(given: Namespace) -> int:
     from broadloom.cli import display
     from broadloom.tuning import search, specs
 
-    for path in (given.out, str(specs.path_beside(given.out))):
-        check_output(path, [*given.data_path, given.spec, given.space, given.valid])
-    own = {name: getattr(given, name) for name in ("trials", "space", "metric", "out")}
-    model = search.tune(given.data_path, **own, **options_in(given))
-    print(display.harmless(search.summary(model)), file=sys.stderr)
-    display.training(model, f"{given.out} and {specs.path_beside(given.out)}", time.time() - started)
-    return 128 + model.record.signal if model.record.signal else 0
+    search.check_outputs(given.out, given.data_path, given.space, options_in(given))
+    with signals.graceful_stop() as stop:
+        best = search.find_best(given.data_path, given.trials, given.space, given.metric, options_in(given))
+        out = destination(given.out, best.model)
+        best.save(out)
+    print(display.harmless(search.summary(best.model)), file=sys.stderr)
+    display.training(best.model, f"{out} and {specs.path_beside(out)}", time.time() - started)
+    return exit_status(stop)

@@ -12,6 +12,7 @@ from broadloom.columns.base import Column, flatten
 from broadloom.columns.encoder import Encoder
 from broadloom.columns.inputs import FrameInputs, bounded_slices
 from broadloom.columns.summary import Summary
+from broadloom.host import forks
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Features:
 
     def transform(self, data: Any) -> np.ndarray:
         """A float32 array (rows, inputs), with the columns in the order given."""
+        forks.require("polars")
         batches = tables.read(tables.open_table(data, like=self.schema), self.schema)
         frames = (piece for frame in batches for piece in bounded_slices(frame, 500_000, frame.width))
         order = self.encoder.declared_order()
@@ -51,6 +53,7 @@ def request_for(columns: Iterable[Column], request: tables.Request) -> tables.Re
 
 def fit_columns(columns: Any, data: Any, *, seed: int = 0) -> Features:
     """Fit feature columns on training rows, to `transform` any rows afterwards."""
+    forks.require("polars")
     declared = flatten(columns)
     schema, frame = tables.load(tables.open_table(data), request_for(declared, tables.Request()))
     encoder = Encoder.fit(Summary.of(schema, frame), declared)

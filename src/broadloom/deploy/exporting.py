@@ -14,10 +14,14 @@ from broadloom.columns import RowInputs
 from broadloom.errors import BroadloomError, needs_extra
 from broadloom.evaluation import decide
 from broadloom.files import replacing
+from broadloom.host.settings import SharedSetting, native_variable
 from broadloom.tables import cells
 from broadloom.trained import Trained
 
-with needs_extra("onnx", "Export to ONNX"):
+# ONNX Runtime reports its use to Microsoft, unless this is set when it starts: on import, or with its first session.
+_NO_TELEMETRY = SharedSetting(lambda: native_variable("ORT_DISABLE_TELEMETRY", "1"))
+
+with _NO_TELEMETRY, needs_extra("onnx", "Export to ONNX"):
     import ndonnx as ndx
     import onnx
     import onnxruntime
@@ -35,10 +39,11 @@ def export(model: Trained, path: str | os.PathLike[str]) -> list[Port]:
     ports = ports_of(model)
     _check_names(model, ports)
     _check_size(model)
-    # ndonnx evaluates constants as it goes, and would start a session of ONNX Runtime for each.
-    with spox._future.value_prop_backend(spox._future.ValuePropBackend.REFERENCE):
-        content = _graph(model, ports).SerializeToString()
-    _check_answers(model, ports, content)
+    with _NO_TELEMETRY:
+        # ndonnx evaluates constants as it goes, and would start a session of ONNX Runtime for each.
+        with spox._future.value_prop_backend(spox._future.ValuePropBackend.REFERENCE):
+            content = _graph(model, ports).SerializeToString()
+        _check_answers(model, ports, content)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     return ports

@@ -1,7 +1,7 @@
 """The compiled parts of a loop that the user writes."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from broadloom import losses, runtime
 from broadloom.arrays import Array, Params, leaves, sigmoid, softmax
 from broadloom.errors import BroadloomError
+from broadloom.host import forks
 from broadloom.loops.adopting import check_alike, objective_for, to_model
 from broadloom.loops.dataset import Dataset
 from broadloom.loops.packing import Lookups
@@ -43,6 +44,7 @@ class Trainer:
         learning_rate: float | None = None,
         seed: int = 0,
     ) -> None:
+        forks.require("jax")
         options = Options.parse({"optimizer": optimizer, "learning_rate": learning_rate, "seed": seed})
         self._layers, self._dataset, self._given_loss = Sequential(network), dataset, loss
         objective = objective_for(dataset, loss)
@@ -69,7 +71,7 @@ class Trainer:
         """The size of the last step, and how many of its rows were given."""
         self._pads = not any(isinstance(layer, BatchNorm | Foreign) for layer in self._layers.layers)
         """Whether rows cannot affect each other."""
-        self._state = runtime.compiled(_call, lambda p: self._flat.pack(start(p)), self._device, params)(params)
+        self._state = runtime.compiled_for_caller(lambda p: self._flat.pack(start(p)), self._device, params)(params)
 
     @property
     def params(self) -> Params:
@@ -111,9 +113,10 @@ class Trainer:
     def apply(self, gradients: Params) -> None:
         """Take one step of the optimizer."""
         given = jax.tree.map(np.asarray, (gradients, self._moved))
+        forks.require("jax")
         if (key := (Trainer._apply, len(self._moved))) not in self._calls:
             check_alike(gradients, self.params, "gradients")
-            self._calls[key] = runtime.compiled(Trainer._apply, self, self._device, self._state, *given, donate=True)
+            self._calls[key] = runtime.compiled_for_caller(self._apply, self._device, self._state, *given, donate=True)
         self._state, self._moved = self._calls[key](self._state, *given), {}
 
     def predict_proba(self, x: Any) -> np.ndarray:
@@ -137,6 +140,7 @@ class Trainer:
         return self._objective.answer(np.asarray(self._run(Trainer._logits, x, rows, rows)))
 
     def _run(self, function: Callable[..., Any], x: Any, labels: np.ndarray, weights: np.ndarray) -> Any:
+        forks.require("jax")
         shape = (x.packing, *(array.shape for array in x.arrays.values())) if type(x) is Lookups else x.shape
         key = (function, shape, labels.shape, labels.dtype, weights.shape)
         if key not in self._calls:
@@ -147,7 +151,8 @@ class Trainer:
                 )
             batch = jax.eval_shape(lambda *batch: batch, x, labels, weights)
             donate = function is Trainer._step
-            self._calls[key] = runtime.compiled(function, self, self._device, self._state, *batch, donate=donate)
+            method = partial(function, self)
+            self._calls[key] = runtime.compiled_for_caller(method, self._device, self._state, *batch, donate=donate)
         return self._calls[key](self._state, x, labels, weights)
 
     def _read(self, report: Array) -> tuple[float, np.ndarray]:
@@ -222,10 +227,6 @@ class _Flat:
             for i in group:
                 values[i] = array[start : (start := start + self._leaves[i].size)].reshape(self._leaves[i].shape)
         return jax.tree.unflatten(self._tree, values)
-
-
-def _call(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)
 
 
 def _features(x: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from broadloom.arrays import Array, Params
 from broadloom.errors import BroadloomError
+from broadloom.host import forks
 from broadloom.nn import blueprints
 from broadloom.nn.layers import Layer
 from broadloom.nn.training import Training
@@ -83,6 +84,7 @@ class Foreign(Layer):
             raise BroadloomError("it is JAX code")
         if training or not all(isinstance(array, np.ndarray) for array in (x, *params.values())):
             return self._rows(params, x, training)
+        forks.require("jax")
         # Few shapes mean few compilations.
         padded = np.zeros((max(_LEAST_ROWS, 1 << (len(x) - 1).bit_length()), x.shape[1]), np.float32)
         padded[: len(x)] = x

@@ -12,7 +12,7 @@ import numpy as np
 from broadloom import storage
 from broadloom.columns import Encoder
 from broadloom.errors import BroadloomError, notice
-from broadloom.training.identity import of_inputs
+from broadloom.training.identity import differences, of_inputs
 from broadloom.training.jobs import Result
 from broadloom.training.trainee import Trainee
 
@@ -68,14 +68,10 @@ class Checkpoint(ExitStack):
         notice(f"Resuming from the checkpoint in {path.parent}.")
 
     def _compare(self, theirs: Mapping[str, str], ours: Mapping[str, str]) -> None:
-        differences = [
-            f"{name} was {theirs.get(name, 'not set')} and is now {ours.get(name, 'not set')}"
-            for name in sorted(theirs.keys() | ours.keys())
-            if theirs.get(name) != ours.get(name)
-        ]
-        if differences and self._path:
+        found = differences(theirs, ours)
+        if found and self._path:
             raise BroadloomError(
-                f"The checkpoint in {self._path.parent} is from another run: {'; '.join(differences)}. "
+                f"The checkpoint in {self._path.parent} is from another run: {'; '.join(found)}. "
                 "Repeat that run, or choose an empty folder."
             )
 

@@ -1,8 +1,6 @@
 """Opening the training rows, in memory or streamed, and choosing how to split them."""
 
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,6 +8,7 @@ import polars as pl
 from broadloom import tables
 from broadloom.columns import Summary
 from broadloom.errors import BroadloomError, notice
+from broadloom.host import forks, resources
 from broadloom.options import Options
 from broadloom.parallel import batch_bytes
 from broadloom.training import split as splits
@@ -26,14 +25,11 @@ def memory_for(options: Options) -> int:
     """The bytes that rows may take: as the option says, or half of what the machine or container has."""
     if options.memory_limit:
         return options.memory_limit
-    import psutil
-
-    limit = Path("/sys/fs/cgroup/memory.max")
-    allowed = limit.read_text().strip() if os.access(limit, os.R_OK) else "max"
-    return int(min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else np.inf) // 2)
+    return resources.memory() // 2
 
 
 def open_rows(data: tables.Source, options: Options, like: tables.Schema | None = None) -> tables.Table:
+    forks.require("polars")
     layout = {"names": options.names, "skip_rows": options.skip_rows, "encoding": options.encoding}
     table = tables.open_table(data, like=like, **layout)  # type: ignore[arg-type]
     return table.sample(options.sample, options.seed) if options.sample else table

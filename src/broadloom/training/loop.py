@@ -39,16 +39,15 @@ def run(
     ]
     engine = Engine(made[0][0], trainees, batch, session.options.device, session.scored_rows)
     try:
-        session.watch.device(engine.gpu)
-        with one_blas_thread():
+        with session.watch.running(engine.gpu), one_blas_thread():
             _Run(session, engine, jobs, trainees).to_end(session.deadline if deadline is None else deadline)
+            results = [trainee.result for trainee in trainees]
+            for result, start in zip(results, random_starts, strict=True):
+                rare.tidy(result, session.packer.encoder, start)
+            _report_divergence(results)
+            session.checkpoint.finish(results)
     finally:
         engine.pool.shutdown()
-    results = [trainee.result for trainee in trainees]
-    for result, start in zip(results, random_starts, strict=True):
-        rare.tidy(result, session.packer.encoder, start)
-    _report_divergence(results)
-    session.checkpoint.finish(results)
     return results
 
 
@@ -79,6 +78,7 @@ class _Run:
             else:
                 if session.watch.interrupted:
                     session.checkpoint.interrupt(trainees, self.epoch, self.position)
+                    session.watch.saved()
                 for trainee in trainees:
                     trainee.out_of_time = True
                 self._check(round(self.epoch + share, 3))

@@ -1,26 +1,24 @@
 """A search: trials within a budget, of which the best on the validation rows is kept."""
 
 import hashlib
-import logging
 import math
 import os
 import re
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from broadloom import metrics, tables
+from broadloom import metrics, own_code, tables
 from broadloom.api import train_with
 from broadloom.checks import check_choice, check_count
-from broadloom.errors import BroadloomError, DivergedError, notice
+from broadloom.errors import BroadloomError, DivergedError, each_notice_once, notice, progress
+from broadloom.host import forks, signals
 from broadloom.model import Model, load
 from broadloom.options import Options
 from broadloom.spec import options_from
-from broadloom.training.identity import identity
+from broadloom.training.identity import OWN_CODE, identity
 from broadloom.tuning import sampling, spaces, specs
 
 _TRIALS = 20
@@ -42,7 +40,40 @@ def tune(
     choices, or a range such as {"low": 1e-4, "high": 1e-2, "log": True}. With `checkpoint_dir`, it resumes. With
     `out`, the model is saved there, beside a spec that trains it again. The other options are those of `train`.
     """
-    started, given = time.time(), options_from({"target": target, **options})
+    options = {"target": target, **options}
+    if out is not None:
+        check_outputs(out, data, space, options)
+    best = find_best(data, trials, space, metric, options)
+    if out is not None:
+        best.save(out)
+    return best.model
+
+
+@dataclass(frozen=True)
+class Best:
+    """The model that a search chose, with the options that train it again."""
+
+    model: Model
+    options: Options
+    spec: Any
+    """The path of the spec that the search began with, if any."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, and its spec beside it."""
+        self.model.save(path)
+        specs.write(specs.path_beside(path), self.options, self.spec)
+
+
+def check_outputs(out: str | os.PathLike[str], data: tables.Source, space: Any, options: dict[str, Any]) -> None:
+    """Refuse, before any work, a place for the model or its spec that cannot be written or is an input."""
+    inputs = [data, options_from(options).valid, space, options.get("spec")]
+    for path in (out, specs.path_beside(out)):
+        tables.check_output(path, inputs)
+
+
+def find_best(data: tables.Source, trials: int | None, space: Any, metric: str | None, options: dict[str, Any]) -> Best:
+    """Run a search. The arguments are those of `tune`, with the target among the options."""
+    started, given = time.time(), options_from(options)
     if trials is not None:
         check_count("trials", trials)
     if metric is not None:
@@ -51,16 +82,12 @@ def tune(
         raise BroadloomError("Tuning chooses on validation rows, and split is 'none'. Drop that option.")
     if given.log_dir is not None:
         raise BroadloomError("log_dir would mix the curves of all trials. Drop it, and train from the tuned spec.")
-    for path in (out, specs.path_beside(out)) if out is not None else ():
-        tables.check_output(path, [data, given.valid, space, options.get("spec")])
+    forks.require("polars")
     table = tables.open_table(data, names=given.names, skip_rows=given.skip_rows, encoding=given.encoding)
     search = _Search(table, given, space, metric, started + (given.time_limit or math.inf))
-    with _each_notice_once():
+    with each_notice_once():
         model = search.run(trials or (math.inf if given.time_limit else _TRIALS))
-    if out is not None:
-        model.save(out)
-        specs.write(specs.path_beside(out), search.options_of(search.trials[search.best]["point"]), options.get("spec"))
-    return model
+    return Best(model, search.options_of(search.trials[search.best]["point"]), options.get("spec"))
 
 
 class _Search:
@@ -73,15 +100,18 @@ class _Search:
         self.options = replace(options, time_limit=None, checkpoint_dir=None)
         self.trials: list[dict[str, Any]] = []
         self.model: Model | None = None
-        self.signal: int | None = None
         self.file: Path | None = None
-        self.best, self.identity = 0, ""
+        self.best = 0
+        self.identity = self.code = ""
+        """Fingerprints of the data and the options, and of the user's own code among those."""
         if options.checkpoint_dir is not None:
             self._resume(Path(options.checkpoint_dir).expanduser())
 
     def _resume(self, folder: Path) -> None:
         self.file, options = folder / "tuning.blm", replace(self.options, checkpoint_dir=str(folder))
-        described = repr((identity(self.table, self.table, options, ""), self.space, self.metric))
+        fixed = identity(self.table, self.table, options, "")
+        self.code = fixed.pop(OWN_CODE, "") + own_code.fingerprint(self.space)
+        described = repr((fixed, self.space, self.metric))
         self.identity = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", described).encode()).hexdigest()
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -89,7 +119,8 @@ class _Search:
             raise BroadloomError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
         if self.file.exists():
             self.model = load(self.file)
-            if (saved := self.model.extras.get("tuning", {})).get("identity") != self.identity:
+            saved = self.model.extras.get("tuning", {})
+            if saved.get("identity") != self.identity or saved.get("code", self.code) != self.code:
                 raise BroadloomError(
                     f"{folder} holds a search with other data, options or space. Choose another folder, or empty it."
                 )
@@ -100,22 +131,25 @@ class _Search:
         return replace(self.options, **sampling.values(self.space, point))
 
     def run(self, most: float) -> Model:
-        try:
-            while len(self.trials) < most and not self.signal and (self.model is None or self._has_time()):
-                proposal = sampling.Proposal(self.space, self.trials, self.options.seed, self._sign)
-                if proposal.point is None:
-                    break
-                # The usual space starts with the defaults, so that tuning never ends below them.
-                self._try(proposal, proposal.point if self.trials or self.own_space else {})
-                if self.model is None and time.time() > self.deadline:
-                    break
-        except KeyboardInterrupt:
-            if self.model is None:
-                raise
-            self.signal = 2
+        while len(self.trials) < most and not self.signal and (self.model is None or self._has_time()):
+            proposal = sampling.Proposal(self.space, self.trials, self.options.seed, self._sign)
+            if proposal.point is None:
+                break
+            # The usual space starts with the defaults, so that tuning never ends below them.
+            self._try(proposal, proposal.point if self.trials or self.own_space else {})
+            if self.model is None and time.time() > self.deadline:
+                break
+        if self.model is None and self.signal:
+            raise signals.Interrupted(self.signal)
         if self.model is None:
             raise BroadloomError("Training diverged in every trial. Search lower learning rates.")
         return replace(self._described(), record=replace(self.model.record, signal=self.signal))
+
+    @property
+    def signal(self) -> int | None:
+        """The signal that asks the command line to make do with the trials so far."""
+        stop = signals.current_graceful_stop()
+        return stop.received[0] if stop and stop.received else None
 
     @property
     def _sign(self) -> int:
@@ -143,8 +177,10 @@ class _Search:
         except DivergedError:
             trial["state"] = "diverged"
         else:
-            self.signal, trial["score"] = model.record.signal, self._score(model)
-            if self.signal or trial["state"] == "cut short":
+            if model.record.signal and model.validation is None:
+                return
+            trial["score"] = self._score(model)
+            if model.record.signal or trial["state"] == "cut short":
                 # It is not recorded, so a resumed search repeats it.
                 if self.model is None:
                     notice("The first trial was cut short, so the spec would train further than this model did.")
@@ -160,14 +196,12 @@ class _Search:
         self.trials.append(trial | {"options": shown, "curve": curve, "seconds": time.time() - started})
         if options.progress:
             result = f"{self.metric} {trial['score']:.5g}" if trial["state"] == "complete" else trial["state"]
-            notice(f"Trial {len(self.trials)}: {result}, with {_listed(shown)}.")
+            progress(f"Trial {len(self.trials)}: {result}, with {_listed(shown)}.")
         if self.file and self.model:
             self._described().save(self.file)
 
     def _score(self, model: Model) -> float:
         if model.validation is None:
-            if model.record.signal:
-                raise KeyboardInterrupt
             raise BroadloomError("Tuning chooses on validation rows, and there are none. Give more rows, or `valid`.")
         scores, self.metric = model.validation.metrics, self.metric or model.predictor.objective.main_metric
         if not math.isfinite(scores.get(self.metric, math.nan)):
@@ -178,6 +212,7 @@ class _Search:
     def _described(self) -> Model:
         assert self.model is not None
         about = {"metric": self.metric, "best": self.best, "trials": self.trials, "identity": self.identity}
+        about["code"] = self.code
         return replace(self.model, extras={**self.model.extras, "tuning": about})
 
 
@@ -204,20 +239,3 @@ def _listed(options: dict[str, Any]) -> str:
         )
 
     return ", ".join(f"{name} {word(value)}" for name, value in options.items()) or "the defaults"
-
-
-@contextmanager
-def _each_notice_once() -> Iterator[None]:
-    """Every trial reads the same table, and would say the same things about it."""
-    logger, said = logging.getLogger("broadloom"), set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
-
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)

@@ -16,6 +16,7 @@ from jax.experimental import serialize_executable
 from jaxlib.xla_client import get_topology_for_devices
 
 from broadloom import compilation_cache
+from broadloom.host import resources
 from broadloom.host.settings import SharedSetting
 
 _WARNING, _FATAL = 1, 3
@@ -48,7 +49,11 @@ class Executable:
         """The compiled function, to be called with arguments on this device."""
         with self._lock:
             if device not in self._by_device:
-                self._by_device[device] = _load(*self._serialized, device) if self._serialized else self._build(device)
+                if self._serialized:
+                    self._by_device[device] = _load(*self._serialized, device)
+                else:
+                    self._by_device[device] = self._build(device)
+                    resources.return_freed_memory()
             return self._by_device[device]
 
     def _build(self, device: Any) -> jax.stages.Compiled:

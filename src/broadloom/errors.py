@@ -9,6 +9,14 @@ from contextvars import ContextVar
 
 _LOG = logging.getLogger("broadloom")
 _ALREADY_SAID: ContextVar[set[str] | None] = ContextVar("already_said", default=None)
+_NO_MEMORY = (
+    "RESOURCE_EXHAUSTED",  # JAX
+    "Out of memory",
+    "bad_alloc",  # C++
+    "Cannot allocate memory",  # the system's ENOMEM
+    "failed to map segment",  # no room to load a library
+    "can't start new thread",  # no room for its stack
+)
 
 
 class BroadloomError(ValueError):
@@ -18,6 +26,13 @@ class BroadloomError(ValueError):
 class DivergedError(BroadloomError):
     def __str__(self) -> str:
         return "Training diverged: the loss grew without bound. Lower the learning rate, or scale the number columns."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error says that memory ran out. Each library has its own way to."""
+    if isinstance(error, BroadloomError):  # these quote the user's cells, which may hold any words
+        return isinstance(error.__cause__, MemoryError)
+    return isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY)
 
 
 def notice(message: str) -> None:

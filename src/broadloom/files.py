@@ -3,21 +3,25 @@
 import os
 import secrets
 import shutil
+import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from broadloom.errors import BroadloomError
 
+_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path with the same suffix; it replaces `path` only if the block succeeds."""
     named = Path(path).expanduser()
-    if named.is_dir():
+    if os.path.isdir(named):
         raise BroadloomError(f"Cannot write {path}: it is a folder. Name a file.")
-    final = named.resolve()
-    scratch = final.with_name(f".{secrets.token_hex(4)}.partial{named.suffix}")
+    final = Path(os.path.realpath(named))
+    scratch = final.parent / f".{secrets.token_hex(4)}.partial{named.suffix}"
     try:
         if named.exists() and not named.is_file():  # a device or a pipe is written to, never replaced
             yield named
@@ -36,3 +40,35 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         if os.path.lexists(scratch):
             scratch.unlink()
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse a path on which `replacing` would fail, or a file that is marked as read-only."""
+    try:
+        problem = _why_unwritable(Path(path).expanduser())
+    except OSError as error:  # such as a name that is too long, or a loop of links
+        problem = error.strerror
+    if problem:
+        raise BroadloomError(f"Cannot write {path}: {problem}. Choose another path.")
+
+
+def _why_unwritable(named: Path) -> str | None:
+    try:
+        file = named.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        file = None
+    if file and stat.S_ISDIR(file.st_mode):
+        return "it is a folder"
+    if file and not (file.st_mode & _WRITE_BITS and os.access(named, os.W_OK)):  # root has access without the bits
+        return "it is read-only"
+    if file and not stat.S_ISREG(file.st_mode):
+        return None
+    folder = Path(os.path.realpath(named)).parent
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return "its folder does not exist or is not writable"
+    parent = folder.stat()
+    if file and parent.st_mode & stat.S_ISVTX and os.geteuid() not in (0, file.st_uid, parent.st_uid):
+        return "in this shared folder only its owner may replace it"
+    return None

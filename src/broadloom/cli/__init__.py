@@ -2,30 +2,59 @@
 
 import argparse
 import gc
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from broadloom import __version__
-from broadloom.cli import analysis, core, demo, deploy
+from broadloom.cli import analysis, core, demo, deploy, streams
 from broadloom.cli.parsing import Parser
 from broadloom.cli.stopping import SIGNALLED
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, is_out_of_memory
 from broadloom.host import signals
 
 _FAMILIES = (demo, core, analysis, deploy)
+_FAILED = 2
+_BROKEN_PIPE = SIGNALLED + 13
+"""As if SIGPIPE had ended the command."""
 
 
 def run() -> int:
     """`main` as a process of its own. Collecting the imported libraries' objects would cost half a second."""
     gc.set_threshold(100_000)
-    status = main()
+    streams.prepare()
+    try:
+        status = main()
+    except signals.Terminated as terminated:
+        signal.raise_signal(terminated.number)  # supervisors tell this end from a failure
+        return SIGNALLED + terminated.number
     gc.freeze()
     return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. `arguments` are those of the process unless they are given."""
+    with streams.guarded():
+        try:
+            with signals.owned_by_command():
+                return _dispatch(arguments)
+        except streams.ReaderLeftError:
+            return _BROKEN_PIPE
+        except KeyboardInterrupt:
+            print("broadloom: interrupted.", file=sys.stderr)
+            return SIGNALLED + signal.SIGINT
+        except BaseException as error:  # a panic in Polars is no `Exception`
+            if is_out_of_memory(error):
+                message = "The memory ran out. Free some, or use fewer rows, a smaller model or a lower --memory-limit."
+            elif isinstance(error, BroadloomError):
+                message = str(error)
+            else:
+                raise
+        print(f"broadloom: {message}", file=sys.stderr)  # only now are the failed command's arrays freed
+        return _FAILED
+
+
+def _dispatch(arguments: Sequence[str] | None) -> int:
     parser = Parser(prog="broadloom", description="Neural networks for tables.")
     parser.add_argument("--version", action="version", version=f"broadloom {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
@@ -36,16 +65,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "run" not in given:
             parser.print_help()
             return 0
-        with signals.owned_by_command():
-            status = given.run(given) or 0
-            sys.stdout.flush()
-    except BroadloomError as error:
-        print(f"broadloom: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt as interrupt:
-        print("broadloom: interrupted.", file=sys.stderr)
-        return SIGNALLED + getattr(interrupt, "number", signal.SIGINT)
-    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    return status
+        return given.run(given) or 0
+    finally:
+        sys.stdout.flush()

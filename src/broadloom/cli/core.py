@@ -13,6 +13,7 @@ from broadloom.cli.stopping import destination, exit_status
 from broadloom.errors import BroadloomError
 from broadloom.host import signals
 from broadloom.options import FIELDS
+from broadloom.run_files import files_read
 
 
 def add_commands(commands: Any) -> None:
@@ -46,8 +47,8 @@ def inspect(given: Namespace) -> None:
     from broadloom import api, spec
     from broadloom.cli import display
 
-    check_output(given.out, [*given.data_path, given.spec])
     options = spec.options_from(options_in(given))
+    check_output(given.out, [*files_read(given.data_path, options, given.spec), options.warm_start])
     schema, found = api.inspect_with(given.data_path, options)
     if given.json:
         print(json.dumps(found, indent=2))
@@ -67,7 +68,7 @@ def train(given: Namespace) -> int:
 
     options = spec.options_from(options_in(given))
     for path in (given.out, given.report):
-        check_output(path, [*given.data_path, given.spec, options.valid])
+        check_output(path, files_read(given.data_path, options, given.spec))
     if given.report and Path(given.report).expanduser().resolve() == Path(given.out).expanduser().resolve():
         raise BroadloomError(f"--report and --out both name {given.out}. Give each a file of its own.")
     check_output(given.report, [options.warm_start])

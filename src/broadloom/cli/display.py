@@ -60,9 +60,8 @@ def loss_curves(history: list[dict[str, Any]]) -> list[str]:
     values = np.log(values) if values.min() > 0 else values  # or the first epoch would flatten all others
     heights = ((values - values.min()) / (np.ptp(values) or 1) * (len(_BLOCKS) - 1)).round().astype(int)
     width = max(len(figure(curve[0])) for curve in curves.values())
-    blocks = _BLOCKS if (sys.stderr.encoding or "utf").lower().startswith("utf") else "_.-=+*#@"
     return [
-        f"{name:16}{figure(curve[0]):>{width}} {''.join(blocks[height] for height in row)} {figure(curve[-1])}"
+        f"{name:16}{figure(curve[0]):>{width}} {''.join(_BLOCKS[height] for height in row)} {figure(curve[-1])}"
         for (name, curve), row in zip(curves.items(), heights, strict=True)
     ]
 

@@ -4,8 +4,10 @@ Linux keeps those limits in control groups (cgroups), and a limit on any enclosi
 and Dask read the topmost group at most, so they miss the limits of a systemd unit or a Slurm job.
 """
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -31,6 +33,12 @@ def cores() -> int:
     """How many cores this process may run on, or its CPU quota, rounded up, if that is less."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min([allowed, *_cpu_quotas()])
+
+
+def return_freed_memory() -> None:
+    """Hand freed memory back to the system. glibc would keep what a compiler's threads have used, scattered."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 @cache  # each batch of predictions asks

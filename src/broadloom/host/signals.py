@@ -1,10 +1,12 @@
 """Ctrl-C and SIGTERM. The library holds them back only to save a checkpoint; the command line owns them."""
 
 import ctypes
+import math
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -12,16 +14,23 @@ from types import FrameType
 from typing import Any
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_CLEAN_UP_SECONDS = 1.0
+"""After a signal has raised, another one is dropped for this long, or it would cut the cleaning up short."""
 _SIGACTION_BYTES = 512
 """More than C's `struct sigaction` takes on any system. It is only copied, never read."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """A signal that ends a command. It unwinds the stack, so that unfinished files are removed."""
+class Terminated(BaseException):
+    """SIGTERM or SIGHUP ends a command. Like `KeyboardInterrupt` it unwinds the stack, which removes partial files."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
         self.number = number
+
+
+def exception_for(number: int) -> BaseException:
+    """What a signal raises in the command line."""
+    return KeyboardInterrupt() if number == signal.SIGINT else Terminated(number)
 
 
 class Hold(ExitStack):
@@ -89,10 +98,14 @@ def current_graceful_stop() -> Hold | None:
 
 @contextmanager
 def owned_by_command() -> Iterator[None]:
-    """For the command line: a signal that would end the process raises `Interrupted` instead."""
+    """For the command line: a signal that would end the process raises an exception instead."""
+    raised_at = -math.inf
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        raise Interrupted(number)
+        nonlocal raised_at
+        if time.monotonic() - raised_at > _CLEAN_UP_SECONDS:
+            raised_at = time.monotonic()
+            raise exception_for(number)
 
     numbers = list(_STOP_SIGNALS)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # `nohup` ignores it

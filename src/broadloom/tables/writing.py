@@ -1,10 +1,11 @@
 """Writing tables."""
 
 import gzip
-import io
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -12,13 +13,11 @@ from typing import IO, Any
 
 import polars as pl
 
-from broadloom.errors import BroadloomError
-from broadloom.files import replacing
-from broadloom.tables import convert
+from broadloom.errors import BroadloomError, notice
+from broadloom.files import check_writable, replacing
+from broadloom.host import signals
+from broadloom.tables import convert, formulas
 from broadloom.tables.table import Table, matching_paths
-
-_FORMULA = r"^[\s\x00]*[=+\-@\uff1d\uff0b\uff0d\uff20]|^[\t\r]"
-_HARMLESS = r"^ *(?:[+-]?(?:[0-9][0-9.,]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?%?|[+-]+) *$"
 
 
 def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
@@ -27,12 +26,8 @@ def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | 
     A file appears only once it is complete.
     """
     if path is None:
-        for frame in _as_csv(batches, ","):
-            if hasattr(sys.stdout, "buffer"):
-                sys.stdout.flush()
-                sys.stdout.buffer.write(frame)
-            else:
-                sys.stdout.write(frame.decode())
+        for text in _as_csv(batches, ","):
+            sys.stdout.write(text)
         sys.stdout.flush()
         return
     name = Path(path).name.lower()
@@ -46,31 +41,42 @@ def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | 
         elif suffix in (".jsonl", ".ndjson", ".json"):
             out.writelines(frame.write_ndjson().encode() for frame in batches)
         else:
-            out.writelines(_as_csv(batches, "\t" if suffix == ".tsv" else ","))
+            out.writelines(text.encode() for text in _as_csv(batches, "\t" if suffix == ".tsv" else ","))
 
 
-def _as_csv(batches: Iterable[pl.DataFrame], separator: str) -> Iterator[bytes]:
+def _as_csv(batches: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
+    altered: dict[str, None] = {}
     for index, frame in enumerate(batches):
-        out = io.BytesIO()
         if index == 0:
-            names = _inert(pl.Series(frame.columns, dtype=pl.String))
-            pl.DataFrame([names.to_list()], orient="row").write_csv(out, include_header=False, separator=separator)
-        safe = pl.DataFrame({str(position): _inert(column) for position, column in enumerate(frame)})
-        blank = '""' if frame.width == 1 else ""  # an empty line would not count as a row
-        safe.write_csv(out, include_header=False, separator=separator, null_value=blank)
-        yield out.getvalue()
+            names = formulas.escaped(pl.Series(frame.columns, dtype=pl.String), separator)
+            yield _lines([pl.Series([name]) for name in names], separator)
+        columns = frame.get_columns()
+        for position, column in enumerate(columns):
+            if not (column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Time)):
+                text = _as_text(column.alias(""))
+                columns[position] = formulas.escaped(text, separator)
+                if not columns[position].equals(text):
+                    altered[column.name] = None
+        yield _lines(columns, separator)
+    if altered:
+        notice(
+            f"Some text in {', '.join(map(repr, altered))} got an apostrophe, or a spreadsheet would run it as a "
+            "formula. To get it back exactly, write a .parquet or .jsonl file."
+        )
 
 
-def _inert(column: pl.Series) -> pl.Series:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Date, pl.Datetime, pl.Time):
-        return column
-    column = column.alias("")
-    column = column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else convert.as_text(column)
-    risky = column.str.contains(_FORMULA)
-    if not risky.any():
-        return column
-    return ("'" + column).zip_with((risky & ~column.str.contains(_HARMLESS)).fill_null(False), column)
+def _lines(columns: list[pl.Series], separator: str) -> str:
+    quoted = any(formulas.needs_quotes(column) for column in columns if column.dtype == pl.String)
+    return pl.DataFrame({str(position): column for position, column in enumerate(columns)}).write_csv(
+        include_header=False,
+        separator=separator,
+        null_value='""' if len(columns) == 1 else "",  # an empty line would not count as a row
+        quote_style="non_numeric" if quoted else "necessary",
+    )
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else convert.as_text(column)
 
 
 def _write_parquet(batches: Iterator[pl.DataFrame], out: IO[bytes]) -> None:
@@ -78,18 +84,25 @@ def _write_parquet(batches: Iterator[pl.DataFrame], out: IO[bytes]) -> None:
 
     first = next(batches, pl.DataFrame())
     failures: list[BaseException] = []
+    abandoned = threading.Event()
 
     def source(*_: Any) -> Iterator[pl.DataFrame]:
         try:
             for frame in chain([first], batches):
+                if abandoned.is_set():
+                    return
                 yield frame if frame.schema == first.schema else _conformed(frame, first)
         except BaseException as error:  # Polars would wrap it in an error of its own
             failures.append(error)
 
-    try:
-        register_io_source(source, schema=first.schema).sink_parquet(out)
-    except pl.exceptions.PolarsError as error:
-        raise OSError(str(error).partition("\n")[0]) from error
+    # Python handles a signal only in the main thread, so that must not be inside Polars until the file is complete.
+    with ThreadPoolExecutor(1) as pool, signals.prompt_ctrl_c():
+        try:
+            pool.submit(register_io_source(source, schema=first.schema).sink_parquet, out).result()
+        except pl.exceptions.PolarsError as error:
+            raise OSError(str(error).partition("\n")[0]) from error
+        finally:
+            abandoned.set()
     if failures:
         raise failures[0]
 
@@ -111,14 +124,16 @@ def check_output(out: str | os.PathLike[str] | None, inputs: Iterable[Any]) -> N
     """Refuse, before any work, an output that cannot be written, or that is an input under any spelling or link."""
     if out is None:
         return
-    if (target := Path(out).expanduser()).is_dir():
-        raise BroadloomError(f"Cannot write {out}: it is a folder. Name a file.")
-    if not target.exists() and not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-        raise BroadloomError(f"Cannot write {out}: its folder does not exist or is not writable. Choose another.")
-    if not target.is_file():
-        return
-    for source in [inputs] if isinstance(inputs, str | os.PathLike | Table) else inputs:
-        if isinstance(source, Table | list | tuple):
-            check_output(out, source.paths if isinstance(source, Table) else source)
-        elif isinstance(source, str | os.PathLike) and any(map(target.samefile, matching_paths(source))):
-            raise BroadloomError(f"{out} is also an input, and writing would destroy it. Choose another output path.")
+    check_writable(out)
+    target = Path(out).expanduser()
+    if target.is_file() and any(map(target.samefile, _files_of(inputs))):
+        raise BroadloomError(f"{out} is also an input, and writing would destroy it. Choose another output path.")
+
+
+def _files_of(source: Any) -> Iterator[Path]:
+    """The files behind a path, a glob, an open table, or a list of those. Rows in memory have none."""
+    if isinstance(source, str | os.PathLike):
+        yield from matching_paths(source)
+    elif isinstance(source, Table | list | tuple):
+        for each in source.paths if isinstance(source, Table) else source:
+            yield from _files_of(each)

@@ -17,6 +17,7 @@ from broadloom.errors import BroadloomError, DivergedError, each_notice_once, no
 from broadloom.host import forks, signals
 from broadloom.model import Model, load
 from broadloom.options import Options
+from broadloom.run_files import files_read
 from broadloom.spec import options_from
 from broadloom.training.identity import OWN_CODE, identity
 from broadloom.tuning import sampling, spaces, specs
@@ -66,7 +67,7 @@ class Best:
 
 def check_outputs(out: str | os.PathLike[str], data: tables.Source, space: Any, options: dict[str, Any]) -> None:
     """Refuse, before any work, a place for the model or its spec that cannot be written or is an input."""
-    inputs = [data, options_from(options).valid, space, options.get("spec")]
+    inputs = [*files_read(data, options_from(options), options.get("spec")), space]
     for path in (out, specs.path_beside(out)):
         tables.check_output(path, inputs)
 
@@ -140,7 +141,7 @@ class _Search:
             if self.model is None and time.time() > self.deadline:
                 break
         if self.model is None and self.signal:
-            raise signals.Interrupted(self.signal)
+            raise signals.exception_for(self.signal)
         if self.model is None:
             raise BroadloomError("Training diverged in every trial. Search lower learning rates.")
         return replace(self._described(), record=replace(self.model.record, signal=self.signal))

@@ -1,18 +1,20 @@
 import asyncio
+import gzip
 import json
 import random
 import socket
 import subprocess
 import sys
-import time
 
 import httpx
 import numpy as np
+import polars as pl
 import pytest
 from made_up import houses
 
+import broadloom as bl
 from broadloom import limits
-from broadloom.deploy import app as app_module
+from broadloom.deploy import uploads
 from broadloom.deploy.app import App
 from broadloom.deploy.watching import ModelFile
 
@@ -49,13 +51,27 @@ def price(linear_regressor, tmp_path):
     return Client(linear_regressor, tmp_path / "price (v2).blm")
 
 
+def trained(rows, target="price", **options):
+    return bl.train(rows, target, model="linear", epochs=1, **options)
+
+
+@pytest.fixture(scope="module")
+def retrained():
+    return trained(houses(seed=3).drop("sold"))
+
+
+def status_of(client):
+    (status,) = client.get(client.base).json()["model_version_status"]
+    return status["version"], status["status"]["error_message"]
+
+
 def test_a_classifier_in_every_form(sold):
     labels, expected = sold.model.predict(ROWS).tolist(), pytest.approx(sold.model.predict_proba(ROWS), abs=1e-6)
     found = sold.post({"instances": ROWS, "signature_name": "serving_default"}).json()["predictions"]
     assert [row["prediction"] for row in found] == labels
     assert np.array([row["probabilities"] for row in found]) == expected
     columns = {name: [row[name] for row in ROWS] for name in ROW}
-    found = sold.post({"inputs": columns}, "/versions/1:predict").json()["outputs"]
+    found = sold.post({"inputs": columns}, f"/versions/{sold.file.served.version}:predict").json()["outputs"]
     assert (found["prediction"], np.array(found["probabilities"])) == (labels, expected)
     found = sold.post({"examples": ROWS}, ":classify").json()["results"]
     assert [label for label, _ in found[0]] == ["no", "yes"]
@@ -94,6 +110,9 @@ def test_blanks(price, blank):
         ({"inputs": {name: [value] for name, value in ROW.items()} | {"city": []}}, "'city' has 0 values"),
         ({"instances": [1.5]}, "instances[0] is 1.5"),
         ({"instances": ROWS, "inputs": {}}, "either 'instances' or 'inputs'"),
+        ({"instances": [ROW, ROW | {"tags": ["pool", "\ud83d"]}]}, "'tags' of instances[1] holds a lone surrogate"),
+        ({"inputs": {name: [value] for name, value in ROW.items()} | {"city": ["\udc00"]}}, "'city' of inputs[0]"),
+        (b'{"instances": [{"tags": ["\xed\xa0\xbd"]}]}', "not valid JSON"),
         (b'{"instances": [', "not valid JSON"),
         (b"\xff\xfe\x00", "not valid JSON"),
         (b"[" * 100_000, "not valid JSON"),
@@ -108,7 +127,18 @@ def test_bad_requests_are_told_why(price, body, words):
 
 def test_odd_values_get_an_answer_or_a_refusal(sold):
     odd = [None, True, -0.0, 1e308, 10**400, -(2**63), "", " ", "\ud800", "\x00", "1e999", "9" * 5000, "[1", "[[]]", {}]
-    odd += [[], [[]], [None], ["a", 1, None], {"b64": "?"}, {"b64": "/w=="}, "0000-00-00", "31/12/9999", "a|" * 20_000]
+    odd += [
+        [],
+        [[]],
+        [None],
+        ["a", 1, None],
+        ["\ud800"],
+        {"b64": "?"},
+        {"b64": "/w=="},
+        "0000-00-00",
+        "31/12/9999",
+        "a|" * 20_000,
+    ]
     rng = random.Random(0)
     for _ in range(150):
         rows = [ROW | {name: rng.choice(odd) for name in rng.sample(list(ROW), rng.randint(1, 2))} for _ in range(2)]
@@ -135,7 +165,8 @@ def test_descriptions_and_wrong_routes(sold):
     schema = sold.get("/openapi.json")
     assert schema.json()["components"]["schemas"]["Row"]["properties"]["area"]["type"] == ["number", "null"]
     assert "York" not in schema.text
-    assert sold.get(f"{sold.base}:predict").status_code == 405
+    for reply, allowed in ((sold.get(f"{sold.base}:predict"), "POST"), (sold.post({}, "/metadata"), "GET, HEAD")):
+        assert (reply.status_code, reply.headers["allow"]) == (405, allowed)
     for path in ("/v1/models/other", f"{sold.base}/versions/2", "/docs"):
         assert (sold.get(path).status_code, list(sold.get(path).json())) == (404, ["error"])
 
@@ -143,7 +174,7 @@ def test_descriptions_and_wrong_routes(sold):
 def test_the_token_guards_all_but_health(linear_regressor, tmp_path):
     client = Client(linear_regressor, tmp_path / "price.blm", "secret")
     assert client.get("/health").status_code == 200
-    assert [client.get(path).status_code for path in (client.base, "/openapi.json", "/other")] == [401] * 3
+    assert [client.get(path).status_code for path in (client.base, "/openapi.json", "/metrics", "/other")] == [401] * 4
     for header, status in (("Bearer secret", 200), ("Bearer secre", 401), ("secret", 401), ("", 401)):
         assert client.post({"instances": ROWS}, headers={"Authorization": header}).status_code == status
 
@@ -163,14 +194,111 @@ def test_limits(price, monkeypatch):
     assert price.post(endless()).status_code == 413
     assert price.post({"instances": [0] * 500_000}).status_code == 413
     monkeypatch.setattr(limits, "MAX_PENDING_REQUESTS", 3)
-    monkeypatch.setattr(app_module, "_BODY_SECONDS", 0.1)
+    monkeypatch.setattr(uploads, "_BODY_SECONDS", 0.1)
     assert [reply.status_code for reply in asyncio.run(crowd())] == [408, 408, 408, 503]
     monkeypatch.setattr(limits, "MAX_PENDING_BYTES", 1000)
     assert price.post({"instances": ROWS}).status_code == 503
     assert price.post({"instances": [ROW]}).status_code == 200
 
 
+@pytest.mark.parametrize(
+    ("stalled", "sent", "most"), [(8, limits.MAX_REQUEST_BYTES - 1, 1024), (20, 1, 20)], ids=["large", "many"]
+)
+def test_stalled_uploads_make_room_for_others(price, monkeypatch, stalled, sent, most):
+    async def stall():
+        yield b" " * sent
+        await asyncio.Event().wait()
+
+    async def scene():
+        uploading = [asyncio.create_task(price.send(stall())) for _ in range(stalled)]
+        await asyncio.sleep(0.1)
+        large = await price.send({"instances": ROWS * 50})
+        dropped, others = await asyncio.wait(uploading, return_when=asyncio.FIRST_COMPLETED)
+        return large.status_code, [task.result().status_code for task in dropped], len(others)
+
+    monkeypatch.setattr(limits, "MAX_PENDING_REQUESTS", most)
+    monkeypatch.setattr(uploads, "_STALL_SECONDS", 0)
+    assert asyncio.run(scene()) == (200, [408], stalled - 1)
+
+
+def test_a_gzipped_body_is_unpacked_up_to_the_limit(price):
+    def post(body, encoding="gzip"):
+        return price.post(body, headers={"Content-Encoding": encoding})
+
+    plain = json.dumps({"instances": ROWS}).encode()
+    packed = gzip.compress(plain)
+    assert post(packed).json() == post(plain, "identity").json() == price.post(plain).json()
+    assert post(gzip.compress(plain[:50]) + gzip.compress(plain[50:]), "GZIP").json() == price.post(plain).json()
+    assert post(gzip.compress(b" " * (1 << 20)) * 4000).status_code == 413
+    assert [post(body).status_code for body in (plain, packed[:-4], packed[:20] + bytes(20))] == [400] * 3
+    assert post(packed, "br").status_code == 415
+
+
+def test_fields_that_the_model_does_not_use_may_hold_anything(price):
+    columns = {name.upper(): [row[name] for row in ROWS] for name in ROW}
+    unused = {"request_id": "\ud800", "trace": [1, 2, 3]}
+    assert price.post({"inputs": unused | columns}).json()["outputs"] == pytest.approx(price.model.predict(ROWS))
+    assert price.post({"instances": [unused | ROW | {"tags": ["\N{HOUSE WITH GARDEN}"]}]}).status_code == 200
+
+
+def test_unseen_values_are_counted_by_column_and_never_quoted(price):
+    odd = ROW | {"city": "Atlantis"}
+    for rows in ([odd], [ROW, odd, odd | {"tags": ["moat", "pool", "helipad"]}], [odd, ROW] * 100):
+        assert price.post({"instances": rows}).status_code == 200
+    metrics = price.get("/metrics").text
+    labels = f'model="price (v2)",version="{price.file.served.version}"'
+    assert [line for line in metrics.splitlines() if not line.startswith("#")] == [
+        f"broadloom_rows_total{{{labels}}} 204",
+        f'broadloom_unseen_values_total{{{labels},column="city"}} 103',
+        f'broadloom_unseen_values_total{{{labels},column="tags"}} 2',
+    ]
+
+
+def test_a_version_names_one_models_content(price, retrained, tmp_path):
+    first, _ = status_of(price)
+    assert status_of(Client(price.model, tmp_path / "replica.blm")) == (first, "")
+    price.file.path.chmod(0o600)
+    assert not price.file.refresh()
+    retrained.save(price.file.path)
+    assert price.file.refresh()
+    second, _ = status_of(price)
+    assert status_of(Client(retrained, price.file.path)) == (second, "")
+    codes = [price.post({"instances": ROWS}, f"/versions/{each}:predict").status_code for each in (first, second)]
+    assert codes == [404, 200]
+    price.model.save(price.file.path)
+    price.file.refresh()
+    assert status_of(price) == (first, "")
+
+
+@pytest.mark.parametrize(
+    ("change", "target", "reason"),
+    [
+        (lambda rows: rows.drop("price"), "sold", "its task is binary of 'sold'"),
+        (lambda rows: rows.drop("sold").rename({"price": "rent"}), "rent", "regression of 'rent'"),
+        (lambda rows: rows, "price", "needs another input, 'sold'"),
+        (lambda rows: rows.drop("sold", "city"), "price", "lacks the input 'city'"),
+        (lambda rows: rows.drop("sold").with_columns(city=pl.col("area") / 3), "price", "'city' as a number"),
+    ],
+)
+def test_a_model_for_other_requests_is_not_swapped_in(price, change, target, reason):
+    (version, _), before = status_of(price), price.post({"instances": ROWS}).json()
+    trained(change(houses()), target).save(price.file.path)
+    assert price.file.refresh()
+    assert price.post({"instances": ROWS}).json() == before
+    assert status_of(price)[0] == version
+    assert reason in status_of(price)[1]
+
+
+def test_other_classes_are_refused_and_a_column_that_training_left_out_is_no_matter(sold, price):
+    trained(houses().drop("price"), "sold", positive_class="no").save(sold.file.path)
+    trained(houses().drop("sold").with_columns(rooms=3)).save(price.file.path)
+    assert sold.file.refresh() and price.file.refresh()
+    assert "its classes are ['yes', 'no']" in status_of(sold)[1]
+    assert status_of(price)[1] == ""
+
+
 def test_a_damaged_or_missing_file_leaves_the_model_serving(price):
+    version = price.file.served.version
     content, before = price.file.path.read_bytes(), price.post({"instances": ROWS}).json()
     for harm in (lambda: price.file.path.write_bytes(content[:-100]), price.file.path.unlink):
         harm()
@@ -179,10 +307,10 @@ def test_a_damaged_or_missing_file_leaves_the_model_serving(price):
         assert "cannot be loaded" in price.get(price.base).text
     price.file.path.write_bytes(content)
     assert price.file.refresh() and not price.file.refresh()
-    assert price.file.served[1:] == (2, "")
+    assert (price.file.served.version, price.file.served.problem) == (version, "")
 
 
-def test_the_command_serves_on_loopback_and_follows_the_file(linear_regressor, default_classifier, tmp_path):
+def test_the_command_serves_on_loopback_and_follows_the_file(linear_regressor, retrained, tmp_path):
     linear_regressor.save(path := tmp_path / "houses.blm")
     command = [sys.executable, "-m", "broadloom", "serve", path, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, httpx.Client(trust_env=False) as http:
@@ -193,14 +321,15 @@ def test_the_command_serves_on_loopback_and_follows_the_file(linear_regressor, d
             with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30) as endless:
                 endless.sendall(b"GET /health HTTP/1.1\r\nName: ".ljust(limits.MAX_HEADER_BYTES + 1, b"x"))
                 assert b"headers are past the limit" in endless.recv(1000)
-            default_classifier.save(path)
-            deadline, found = time.monotonic() + 30, None
-            while not isinstance(found, dict) and time.monotonic() < deadline:
-                (found,) = http.post(url, content=json.dumps({"instances": [ROW]})).json()["predictions"]
-            assert found["prediction"] == default_classifier.predict(ROW)[0]
+            http.post(url, content=json.dumps({"instances": [ROW | {"city": "Atlantis"}]}))
+            assert server.stderr.readline().startswith("Requests have unseen values in 'city' (1 so far)")
+            retrained.save(path)
+            assert server.stderr.readline() == f"Serving version {ModelFile(path).served.version}.\n"
+            found = http.post(url, content=json.dumps({"instances": [ROW]})).json()["predictions"]
+            assert found == pytest.approx(retrained.predict(ROW))
         finally:
             server.terminate()
-        assert server.stderr.read() == "Serving version 2.\n"
+        assert server.stderr.read() == ""
 
 
 def test_refusals_to_start(linear_regressor, tmp_path, cli, monkeypatch):

@@ -14,6 +14,7 @@ _CELLS: dict[str, dict[str, Any]] = {
     "text": {"type": ["string", "null"]},
     "list": {"type": ["array", "string", "null"], "items": _SCALAR},
 }
+_PROMETHEUS = {"description": "In Prometheus's text format.", "content": {"text/plain": {}}}
 _LABEL_TYPES = {bool: ("DT_BOOL", "boolean"), int: ("DT_INT64", "integer"), float: ("DT_DOUBLE", "number")}
 
 
@@ -26,7 +27,15 @@ def _label_type(model: Trained) -> tuple[str, str]:
     return _LABEL_TYPES.get(type(model.classes[0]) if model.classes else float, ("DT_STRING", "string"))
 
 
+def status(version: int, problem: str) -> dict[str, Any]:
+    """TensorFlow Serving's model status. The version is in order even if there is a `problem` with its successor."""
+    health = {"error_code": "OK", "error_message": problem}
+    return {"model_version_status": [{"version": str(version), "state": "AVAILABLE", "status": health}]}
+
+
 def metadata(model: Trained, name: str, version: int) -> dict[str, Any]:
+    """TensorFlow Serving's signature of the model, with its target and classes."""
+
     def tensor(name: str, dtype: str, *widths: int) -> dict[str, Any]:
         shape = {"dim": [{"size": str(size), "name": ""} for size in (-1, *widths)], "unknown_rank": False}
         return {"dtype": dtype, "tensor_shape": shape, "name": name}
@@ -88,6 +97,7 @@ def openapi(model: Trained, name: str, version: int, guarded: bool) -> dict[str,
         f"{base}:{verb}": _operation("Results for examples", _object({"results": _array(result)}), examples),
         base: _operation("The version that is being served", {"type": "object"}),
         f"{base}/metadata": _operation("The model's inputs and outputs", {"type": "object"}),
+        "/metrics": {"get": {"summary": "Counts of rows and unseen values", "responses": {"200": _PROMETHEUS}}},
         "/health": {"get": _operation("The server is up", {"type": "object"})["get"] | {"security": []}},
     }
     schemes = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}} if guarded else {}

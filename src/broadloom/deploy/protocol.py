@@ -2,7 +2,8 @@
 
 import base64
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,17 +12,26 @@ import numpy as np
 from broadloom import limits
 from broadloom.errors import BroadloomError
 from broadloom.tables import cells
+from broadloom.tables.names import Names
 from broadloom.trained import Trained
 
 VERBS = ("predict", "classify", "regress")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_USUAL_HEADERS = {
+    401: {b"www-authenticate": b"Bearer"},
+    408: {b"connection": b"close"},
+    415: {b"accept-encoding": b"gzip"},
+    503: {b"retry-after": b"1"},
+}
 
 
 class RefusalError(Exception):
     """A request that gets another status than 200, or than the 400 of a `BroadloomError`."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, headers: Mapping[bytes, bytes] | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.headers = headers or _USUAL_HEADERS.get(status, {})
 
 
 @dataclass(slots=True)
@@ -33,15 +43,22 @@ class Question:
 
 
 def question(model: Trained, verb: str, body: bytes) -> Question:
+    """The rows that a request's body asks about."""
     if verb != "predict" and verb != ("classify" if model.classes else "regress"):
         right = "classify" if model.classes else "regress"
         raise BroadloomError(f"This is a {model.task} model, which cannot {verb}. Use :{right} or :predict.")
     try:
-        request = json.loads(body)
-        if b'"b64"' in body:
-            request = json.loads(body, object_hook=_decoded)
+        text = body.decode(json.detect_encoding(body))  # `loads` would let through bytes that are no characters
+        request = json.loads(text, object_hook=_decoded) if '"b64"' in text else json.loads(text)
     except (ValueError, RecursionError) as error:
         raise BroadloomError(f"The body is not valid JSON: {error!s:.200}. Correct it there.") from error
+    asked = _question_in(model, verb, request)
+    if "\\ud" in text or "\\uD" in text:  # only such an escape can spell a surrogate
+        _refuse_lone_surrogates(model, asked)
+    return asked
+
+
+def _question_in(model: Trained, verb: str, request: Any) -> Question:
     allowed = ("instances", "inputs") if verb == "predict" else ("examples",)
     keys = [key for key in allowed if key in request] if type(request) is dict else []
     if len(keys) != 1:
@@ -70,6 +87,24 @@ def _decoded(value: dict[str, Any]) -> Any:
     return value
 
 
+def _used(model: Trained, names: Iterable[str]) -> list[str]:
+    """Those of a request's field names that stand for the model's columns."""
+    given = Names(names)
+    found = (given.find(field.name) for field in model.schema.fields)
+    return [name for name in found if name is not None]
+
+
+def _refuse_lone_surrogates(model: Trained, asked: Question) -> None:
+    """JSON can spell half of a character, such as an emoji that was cut in two. That is no text."""
+    for i, row in enumerate(asked.rows):
+        for name in _used(model, row):
+            items = row[name] if type(row[name]) is list else [row[name]]
+            if any(type(item) is str and _SURROGATE.search(item) for item in items):
+                raise BroadloomError(
+                    f"Field {name!r} of {asked.key}[{i}] holds a lone surrogate, half of a character. Send valid text."
+                )
+
+
 def _check_count(model: Trained, rows: int) -> None:
     if rows > (most := limits.MAX_REQUEST_CELLS // (len(model.schema.fields) + len(model.target.classes))):
         raise RefusalError(413, f"The request has {rows:,} rows, past this model's limit of {most:,}. Split it.")
@@ -85,15 +120,18 @@ def _unnamed(model: Trained, value: Any, place: str) -> dict[str, Any]:
 
 def _rows_of_columns(model: Trained, given: dict[str, Any]) -> list[dict[str, Any]]:
     columns = {name: values if type(values) is list else [values] for name, values in given.items()}
-    first, count = next(((name, len(values)) for name, values in columns.items()), ("", 1))
+    used = _used(model, columns) or list(columns)
+    count = len(columns[used[0]]) if used else 1
     _check_count(model, count)
-    for name, values in columns.items():
-        if len(values) != count:
+    for name in used:
+        if len(columns[name]) != count:
             raise BroadloomError(
-                f"Field {name!r:.80} has {len(values)} values but {first!r:.80} has {count}. "
+                f"Field {name!r:.80} has {len(columns[name])} values but {used[0]!r:.80} has {count}. "
                 "Give every field a list with one value per row."
             )
-    return [{name: values[i] for name, values in columns.items()} for i in range(count)]
+    # The model ignores other fields. Those that fit stay, for a message to suggest them in place of a missing one.
+    fitting = {name: values for name, values in columns.items() if len(values) == count}
+    return [{name: values[i] for name, values in fitting.items()} for i in range(count)]
 
 
 def _with_context(model: Trained, rows: list[dict[str, Any]], context: Any) -> list[dict[str, Any]]:

@@ -8,37 +8,16 @@ import socket
 import sys
 from urllib.parse import quote
 
-from broadloom import limits
 from broadloom.checks import check_count
+from broadloom.deploy import connections
 from broadloom.deploy.app import App
 from broadloom.deploy.watching import ModelFile
 from broadloom.errors import BroadloomError, needs_extra
 
 with needs_extra("serve", "The server"):
     import uvicorn
-    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 TOKEN_VARIABLE = "BROADLOOM_TOKEN"
-
-
-class _Connection(HttpToolsProtocol):
-    """Uvicorn's fast parser would collect headers without end."""
-
-    _header_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._header_bytes += len(data)
-        super().data_received(data)
-        if self._header_bytes > limits.MAX_HEADER_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The headers are past the limit of {limits.MAX_HEADER_BYTES >> 20} MiB.")
-
-    def on_body(self, body: bytes) -> None:
-        self._header_bytes = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._header_bytes = 0
-        super().on_message_complete()
 
 
 def serve(path: str | os.PathLike[str], host: str = "127.0.0.1", port: int = 8501) -> None:
@@ -51,11 +30,11 @@ def serve(path: str | os.PathLike[str], host: str = "127.0.0.1", port: int = 850
         address, port = listener.getsockname()[:2]
         if not token and not ipaddress.ip_address(address).is_loopback:
             _say(f"Anyone who can reach {address} can use the model. Set {TOKEN_VARIABLE} to ask for a token.")
-        # Notices about rows would come with every request, and put clients' values in the log.
+        # Notices about rows would come with every request, and put clients' values in the log. /metrics has counts.
         logging.getLogger("broadloom").setLevel(logging.ERROR)
         config = uvicorn.Config(
             App(file, token and token.strip()),
-            http=_Connection,
+            http=connections.Connection,
             interface="asgi3",
             lifespan="off",
             ws="none",
@@ -63,7 +42,7 @@ def serve(path: str | os.PathLike[str], host: str = "127.0.0.1", port: int = 850
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            limit_concurrency=8 * limits.MAX_PENDING_REQUESTS,
+            limit_concurrency=connections.capacity(),
             timeout_keep_alive=125,  # longer than a proxy's usual, so that it never reuses a closing connection
             timeout_graceful_shutdown=10,
         )

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 
 import dask.dataframe as dd
 import distributed
@@ -74,6 +75,21 @@ def test_a_workers_bad_row_is_reported(client, tmp_path):
     )
     with pytest.raises(bl.BroadloomError, match=r"5,?002"):
         bl.train(tmp_path / "rows.csv", "click", cluster=client, **OPTIONS)
+
+
+def test_a_worker_with_another_version_is_refused(client, data):
+    client.run(lambda: setattr(bl, "__version__", "0.0.1"))
+    try:
+        with pytest.raises(bl.BroadloomError, match=r"The worker .* has Broadloom 0\.0\.1"):
+            bl.train(data, "click", cluster=client, **OPTIONS)
+    finally:
+        client.run(lambda version: setattr(bl, "__version__", version), bl.__version__)
+
+
+def test_a_scheduler_without_broadloom_is_refused(client, data, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(bl.BroadloomError, match="The scheduler has no Broadloom"):
+        patch.setitem(sys.modules, "broadloom", None)  # this cluster's scheduler runs in this process
+        workers.Workers(client)
 
 
 def test_losing_every_worker_is_an_error(client, data, monkeypatch):

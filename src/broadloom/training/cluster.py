@@ -21,7 +21,7 @@ from broadloom.training.split import Split
 from broadloom.training.store import Store, add_up
 from broadloom.training.supply import Supply
 from broadloom.training.trainee import Clock, Trainee
-from broadloom.training.workers import Workers
+from broadloom.training.workers import Home, Workers
 
 _STRIPES = 16
 """A share is made of this many stretches of the table, so that shares of a sorted file are alike."""
@@ -72,10 +72,10 @@ class ClusterSupply(Supply):
         for share, own in zip(self._shares, self._rows, strict=True):
             self._encodings.append(_Encoding(share.narrowed(schema), split, packer, own, slabs))
 
-    def _each(self, function: Callable[..., Any], arguments: Callable[[int, str], Sequence[Any]]) -> list[Any]:
+    def _each(self, function: Callable[..., Any], arguments: Callable[[int, Home], Sequence[Any]]) -> list[Any]:
         """`function(kept, store, share, *arguments)` on every share's worker."""
 
-        def with_encoding(share: int, worker: str) -> Sequence[Any]:
+        def with_encoding(share: int, worker: Home) -> Sequence[Any]:
             encoding = None if (share, worker) in self._sent else self._encodings[share]
             return share, encoding, function, *arguments(share, worker)
 
@@ -114,7 +114,7 @@ class ClusterSupply(Supply):
         in_turns = len(trainees) >= shares
         for trainee in trainees:
             trainee.state, trainee.settings = jax.tree.map(np.array, (trainee.state, trainee.settings))
-        self._latest: dict[tuple[int, str, int], rounds.Changes] = {}
+        self._latest: dict[tuple[int, Home, int], rounds.Changes] = {}
         try:
             while position < slabs:
                 length = min(_LONGEST_ROUND, slabs if in_turns else max(1, epoch * slabs + position))
@@ -137,7 +137,7 @@ class ClusterSupply(Supply):
         epoch: int,
         in_turns: bool,
     ) -> None:
-        def turn(share: int, worker: str, member: int) -> rounds.Turn:
+        def turn(share: int, worker: Home, member: int) -> rounds.Turn:
             trainee, changes = trainees[member], self._latest.get((share, worker, member))
             sent: Any = {"state": None} if changes else {}
             sent |= {"settings": None} if (run.number, share, worker, member) in self._sent else {}

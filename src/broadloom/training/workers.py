@@ -1,20 +1,28 @@
 """Connecting to a Dask cluster, and running one task for each share of the rows without ever hanging."""
 
+import itertools
+import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+from broadloom import __version__
 from broadloom.errors import BroadloomError, needs_extra, notice
+from broadloom.host import signals
 
 with needs_extra("cluster", "Training on a cluster"):
     import distributed
 
-_CONNECT_SECONDS, _RETURN_SECONDS, _POLL_SECONDS = 10, 20, 1.0
+_CONNECT_SECONDS = 10
+_RETURN_SECONDS = 20
+"""How long a cluster may be without workers, which is enough for a supervisor to restart one."""
+_POLL_SECONDS = 1.0
 _ATTEMPTS = 4
 _LOST = (CancelledError, distributed.KilledWorker, OSError, KeyError)
+"""What Dask's calls raise when a worker has gone. A task's own code may raise the last two as well."""
 
 KEPT: dict[str, dict[Any, Any]] = {}
 """On a worker: what each run keeps between its tasks. All of it can be made again on another worker."""
@@ -27,8 +35,25 @@ class Parcel:
         self.content = content
 
 
+class Home(NamedTuple):
+    """Where a share is kept. What was sent to one home must be sent again to any other."""
+
+    address: str
+    stay: int
+    """Counts up after each failure, since a worker that restarts on a fixed port has its address and nothing else."""
+
+
+class _RestartedError(Exception):
+    """The process at this address is not the one that got the share's earlier tasks."""
+
+
 def _open(function: Callable[..., Any], token: str, parcel: Parcel) -> Parcel:
-    return Parcel(function(KEPT.setdefault(token, {}), *parcel.content))
+    home, has_been_here, arguments = parcel.content
+    kept = KEPT.setdefault(token, {})
+    if has_been_here and home not in kept:
+        raise _RestartedError
+    kept[home] = None
+    return Parcel(function(kept, *arguments))
 
 
 def _forget(token: str) -> None:
@@ -52,13 +77,18 @@ class Workers(ExitStack):
         else:
             raise BroadloomError(f"cluster is {cluster!r:.60}. Give an address such as tcp://HOST:8786, or a Client.")
         self._token = uuid.uuid4().hex
+        self._stays = itertools.count()
+        self._visited: set[Home] = set()
+        self._closing = threading.Event()
         self.callback(self._clean_up)
         try:
-            self.homes = sorted(self._alive(wait=True))
-        except BroadloomError:
+            self.homes = [Home(address, next(self._stays)) for address in sorted(self._alive(wait=True))]
+            self._check_versions()
+        except BaseException:
             self.close()
             raise
         self._pool = self.enter_context(ThreadPoolExecutor(len(self.homes)))
+        self.callback(self._closing.set)  # after Ctrl-C, the pool's threads must not wait for their tasks
 
     @property
     def memory(self) -> int | None:
@@ -66,30 +96,71 @@ class Workers(ExitStack):
         limits = [worker["memory_limit"] for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
         return min(filter(None, limits), default=None)
 
-    def each(self, function: Callable[..., Any], arguments: Callable[[int, str], Sequence[Any]]) -> list[Any]:
-        """`function(kept, *arguments(share, worker))` for every share, with the results in the shares' order."""
-        return list(self._pool.map(lambda share: self._run(share, function, arguments), range(len(self.homes))))
+    def each(self, function: Callable[..., Any], arguments: Callable[[int, Home], Sequence[Any]]) -> list[Any]:
+        """`function(kept, *arguments(share, home))` for every share, with the results in the shares' order."""
+        with signals.prompt_ctrl_c():
+            return list(self._pool.map(lambda share: self._run(share, function, arguments), range(len(self.homes))))
 
-    def _run(self, share: int, function: Callable[..., Any], arguments: Callable[[int, str], Sequence[Any]]) -> Any:
+    def _run(self, share: int, function: Callable[..., Any], arguments: Callable[[int, Home], Sequence[Any]]) -> Any:
         for _ in range(_ATTEMPTS):
-            home, future = self.homes[share], None
-            try:
-                [parcel] = self.client.scatter([Parcel(*arguments(share, home))], [home], hash=False, timeout=2)
-                future = self.client.submit(_open, function, self._token, parcel, workers=[home], pure=False)
-                while True:
-                    with suppress(TimeoutError):
-                        return future.result(_POLL_SECONDS).content[0]
-                    if home not in self._alive():
-                        break
-            except _LOST:
-                time.sleep(_POLL_SECONDS)  # for the scheduler to notice
-                if home in self._alive():
-                    if future is not None and future.status == "error":
-                        raise
-                    continue
-            self.homes[share] = min(sorted(self._alive(wait=True)), key=self.homes.count)
-            notice(f"The worker {home} was lost. {self.homes[share]} takes over its rows.")
+            home = self.homes[share]
+            result = self._attempt(home, function, arguments(share, home))
+            if result is not None:
+                self._visited.add(home)
+                return result.content[0]
+            if self._closing.is_set():
+                return None
+            self._rehome(share)
         raise _stopped(f"One share of the rows failed {_ATTEMPTS} times; its workers may lack memory")
+
+    def _attempt(self, home: Home, function: Callable[..., Any], arguments: Sequence[Any]) -> Parcel | None:
+        """A task's result, or None if its worker was lost or has restarted."""
+        future = None
+        try:
+            parcel = Parcel(home, home in self._visited, arguments)
+            [sent] = self.client.scatter([parcel], [home.address], hash=False, timeout=2 * _POLL_SECONDS)
+            future = self.client.submit(_open, function, self._token, sent, workers=[home.address], pure=False)
+            while True:
+                with suppress(TimeoutError):
+                    return future.result(_POLL_SECONDS)
+                if self._closing.is_set() or home.address not in self._alive():
+                    return None
+        except (_RestartedError, distributed.KilledWorker):
+            return None
+        except _LOST:
+            time.sleep(_POLL_SECONDS)  # for the scheduler to notice
+            if future is not None and future.status == "error" and home.address in self._alive():
+                raise
+            return None
+
+    def _rehome(self, share: int) -> None:
+        """Stay at the same address if a worker is there, or else move to the one with the fewest shares."""
+        old, alive = self.homes[share].address, self._alive(wait=True)
+        taken = [home.address for home in self.homes]
+        new = old if old in alive else min(sorted(alive), key=taken.count)
+        self.homes[share] = Home(new, next(self._stays))
+        if new == old:
+            notice(f"The worker {old} was lost, and is back. It takes up its rows again.")
+        else:
+            notice(f"The worker {old} was lost. {new} takes over its rows.")
+
+    def _check_versions(self) -> None:
+        """The scheduler needs Broadloom too, because it unpacks each task."""
+
+        def installed() -> str | None:  # an inner function travels as its code, so it runs without Broadloom
+            try:
+                import broadloom
+            except ImportError:
+                return None
+            return broadloom.__version__
+
+        found = {"The scheduler": self.client.run_on_scheduler(installed)}
+        for address, version in self.client.run(installed, on_error="ignore").items():
+            found[f"The worker {address}"] = version
+        for place, version in found.items():
+            if version != __version__:
+                has = f"Broadloom {version}" if version else "no Broadloom"
+                raise BroadloomError(f"{place} has {has}. Install version {__version__} there, and restart it.")
 
     def _alive(self, wait: bool = False) -> set[str]:
         end = time.monotonic() + _RETURN_SECONDS

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -146,6 +147,17 @@ def test_a_handler_that_native_code_has_set_is_put_back(tmp_path):
     before = native_handler()
     bl.train(ROWS, "price", **OPTIONS, checkpoint_dir=tmp_path)
     assert native_handler() == before
+
+
+def test_a_signal_that_arrives_in_a_finalizer_still_ends_a_command():
+    class Garbage:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(signals.Terminated), signals.owned_by_command():
+        Garbage()
+        for _ in range(1000):
+            time.sleep(0.01)
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from typing import Any
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CLEAN_UP_SECONDS = 1.0
 """After a signal has raised, another one is dropped for this long, or it would cut the cleaning up short."""
+_RESEND_SECONDS = 0.05
+"""Long enough for a finalizer to end."""
 _SIGACTION_BYTES = 512
 """More than C's `struct sigaction` takes on any system. It is only copied, never read."""
 
@@ -99,21 +101,39 @@ def current_graceful_stop() -> Hold | None:
 @contextmanager
 def owned_by_command() -> Iterator[None]:
     """For the command line: a signal that would end the process raises an exception instead."""
-    raised_at = -math.inf
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        nonlocal raised_at
-        if time.monotonic() - raised_at > _CLEAN_UP_SECONDS:
-            raised_at = time.monotonic()
-            raise exception_for(number)
-
+    interrupter = _Interrupter()
     numbers = list(_STOP_SIGNALS)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # `nohup` ignores it
         numbers.append(signal.SIGHUP)
     with ExitStack() as stack:
+        stack.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+        sys.unraisablehook = interrupter.on_unraisable
         for number in numbers:
-            stack.enter_context(_handled_by(number, interrupt))
+            stack.enter_context(_handled_by(number, interrupter))
         yield
+
+
+class _Interrupter:
+    """The command line's handler."""
+
+    def __init__(self) -> None:
+        self._raised_at = -math.inf
+        self._usual_hook = sys.unraisablehook
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if time.monotonic() - self._raised_at > _CLEAN_UP_SECONDS:
+            self._raised_at = time.monotonic()
+            raise exception_for(number)
+
+    def on_unraisable(self, unraisable: Any) -> None:
+        """Python drops an exception in a finalizer, or in JAX's hook for garbage collection. So signal again."""
+        error = unraisable.exc_value
+        if isinstance(error, KeyboardInterrupt | Terminated):
+            self._raised_at = -math.inf
+            number = error.number if isinstance(error, Terminated) else signal.SIGINT
+            threading.Timer(_RESEND_SECONDS, signal.raise_signal, [number]).start()
+        else:
+            self._usual_hook(unraisable)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from broadloom.errors import notice, progress
+from broadloom.errors import DivergedError, notice, progress
 from broadloom.host import signals
 from broadloom.options import Options
 
@@ -74,8 +74,9 @@ class Watch(ExitStack):
                 self._hold.start()
             with nullcontext() if holds else signals.prompt_ctrl_c():
                 yield
-        except BaseException:
-            self._failed = True  # for the threads that are still training
+        except BaseException as error:
+            # This stops the threads that are still training. A plan may recover from divergence.
+            self._failed = not isinstance(error, DivergedError)
             if not self._graceful_stop:
                 self._hold.release()
             raise

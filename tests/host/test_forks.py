@@ -90,6 +90,15 @@ def test_all_else_is_refused_with_the_remedy(model, tmp_path):
         assert "spawn" in str(error)
 
 
+def test_a_dataset_gives_the_batches_that_it_has_packed_and_refuses_new_work():
+    network = bl.nn.Sequential([bl.nn.Dense(1)])
+    dataset = bl.Dataset(ROWS.select("area", "price"), "price").pack(network).batch(8)
+    trainer, batch = bl.Trainer(network, dataset), next(iter(dataset))
+    np.testing.assert_array_equal(forked(lambda: next(iter(dataset.repeat(2))))[0], batch[0])
+    for work in (lambda: list(dataset.pack([bl.numeric("area")])), lambda: trainer.step(*batch), trainer.to_model):
+        assert "spawn" in str(forked(work))
+
+
 def test_what_counts_is_whether_the_parent_had_started_the_threads(tmp_path):
     """Neither importing a library does that, nor does Broadloom have to be imported before the fork."""
     code = f"""

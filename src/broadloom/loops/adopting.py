@@ -12,6 +12,7 @@ import numpy as np
 from broadloom.analysis.remembering import remember
 from broadloom.arrays import Params, leaves
 from broadloom.errors import BroadloomError
+from broadloom.host import forks
 from broadloom.loops.dataset import Dataset
 from broadloom.model import Model
 from broadloom.models.own import OwnNetwork
@@ -31,6 +32,7 @@ def to_model(
     A `Sequential` needs its trained `params`; an Equinox module holds its own. `history` has a dict of figures for
     each epoch. `loss` matters if it was "poisson", for the network's output is then the logarithm of its prediction.
     """
+    forks.require("polars")
     layers = Sequential(network)
     objective = objective_for(dataset, loss)
     if dataset.is_mapped:

@@ -84,7 +84,7 @@ class Dataset:
     @cached_property
     def rows(self) -> int:
         """How many rows the items are drawn from."""
-        return len(self._recipe.rows.frame(self._form.schema))
+        return self._recipe.rows.count(self._form.schema)
 
     def shuffle(self, seed: int = 0) -> "Dataset":
         """A new random order on each pass; one seed gives one series of orders. After `batch`, whole batches move."""

@@ -12,6 +12,7 @@ from broadloom import columns, tables
 from broadloom.arrays import Array, Params, namespace
 from broadloom.columns import Column, Encoder, FrameInputs, Summary, request_for
 from broadloom.errors import BroadloomError, notice
+from broadloom.host import forks
 from broadloom.tables import LABEL, Field, Schema
 from broadloom.tables.schema import SERVES_AS
 
@@ -30,6 +31,7 @@ class Origin:
             keys = {field.key for field in schema.fields}
             if all(any(f"{kind}:{c.name}" in keys for kind in SERVES_AS.get(c.kind, [c.kind])) for c in cells):
                 return schema
+        forks.require("polars")
         table = self.table.quiet if self._typed else self.table
         return self._keep(*tables.load(table, request_for(declared, self._request)))[0]
 
@@ -37,6 +39,7 @@ class Origin:
         for known, frame in self._typed:
             if set(schema.fields) <= set(known.fields):
                 return frame
+        forks.require("polars")
         labelled = schema.target is not None and self.table.has(schema.target.name)
         if not (frames := list(tables.read(self.table, schema, labels=labelled))):
             raise BroadloomError(f"{self.table.origin} has no rows. Give a table with some.")
@@ -60,14 +63,19 @@ class Rows:
         self._summaries: dict[Schema, Summary] = {}
 
     def frame(self, schema: Schema) -> pl.DataFrame:
+        forks.require("polars")
         frame = self.origin.frame(schema)
         return frame if self._index is None else frame[self._index]
+
+    def count(self, schema: Schema) -> int:
+        return len(self.origin.frame(schema) if self._index is None else self._index)
 
     def subset(self, index: np.ndarray) -> "Rows":
         return Rows(self.origin, index if self._index is None else self._index[index])
 
     @cached_property
     def naming(self) -> "Naming":
+        forks.require("polars")
         left_out = self.origin.schema().left_out
         spare = [name for name, reason in left_out.items() if not reason.startswith(("ignored", "nested"))]
         schema = self.origin.schema(tuple(map(columns.vocabulary, spare)))
@@ -86,6 +94,7 @@ class Rows:
 
     def packing(self, declared: tuple[Column, ...]) -> "Packing":
         if declared not in self._packings:
+            forks.require("polars")
             schema = self.origin.schema(declared)
             encoder = Encoder.fit(self.summary(schema), declared)
             self._packings[declared] = Packing(encoder.narrow(schema), encoder)

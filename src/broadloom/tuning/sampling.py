@@ -1,9 +1,11 @@
 """What Optuna decides: the next trial's options, and when a trial is too weak to finish."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from broadloom.errors import needs_extra
+from broadloom.host.settings import SharedSetting
 from broadloom.tuning.spaces import Range, Space
 
 with needs_extra("tune", "Tuning"):
@@ -12,6 +14,20 @@ with needs_extra("tune", "Tuning"):
     from optuna.trial import TrialState
 
 _RANDOM_TRIALS, _UNPRUNED_TRIALS, _UNPRUNED_CHECKS, _DRAWS = 6, 3, 3, 50
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    """Optuna would announce each study that it makes."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+_QUIET_OPTUNA = SharedSetting(_quiet_optuna)
 
 
 def values(space: Space, point: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,13 +40,11 @@ class Proposal:
 
     def __init__(self, space: Space, earlier: Sequence[Mapping[str, Any]], seed: int, sign: int) -> None:
         distributions = {name: _distribution(each) for name, each in space.items()}
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        study = optuna.create_study(
-            sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=(seed + len(earlier)) % 2**32),
-            pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, _UNPRUNED_CHECKS, n_min_trials=2),
-        )
-        optuna.logging.set_verbosity(verbosity)
+        with _QUIET_OPTUNA:
+            study = optuna.create_study(
+                sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=(seed + len(earlier)) % 2**32),
+                pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, _UNPRUNED_CHECKS, n_min_trials=2),
+            )
         for trial in earlier:
             made = optuna.trial.create_trial(
                 state=TrialState.COMPLETE if trial["state"] == "complete" else TrialState.PRUNED,

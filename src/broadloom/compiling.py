@@ -21,8 +21,9 @@ from broadloom.host.settings import SharedSetting
 
 _WARNING, _FATAL = 1, 3
 """Two of XLA's log levels. JAX starts it at the first."""
-_NOT_SERIALIZABLE = (ValueError, TypeError, AttributeError, NotImplementedError, pickle.PicklingError)
-"""What serializing raises for a program that calls back into Python, as `jax.debug.print` does."""
+_NOT_SERIALIZABLE = (ValueError, TypeError, AttributeError, RuntimeError, pickle.PicklingError)
+"""What serializing raises for a program that calls back into Python, as `jax.debug.print` does, or on a
+device that cannot."""
 
 
 class Executable:
@@ -110,7 +111,7 @@ class Executable:
             device.client.platform_version,
             device.device_kind,
             device.id,
-            get_topology_for_devices([device]).fingerprint(),  # this covers the CPU's instruction sets
+            device.platform == "cpu" and get_topology_for_devices([device]).fingerprint(),  # its instruction sets
         )
 
 

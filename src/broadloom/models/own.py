@@ -11,6 +11,7 @@ from broadloom.arrays import Array, Params, leaves, namespace
 from broadloom.columns import Blocks, Column, Encoder, Summary
 from broadloom.columns.numbers import Numeric
 from broadloom.errors import BroadloomError
+from broadloom.host import forks
 from broadloom.models import choosing
 from broadloom.models.base import Architecture, Design, Network, Opening
 from broadloom.nn import Activation, Embedding, Input, Layer, Sequential, Training
@@ -157,6 +158,8 @@ def attach(content: Any, handed: Any, path: Any) -> None:
                 ) from None
             except storage.DAMAGE as error:
                 raise storage.damaged(path, "model", error) from error
+            if not isinstance(layer.code, Layer):  # or `load` would take the refusal for damage
+                forks.require("jax")
 
 
 def _automatic(summary: Summary, raw: bool) -> tuple[Column, ...]:

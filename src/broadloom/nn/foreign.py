@@ -49,8 +49,6 @@ class Foreign(Layer):
     def attach(self, handed: list[Any]) -> None:
         """After loading, build the code again from the classes or objects that the user hands over."""
         vars(self)["code"] = blueprints.rebuild(json.loads(self.blueprint), handed)
-        if not isinstance(self.code, Layer):  # loading goes on to try the network out
-            forks.require("jax")
 
     @property
     def code(self) -> Any:

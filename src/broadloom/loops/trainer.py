@@ -135,25 +135,24 @@ class Trainer:
         return to_model(self._layers, self._dataset, self.params, history=history, loss=self._given_loss)
 
     def _answers(self, x: Any) -> np.ndarray:
-        x = _features(x)
-        rows = np.zeros(len(x), np.float32)
-        return self._objective.answer(np.asarray(self._run(Trainer._logits, x, rows, rows)))
+        return self._objective.answer(np.asarray(self._run(Trainer._logits, _features(x))))
 
-    def _run(self, function: Callable[..., Any], x: Any, labels: np.ndarray, weights: np.ndarray) -> Any:
+    def _run(self, function: Callable[..., Any], x: Any, *targets: np.ndarray) -> Any:
+        """Call a compiled method. `targets` are the labels and the weights, for a method that takes them."""
         forks.require("jax")
         shape = (x.packing, *(array.shape for array in x.arrays.values())) if type(x) is Lookups else x.shape
-        key = (function, shape, labels.shape, labels.dtype, weights.shape)
+        key = (function, shape, targets and (targets[0].shape, targets[0].dtype, targets[1].shape))
         if key not in self._calls:
-            _check_batch(x, labels, weights)
+            _check_batch(x, *(targets or [_ones(len(x))] * 2))
             if type(x) is Lookups and x.packing is not self._packing:
                 raise BroadloomError(
                     "These rows have vocabularies of their own. Read them with Dataset(data, like=train)."
                 )
-            batch = jax.eval_shape(lambda *batch: batch, x, labels, weights)
+            batch = jax.eval_shape(lambda *batch: batch, x, *targets)
             donate = function is Trainer._step
             method = partial(function, self)
             self._calls[key] = runtime.compiled_for_caller(method, self._device, self._state, *batch, donate=donate)
-        return self._calls[key](self._state, x, labels, weights)
+        return self._calls[key](self._state, x, *targets)
 
     def _read(self, report: Array) -> tuple[float, np.ndarray]:
         values = np.asarray(report)
@@ -165,7 +164,7 @@ class Trainer:
 
     # The methods below are compiled.
 
-    def _logits(self, state: Any, x: Any, *_: Any) -> Array:
+    def _logits(self, state: Any, x: Any) -> Array:
         return self._network.logits(self._network.layers(self._flat.unpack(state)[0], x))
 
     def _evaluate(self, state: Any, x: Any, labels: Array, weights: Array) -> Array:

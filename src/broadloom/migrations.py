@@ -4,6 +4,7 @@ A migration edits the content in place, before any class is built. It uses store
 of Broadloom's, so it stays right when the code changes.
 """
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,19 @@ def _model_to_2(content: Content) -> None:
 
 def _schema_to_2(schema: Content) -> None:
     """`schema` is what `Schema.to_dict` gave in version 1."""
+    target = schema.get("target") or {}
+    fields = [*schema["fields"], *([target["field"]] if target.get("field") else [])]
+    for field in fields:
+        if strays := field.pop("strays", None):
+            field["stray_digests"] = sorted(f"{zlib.crc32(word.encode(errors='surrogatepass')):08x}" for word in strays)
+        if field["kind"] == "date":
+            field["zone"] = "UTC"
+        if field["kind"] == "number":
+            field["widens_float32"] = True
+        if field.get("decimal") == "," and (field.get("declared") or field["kind"] != "number"):
+            field["grouping_points"] = True
+    if any(field.get("decimal") == "," for field in fields):  # the likely separator, which version 1 did not keep
+        schema["layout"] = {**schema.get("layout", {}), "semicolons": True}
 
 
 def _checkpoint_to_2(content: Content) -> None:

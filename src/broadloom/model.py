@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Model(Trained):
-    """Made by `train` and `load`. Methods take any table source, and `names`, `skip_rows` and `encoding` for files."""
+    """Made by `train` and `load`. Methods take any table source, and `names`, `skip_rows`, `encoding` and `sheet`."""
 
     @classmethod
     def of(cls, trained: Trained) -> "Model":
@@ -41,6 +41,8 @@ class Model(Trained):
         """
         from broadloom.analysis.explaining import explain
 
+        if background is not None:
+            background = self.open(background, encoding=layout.get("encoding"))
         return explain(self, self.open(data, **layout), label=label, background=background, repeats=repeats)
 
     def report(
@@ -53,7 +55,8 @@ class Model(Trained):
         from broadloom.analysis.reporting import report
         from broadloom.report import Report
 
-        training, shown = (None if rows is None else self.open(rows) for rows in (train, new))
+        encoding = layout.get("encoding")
+        training, shown = (None if rows is None else self.open(rows, encoding=encoding) for rows in (train, new))
         return Report(**vars(report(self, self.open(data, **layout), training, shown, examples)))
 
     def export(self, path: str | os.PathLike[str]) -> None:

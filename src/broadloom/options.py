@@ -122,6 +122,7 @@ class Options:
     names: tuple[str, ...] | None = _option("file", _list(), "A,B,C", "column names, for a file without a header")
     skip_rows: int | None = _option("file", _count(0), "N", "lines to skip at the top of a file")
     encoding: str | None = _option("file", _text, "NAME", "text encoding, where it is not recognised")
+    sheet: str | None = _option("file", _text, "NAME", "the sheet of a workbook, by name or by number from 1")
 
     target: str | None = _option("data", _text, "COL", "the column to predict")
     task: str | None = _option("data", _choice("regression", "binary", "multiclass"), "TASK", "regression, binary or multiclass")

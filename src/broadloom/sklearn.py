@@ -16,7 +16,7 @@ from broadloom.errors import BroadloomError
 from broadloom.evaluation import decide
 from broadloom.host import forks, plain_rows
 from broadloom.options import FIELDS
-from broadloom.tables.frames import frame_part
+from broadloom.tables import columns_of
 
 # What `fit`'s arguments settle, and what cannot be shared by the fits of a search.
 _WITHHELD = {"target", "task", "class_names", "positive_class", "valid", "warm_start", "checkpoint_dir"}
@@ -50,7 +50,7 @@ class _Estimator(_Parameters, BaseEstimator):
         if not fitting and not forks.can_use("polars"):
             return dict(zip(self._names, plain_rows.by_position(x), strict=True))
         forks.require("polars")
-        columns = frame_part(x, None, None).columns
+        columns = columns_of(x)
         if fitting:
             self._names = list(columns)
         return dict(zip(self._names, columns.values(), strict=True))

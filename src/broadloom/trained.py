@@ -134,8 +134,8 @@ class Trained:
 
     def open(self, data: Source, **layout: Any) -> tables.Table:
         """Open rows, laid out as the training table was unless `layout` says otherwise."""
-        for name in layout.keys() - {"names", "skip_rows", "encoding"}:
-            raise BroadloomError(f"There is no option {name!r} here. Choose from names, skip_rows and encoding.")
+        for name in layout.keys() - {"names", "skip_rows", "encoding", "sheet"}:
+            raise BroadloomError(f"There is no option {name!r} here. Choose from names, skip_rows, encoding and sheet.")
         forks.require("polars")
         return tables.open_table(data, like=self.schema, **layout)
 

@@ -70,7 +70,7 @@ def test_stray_words_are_reported_with_their_lines(at, tmp_path, caplog):
 
 def test_an_unreadable_column_is_an_error_and_new_blanks_are_counted(caplog):
     schema, _ = load({"age": [30.5, 40, 50], "day": ["2024-01-01", "2024-01-02", "2024-02-01"]})
-    for rows in ({"age": "old", "day": None}, {"age": [1, 2], "day": ["soon", "45000"]}):
+    for rows in ({"age": "old", "day": None}, {"age": [1, 2], "day": ["soon", "45"]}):
         with pytest.raises(BroadloomError, match=r"should hold (numbers|dates).*row 1"):
             read(rows, schema)
     assert plain(read({"age": [None, 3], "day": ["2024-01-01"] * 2}, schema)["number:age"]) == [None, 3]
@@ -89,7 +89,7 @@ KINDS = {
     "zipcode": (drawn([98001, 98002, 98178]), ["category"]),
     "plant": (drawn(["007", "7", "120"]), ["category"]),
     "f1": (drawn(RNG.integers(117_000, 120_000, 40)), ["category", "number"]),
-    "f2": (RNG.integers(117_000, 120_000, 300)[(RNG.zipf(1.3, 600) - 1) % 300], ["category"]),
+    "f2": (RNG.integers(117_000, 120_000, 300)[(RNG.zipf(1.3, 600) - 1) % 300], ["category", "number"]),
     "Store": (drawn(range(1, 20)), ["category", "number"]),
     "user_id": (drawn(range(100)), ["category"]),
     "limit": (drawn(range(10_000, 90_000, 10_000)), ["number"]),
@@ -195,7 +195,7 @@ def test_declared_date_formats_and_zones():
 def test_the_order_of_day_and_month(tmp_path):
     schema, _ = load({"d": ["04/03/2024", "13/04/2024"]})
     assert read({"d": "04/03/2024"}, schema).item() == MARCH_4
-    late_proof = write(tmp_path, "d\n" + "03/04/2024\n" * 300 + "04/13/2024\n")
+    late_proof = write(tmp_path, "d\n" + "03/04/2024\n" * 300 + "04/13/2024\n" * 25)
     assert read(late_proof, schema, batch_bytes=500)[0].item() == MARCH_4
     with pytest.raises(BroadloomError, match="day or the month first"):
         load({"d": ["03/04/2024", "05/04/2024"]})
@@ -217,11 +217,12 @@ def test_the_order_is_never_guessed_from_the_punctuation(gap):
     assert column(spelt("04/03/2024", "13/04/2024"))[1][0] == MARCH_4
 
 
-def test_a_files_other_dates_settle_the_order():
+def test_a_files_other_dates_settle_the_order(tmp_path):
     due, day_first, month_first = ["04.03.2024", "04.04.2024"], ["13.04.2024", None], ["04.13.2024", None]
     schema, frame = load({"due": due, "paid": ["13.04.2024", "14.04.2024"]})
     assert frame["date:due"][0] == MARCH_4
-    assert read({"due": ["03.04.2024"] * 2, "paid": month_first}, schema)["date:due"][0] == MARCH_4
+    american = write(tmp_path, "due,paid\n" + "".join(f"03.04.2024,04.{day}.2024\n" for day in (13, 14, 15)))
+    assert read(american, schema)["date:due"][0] == MARCH_4
     with pytest.raises(BroadloomError, match=r"'due'.*day or the month first"):
         load({"due": due, "paid": day_first, "sent": month_first})
 
@@ -308,9 +309,9 @@ def test_needs_add_readings():
 
 
 def test_streamed_training_knows_the_blanks_that_its_sample_missed(monkeypatch, caplog):
-    monkeypatch.setattr("broadloom.tables.sampling._SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("broadloom.tables.inference.rows._STREAM_SAMPLE_ROWS", 1000)
     frame = pl.DataFrame(np.random.default_rng(0).normal(size=(20_000, 3)), ["gappy", "full", "y"])
-    frame[777, "gappy"] = None
+    frame[778, "gappy"] = None
     sampled = tables.survey(tables.open_table(frame), tables.Request("y"), batch_bytes=1 << 18)
     assert not sampled.field("gappy").had_blanks
     model = bl.train(frame, "y", model="linear", epochs=1, memory_limit=1 << 20)

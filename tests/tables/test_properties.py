@@ -5,6 +5,7 @@ import csv
 import datetime
 import gzip
 import json
+import math
 import os
 import random
 
@@ -15,7 +16,9 @@ from table_helpers import HEADER, as_csv, houses, load, read, write
 
 from broadloom import tables
 from broadloom.errors import BroadloomError
-from broadloom.tables import Field, Schema, cells, convert, dates
+from broadloom.tables import Field, Schema
+from broadloom.tables.parse.dates import read_date, read_dates
+from broadloom.tables.parse.numbers import read_number, read_numbers
 
 PIECES = [
     *"0012379",
@@ -38,7 +41,11 @@ WHOLE += ["2024-03-04", "2024-03-04 10:00:00", "13/04/2024", datetime.date(2024,
 FIELDS = [
     Field("x", "number"),
     Field("x", "number", decimal=","),
+    Field("x", "number", decimal=",", grouping_points=True, currency="€"),
+    Field("x", "number", percent_limit=0.0, points_limit=3.0, markers=(1.0,), seconds_per_unit=60.0),
     Field("x", "date", order="day-first"),
+    Field("x", "date", zone="Asia/Tokyo", monthly=True, last_year=2030),
+    Field("x", "category", truth=("No", "Yes"), spellings=("No", "Yes")),
     Field("x", "category"),
     Field("x", "category", spellings=("Paris", "NA", "a"), real_marks=("na",)),
     Field("x", "category", numeric=True, width=3),
@@ -46,6 +53,10 @@ FIELDS = [
     Field("x", "list", spellings=("a", "b")),
     Field("x", "list", separator="/"),
 ]
+
+
+def finite(number):
+    return number if number is not None and math.isfinite(number) else None
 
 
 def random_text(rng):
@@ -71,13 +82,15 @@ def test_single_rows_agree_with_columns(field):
 def test_shortcuts_agree_with_the_definitions(tmp_path):
     rng = random.Random(1)
     texts = [random_text(rng) for _ in range(3000)]
-    for decimal in ".,":
-        typed = convert.finite(convert.numbers(pl.Series(texts), decimal)).fill_nan(None).to_list()
-        assert typed == [None if (n := cells.number(text, decimal)) != n else n for text in texts]
-    for first in ("2024-03-04", "2024-03-04T10:20:30", "2024-03-04 10:20:30.125+02:00"):
+    for field in (field for field in FIELDS if field.kind == "number"):
+        typed = read_numbers(pl.Series(texts), field).to_list()
+        defined = [read_number(text, field) for text in texts]
+        assert [(t, a, b) for t, a, b in zip(texts, typed, defined, strict=True) if finite(a) != finite(b)] == []
+    for first in ("2024-03-04", "2024-03-04T10:20:30", "2024-03-04 10:20:30.125+02:00", "2024-03-04T10:20:30Z"):
         near = [first[:i] + piece + first[i + 1 :] for i in range(len(first)) for piece in "0169 -+"]
-        typed = convert.seconds(pl.Series([first, *near]), lambda _: "").to_list()[1:]
-        assert [(t, v) for t, v in zip(near, typed, strict=True) if dates.seconds(t) not in (None, v)] == []
+        for field in (Field("x", "date", zone=zone) for zone in ("", "UTC", "America/New_York")):
+            typed = read_dates(pl.Series([first, *near]), field).to_list()[1:]
+            assert [(t, v) for t, v in zip(near, typed, strict=True) if read_date(t, field) not in (None, v)] == []
     for odd in ("1.0", "null", "#DIV/0!", " abcdefghi", "abcdefghi\t", "123456789.00"):
         field = Field("x", "category")
         typed = read(write(tmp_path, f"k,x\n1,abcdefghij\n2,{odd}\n"), Schema((field,)))

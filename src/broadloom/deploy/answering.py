@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,10 @@ from broadloom import tables
 from broadloom.deploy import protocol
 from broadloom.errors import BroadloomError, suggest
 from broadloom.tables import cells
+from broadloom.tables.io import nested
 from broadloom.tables.names import Names
+from broadloom.tables.parse.dates import read_date
+from broadloom.tables.parse.numbers import read_number
 from broadloom.trained import Trained
 
 _SMALL_BYTES, _SMALL_ROWS, _SMALL_LIST = 32 << 10, 64, 64
@@ -86,7 +88,7 @@ def _answer_alone(model: Trained, verb: str, body: bytes) -> bytes:
     answers = np.empty((0, len(model.classes)) if model.classes else 0)
     if asked.rows:
         columns = _columns(model, asked)
-        found = list(model.batches(_named(tables.open_table(columns))))
+        found = list(model.batches(_as_table(columns)))
         start = 0
         for frame, _ in found:
             _refuse_strays(model, asked, columns, frame, start)
@@ -95,25 +97,37 @@ def _answer_alone(model: Trained, verb: str, body: bytes) -> bytes:
     return encoded(protocol.reply(model, asked, *protocol.outputs(model, answers)))
 
 
-def _named(table: tables.Table) -> tables.Table:
-    return replace(table, parts=(replace(table.parts[0], origin="the request"),))  # type: ignore[type-var]
+def _as_table(columns: dict[str, list[Any]]) -> tables.Table:
+    table = tables.open_table(columns)
+    return replace(table, parts=(replace(table.parts[0], origin="the request"),), independent_rows=True)
 
 
 def _columns(model: Trained, asked: protocol.Question) -> dict[str, list[Any]]:
-    """The cells of the model's columns. Every row must name every one of them."""
+    """The cells of the model's columns. Every row must name each of them, or a null object that would hold it."""
     lists = {field.name for field in model.schema.fields if field.kind == "list"}
     columns: dict[str, list[Any]] = {field.name: [] for field in model.schema.fields}
-    for i, row in enumerate(asked.rows):
-        names = None
+    for i, given in enumerate(asked.rows):
+        row = given if columns.keys() <= given.keys() else _completed(given, list(columns), asked, i)
         for name, column in columns.items():
-            key: str | None = name
-            if name not in row and (key := (names := names or Names(row)).find(name)) is None:
-                advice = suggest(name, [other[:80] for other in row if other not in columns][:100])
-                advice = advice if advice.startswith("Did") else "Add it; null stands for a blank."
-                raise BroadloomError(f"{_place(asked, name, i)} is missing. {advice}")
-            value = row[key]  # type: ignore[index]
+            value = row[name]
             column.append(_nested(value, name in lists, _place(asked, name, i)) if type(value) in _NESTED else value)
     return columns
+
+
+def _completed(given: dict[str, Any], names: list[str], asked: protocol.Question, index: int) -> dict[str, Any]:
+    """A row under the model's spelling of each name, with the values of nested objects under names like `home.city`."""
+    row = given | dict(nested.flatten_row(given, set()))
+    known = Names(row)
+    blanks = nested.inside(names, {name for name, value in row.items() if value is None})
+    found = {}
+    for name in names:
+        spelt = known.find(name)
+        if spelt is None and name not in blanks:
+            advice = suggest(name, [other[:80] for other in row if other not in names][:100])
+            advice = advice if advice.startswith("Did") else "Add it; null stands for a blank."
+            raise BroadloomError(f"{_place(asked, name, index)} is missing. {advice}")
+        found[name] = None if spelt is None else row[spelt]
+    return found
 
 
 def _nested(value: Any, multi: bool, place: str) -> Any:
@@ -132,8 +146,10 @@ def _refuse_strays(
     """In a file, a few words among numbers are read as blanks with a notice. A client would never see that."""
     for field in (field for field in model.schema.fields if field.kind in ("number", "date")):
         for i in (start + np.flatnonzero(np.isnan(frame[field.key].to_numpy()))).tolist():
-            text = cells.clean(cells.spell(value := columns[field.name][i]))
-            if not field.is_usual_stray(text) and not math.isnan(cells.number(text) or 0):
+            value = columns[field.name][i]
+            text = cells.spell(value)
+            is_readable = (read_number if field.kind == "number" else read_date)(text, field) is not None
+            if not is_readable and not field.is_usual_stray(text):
                 raise BroadloomError(
                     f"{_place(asked, field.name, i)} is {protocol.json_text(value)}, which is not a {field.kind}. "
                     "Correct it, or give null for a blank."

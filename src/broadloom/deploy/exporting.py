@@ -16,6 +16,7 @@ from broadloom.evaluation import decide
 from broadloom.files import replacing
 from broadloom.host.settings import SharedSetting, native_variable
 from broadloom.tables import cells
+from broadloom.tables.parse.text import TOKEN
 from broadloom.trained import Trained
 
 # ONNX Runtime reports its use to Microsoft, unless this is set when it starts: on import, or with its first session.
@@ -78,7 +79,7 @@ def _graph(model: Trained, ports: Sequence[Port]) -> onnx.ModelProto:
         "target": model.target.name,
         "classes": model.classes,
         "inputs": {port.name: port.fields[0].kind if port.textual else port.fields[-1].kind for port in ports},
-        "token_pattern": cells.TOKEN,
+        "token_pattern": TOKEN,
     }
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in about.items()})
     return graph

@@ -16,10 +16,12 @@ from broadloom.columns import Column, Hashed, Inputs, Vocabulary
 from broadloom.columns.inputs import BLANK, UNKNOWN, Values, holds_lists
 from broadloom.deploy import operators
 from broadloom.tables import Field, cells
+from broadloom.tables.parse.text import TOKEN
 from broadloom.trained import Trained
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
 _WHOLE_WITH_POINT = r"-?[0-9]+\.0+"
+_TRUTH_SPELLINGS = {form for pair in cells.TRUTH_WORDS for word in pair for form in (word, word.upper(), word.title())}
 _PRECEDENCE = ("number", "date", "list", "text")
 
 
@@ -94,6 +96,8 @@ def _spellings(field: Field, items: Iterable[str], blank: bool = False) -> dict[
         if field.kind != "text":
             others = {item.lower(), item.upper(), item.title(), f" {item}", f"{item} "}
             others = {f"{item}.0", item.lstrip("0"), f" {item}"} if item.isdecimal() else others
+            if item in field.truth:
+                others |= _TRUTH_SPELLINGS
             found |= {other: meaning for other in sorted(others) if field.canonical(other) == meaning}
     return found
 
@@ -103,7 +107,7 @@ def _blanks(field: Field) -> list[str]:
 
 
 def _tokens(text: Array, phrases: Field) -> Array:
-    """`cells.tokens`, for a column of phrases that is read as categories too, and so arrives whole."""
+    """`tokenize`, for a column of phrases that is read as categories too, and so arrives whole."""
     letters = (chr(point) for point in range(1, 0x20000) if not 0xD800 <= point < 0xE000)
     lower = {
         letter: folded for letter in letters if (folded := unicodedata.normalize("NFKC", letter).lower()) != letter
@@ -112,7 +116,17 @@ def _tokens(text: Array, phrases: Field) -> Array:
     table, marks = str.maketrans(lower), _blanks(Field(phrases.name, "category"))
     whole = {phrase: phrase.lower() for phrase in phrases.spellings if phrase.translate(table) != phrase.lower()}
     text = operators.mapped_or_kept(text, whole | dict.fromkeys(marks, ""))
-    return operators.find_all(operators.translated(text, lower), cells.TOKEN)
+    return operators.find_all(operators.translated(text, lower), TOKEN)
+
+
+def _as_read(x: Array, field: Field) -> Array:
+    """`read_float`: infinities and markers are blanks, and a percentage that is too large for a fraction is scaled."""
+    x = x - x + x  # an infinity becomes NaN
+    for marker in field.markers:
+        x = ndx.where(x == marker, ndx.asarray(math.nan), x)
+    if field.points_limit is not None:
+        x = ndx.where(ndx.abs(x) > field.points_limit, x / 100, x)
+    return x
 
 
 class GraphInputs(Inputs):
@@ -131,10 +145,10 @@ class GraphInputs(Inputs):
 
     def numbers(self, key: str) -> Array:
         if key not in self._numbers:
-            x = self._cells[key][1]
+            field, x = self._cells[key]
             if x.dtype == ndx.utf8:
                 x = ndx.astype(ndx.where(operators.matches(x, _NUMBER), x, ndx.asarray("nan")), ndx.float64)
-            self._numbers[key] = x - x + x  # an infinity becomes NaN
+            self._numbers[key] = _as_read(x, field)
         return self._numbers[key]
 
     def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:

@@ -12,6 +12,8 @@ from broadloom.columns.combined import Weighted
 from broadloom.columns.numbers import Numeric
 from broadloom.deploy.graph_inputs import Port
 from broadloom.tables import Field, cells
+from broadloom.tables.parse.numbers import parse_number, read_float
+from broadloom.tables.parse.text import tokenize
 
 _ROWS, _LONGEST = 256, 3
 _UNSEEN = ("unseen", "zürich", "東", "41", "987654")
@@ -48,9 +50,9 @@ def _typed(value: Any, field: Field) -> Any:
     if field.kind == "category":
         return field.canonical(value)
     if field.kind == "text":
-        return cells.tokens(value)
-    number = cells.number(value) if isinstance(value, str) else value
-    return number if number is not None and math.isfinite(number) else math.nan
+        return tokenize(value)
+    number = parse_number(value) if isinstance(value, str) else value
+    return math.nan if number is None else read_float(number, field)
 
 
 def _values(field: Field, users: Sequence[Column], rng: np.random.Generator) -> list[Any]:
@@ -72,4 +74,6 @@ def _values(field: Field, users: Sequence[Column], rng: np.random.Generator) -> 
             found += (np.sign(x) * np.expm1(np.abs(x)) if column.scale == "log" else x).tolist()
     if field.kind == "date":
         return found or rng.uniform(0, 25_000 * DAY, 50).round().tolist()
-    return found + ([0.0, 1.0] if field.kind == "number" else [field.canonical(word) for word in _UNSEEN])
+    return found + (
+        [0.0, 1.0, *field.markers] if field.kind == "number" else [field.canonical(word) for word in _UNSEEN]
+    )

@@ -21,8 +21,8 @@ from broadloom.tables import LABEL, WEIGHT
 from broadloom.training.intake import open_rows
 
 _OPTIONS = (
-    "names", "skip_rows", "encoding", "task", "categorical", "ignore", "weight", "class_names", "positive_class",
-    "sample", "seed", "columns",
+    "names", "skip_rows", "encoding", "sheet", "task", "categorical", "ignore", "weight", "class_names",
+    "positive_class", "sample", "seed", "columns",
 )  # fmt: skip
 
 

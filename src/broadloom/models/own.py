@@ -19,7 +19,7 @@ from broadloom.nn.blueprints import Missing
 from broadloom.nn.foreign import Foreign
 from broadloom.objective import Objective
 from broadloom.storage import stored
-from broadloom.tables.infer import ALL_BLANK, CONSTANT
+from broadloom.tables.schema import ALL_BLANK, CONSTANT
 
 _RANGES = {"linear": "any", "sigmoid": "probabilities", "softmax": "probabilities", "tanh": "bounded"}
 """What the outputs after an activation are. After the others they are "positive", or nearly so."""

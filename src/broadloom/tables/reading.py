@@ -1,65 +1,20 @@
 """Reading a table as a schema says, in batches."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
 from broadloom.errors import BroadloomError, notice, suggest
-from broadloom.tables import targets
-from broadloom.tables.delimited import DelimitedPart
-from broadloom.tables.parts import BATCH_BYTES, Batch, prefetched
-from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Schema
+from broadloom.tables.io.fragment import BATCH_BYTES, Batch, prefetched
+from broadloom.tables.parse.casting import BatchCaster
+from broadloom.tables.parse.conventions import Conventions
+from broadloom.tables.parse.labels import LabelEncoder, read_weights
+from broadloom.tables.schema import LABEL, WEIGHT, Field, Schema
 from broadloom.tables.table import Table
-from broadloom.tables.typist import Typist, proven_decimal
 
-
-def has_semicolons(table: Table) -> bool:
-    """Spreadsheets separate with semicolons where the comma is the decimal mark."""
-    return any(isinstance(part, DelimitedPart) and part.separator == ";" for part in table.parts)
-
-
-class Reader:
-    """Turns raw batches into typed frames, and reports at the end."""
-
-    def __init__(self, schema: Schema, table: Table, labels: bool, weighted: bool) -> None:
-        self._target = schema.target if labels else None
-        self._weight = schema.weight if weighted else None
-        self._features = schema.fields
-        self._labeller = None
-        self._typists: list[Typist] = []
-        self.fields = schema.fields
-        if self._target and self._target.task == "regression":
-            self.fields += (dataclasses.replace(self._target.reading, had_blanks=True),)
-        elif self._target:
-            self._labeller = targets.Labeller(self._target)
-        others = [name for name in (self._target and self._target.name, self._weight) if name]
-        self.names = list(dict.fromkeys([*(field.name for field in schema.fields), *others]))
-
-    def typist(self, table: Table, whole: Callable[[str], Iterable[pl.Series]]) -> Typist:
-        self._typists.append(Typist(self.fields, table.origin, whole, has_semicolons(table)))
-        return self._typists[-1]
-
-    def __call__(self, batch: Batch, typist: Typist) -> pl.DataFrame:
-        columns = typist(batch)
-        if self._labeller:
-            columns[LABEL], columns[UNSEEN_CLASS] = self._labeller(batch)
-        elif self._target:
-            columns[LABEL] = columns.pop(self._target.reading.key)
-        if self._weight:
-            decimal = proven_decimal(batch.columns[self._weight]) or "."
-            columns[WEIGHT] = targets.weights(self._weight, batch, decimal)
-        return pl.DataFrame(columns) if columns else pl.DataFrame(height=batch.height)
-
-    def report(self, new_blanks: bool = False) -> None:
-        for typist in self._typists:
-            typist.report()
-        if self._labeller:
-            self._labeller.report()
-        blanks = {f.name: sum(typist.new_blanks[f.key] for typist in self._typists) for f in self._features}
-        if new_blanks and any(blanks.values()):
-            counts = ", ".join(f"{name!r} ({count:,})" for name, count in blanks.items() if count)
-            notice(f"Blanks in columns that had none in training: {counts}.")
+_MAX_LISTED = 10
 
 
 def read(
@@ -71,43 +26,122 @@ def read(
     batch_bytes: int = BATCH_BYTES,
     new_blanks: bool = True,
 ) -> Iterator[pl.DataFrame]:
-    """Yield typed batches in row order, one row for each row of the table.
+    """Yield typed frames in row order, with one row for each row of the table, and a column for each field's key.
 
-    `labels` adds `LABEL`, `UNSEEN_CLASS` for a classifier, and `WEIGHT` if the table has that column.
-    `keep` columns come unchanged, as `keep:NAME`.
-    `new_blanks=False` drops the notice about blanks that training did not have, for reading the training rows.
+    Args:
+        table: The rows.
+        schema: How to read them.
+        labels: Whether to add `LABEL`, and `WEIGHT` if the table has that column.
+        keep: Columns to pass on unchanged, as `keep:NAME`.
+        batch_bytes: Roughly how much to read at a time.
+        new_blanks: Whether to give a notice of blanks in columns that had none in training.
     """
     weighted = labels and schema.weight is not None and table.has(schema.weight)
-    reader = Reader(schema, table, labels, weighted)
+    reader = FrameReader(schema, labels, weighted)
     if table.names:
         _check_columns(table, reader.names, schema)
     kept = {name: table.find(name) for name in keep}
-    plain = {field.name for field in reader.fields if field.kind == "number" and field.decimal == "."}
-    if labels and schema.target and schema.target.reading.numeric and not schema.target.reading.width:
-        plain.add(schema.target.name)
-    numbers = plain - {field.name for field in reader.fields if field.kind != "number"} - set(kept.values())
     names = list(dict.fromkeys([*reader.names, *kept.values()]))
+    numbers = reader.plain_numbers - set(kept.values())
     for part in table.parts if table.names else ():
-        one = dataclasses.replace(table, parts=(part,), paths=table.paths if len(table.paths) < 2 else ())
-        typist = reader.typist(one, _whole_column(one, batch_bytes))
+        one = dataclasses.replace(table, parts=(part,), paths=table.paths[:1])
+        reader.begin(one)
         batches = one.batches(names, numbers, batch_bytes)
         for batch in prefetched(batches) if part.size > batch_bytes else batches:
-            frame = reader(batch, typist)
-            yield frame.hstack([batch.columns[own].alias(f"keep:{name}") for name, own in kept.items()])
-    reader.report(new_blanks)
+            yield reader(batch).hstack([batch.columns[own].alias(f"keep:{name}") for name, own in kept.items()])
+    reader.report()
+    if new_blanks:
+        _report_new_blanks(reader.new_blanks, schema)
 
 
-def _whole_column(table: Table, batch_bytes: int) -> Callable[[str], Iterable[pl.Series]]:
-    return lambda name: (batch.columns[name] for batch in table.quiet.batches([name], (), batch_bytes))
+class FrameReader:
+    """Turns raw batches into typed frames, and reports at the end.
+
+    Args:
+        schema: How to read them.
+        labels: Whether to add `LABEL`.
+        weighted: Whether to add `WEIGHT`.
+    """
+
+    def __init__(self, schema: Schema, labels: bool, weighted: bool) -> None:
+        self._schema = schema
+        self._target = schema.target if labels else None
+        self._weight = _weight_field(schema) if weighted else None
+        self._fields = schema.fields
+        self._label_encoder = None
+        if self._target and self._target.task == "regression":
+            self._fields += (dataclasses.replace(self._target.reading, had_blanks=True),)
+        elif self._target:
+            self._label_encoder = LabelEncoder(self._target)
+        self._conventions: Conventions | None = None
+        self._casters = [BatchCaster(self._fields)]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that it needs."""
+        others = (each.name for each in (self._target, self._weight) if each)
+        return list(dict.fromkeys([*(field.name for field in self._schema.fields), *others]))
+
+    @property
+    def plain_numbers(self) -> set[str]:
+        """Those of `names` that lose nothing by being parsed straight to floats."""
+        plain = {field.name for field in self._fields if field.kind == "number" and field.decimal == "."}
+        if self._target and self._target.reading.numeric and not self._target.reading.width:
+            plain.add(self._target.name)
+        return plain - {field.name for field in self._fields if field.kind != "number"}
+
+    def begin(self, table: Table) -> None:
+        """Prepare for the batches of one file or frame, which may follow other conventions than training did."""
+        fields = [*self._fields, self._weight] if self._weight else self._fields
+        self._conventions = Conventions(table, fields, self._schema.layout)
+        self._casters.append(BatchCaster(self._fields, self._conventions.adapt))
+
+    def __call__(self, batch: Batch) -> pl.DataFrame:
+        columns = self._casters[-1](batch)
+        if self._label_encoder:
+            columns[LABEL] = self._label_encoder(batch)
+        elif self._target:
+            columns[LABEL] = columns.pop(self._target.reading.key)
+        if field := self._weight:
+            if self._conventions:
+                field = self._conventions.adapt(field, batch.columns[field.name])
+            columns[WEIGHT] = read_weights(batch, field)
+        return pl.DataFrame(columns) if columns else pl.DataFrame(height=batch.height)
+
+    @property
+    def new_blanks(self) -> Counter[str]:
+        """By field key, the blanks so far in columns that had none in training."""
+        return sum((caster.new_blanks for caster in self._casters), Counter())
+
+    def report(self) -> None:
+        """Give the notices about cells and labels that could not be read."""
+        for caster in self._casters:
+            caster.report()
+        if self._label_encoder:
+            self._label_encoder.report()
+
+
+def _weight_field(schema: Schema) -> Field:
+    """A warm start may weigh its rows by another column than the first training did."""
+    stored = schema.weight_field
+    return stored if stored and stored.name == schema.weight else Field(str(schema.weight), "number")
+
+
+def _report_new_blanks(counts: Counter[str], schema: Schema) -> None:
+    blanks = {field.name: counts[field.key] for field in schema.fields if counts[field.key]}
+    if blanks:
+        listed = ", ".join(f"{name!r} ({count:,})" for name, count in blanks.items())
+        notice(f"Blanks in columns that had none in training: {listed}.")
 
 
 def _check_columns(table: Table, names: Sequence[str], schema: Schema) -> None:
     absent = [name for name in names if not table.has(name)]
     if not absent:
         return
-    spare = [name for name in table.names if name not in schema.layout.names]
-    listed = ", ".join(map(repr, absent[:10])) + (f" and {len(absent) - 10} more" if len(absent) > 10 else "")
-    advice = suggest(absent[0], spare)
+    listed = ", ".join(map(repr, absent[:_MAX_LISTED]))
+    if len(absent) > _MAX_LISTED:
+        listed += f" and {len(absent) - _MAX_LISTED} more"
+    advice = suggest(absent[0], [name for name in table.names if name not in schema.layout.names])
     if not advice.startswith("Did"):
         advice = "Add it; its cells may be blank." if len(absent) == 1 else "Add them, or check the header."
     role = "the target" if schema.target and absent == [schema.target.name] else "which the model needs"

@@ -1,71 +1,123 @@
-"""What the user asks of a table, and the decisions about it that a model replays."""
+"""The decisions about a table that training makes and a model replays."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from broadloom.errors import BroadloomError, suggest
-from broadloom.tables import cells, dates
 from broadloom.tables.names import Names
+from broadloom.tables.parse import cells, dates, zones
+from broadloom.tables.parse.categories import read_category
+from broadloom.tables.stored import from_plain, stored_as, to_plain
 
 Kind = Literal["number", "category", "date", "text", "list"]
 Task = Literal["regression", "binary", "multiclass"]
 
 LABEL = "label"
 WEIGHT = "weight"
-UNSEEN_CLASS = "unseen class"
-"""For a classifier: marks the rows whose label is none of the classes. Their `LABEL` is NaN, as for a blank."""
-# The readings that can meet a need. A list meets one for numbers as the weights of another list's values.
 SERVES_AS: dict[Kind, tuple[Kind, ...]] = {"category": ("category", "list", "text"), "number": ("number", "list")}
+"""The readings that can meet a need. A list meets one for numbers as the weights of another list's values."""
+
+# Why a column is left out.
+IGNORED = "ignored"
+IDENTIFIER = "identifier"
+ROW_INDEX = "row index"
+CONSTANT = "constant"
+ALL_BLANK = "all blank"
+
+MAX_CODE_WIDTH = 64
+"""Longer runs of digits are not padded with zeros."""
 
 
 @dataclass(frozen=True)
 class Field:
-    """One reading of one column."""
+    """One reading of one column: its kind, and all that training settled about how its cells are written."""
 
-    name: str
-    kind: Kind
-    reason: str = ""
-    inferred: bool = True
+    name: str = stored_as("name")
+    kind: Kind = stored_as("kind")
+    reason: str = stored_as("reason", "")
+    inferred: bool = stored_as("inferred", True)
     """False if the reading exists only because the request needs it."""
-    had_blanks: bool = True
-    decimal: str = "."
-    grouping_points: bool = False
-    """Training wrote thousands with points, so `1.234` alone is not a decimal."""
-    unit: str = ""
-    """What follows every number, such as `kg`."""
-    stray_digests: tuple[str, ...] = ()
-    """The digests of the words, such as `unknown`, that recurred among training's numbers or dates as blanks."""
-    stray_share: float = 0.0
+    had_blanks: bool = stored_as("had_blanks", True)
+    declared: bool = stored_as("declared", False)
+    """The user gave the decimal mark or the format, so no file overrules it."""
+
+    # Numbers and dates
+    stray_digests: tuple[str, ...] = stored_as("stray_digests", ())
+    """The digests of the words, such as `unknown`, that recurred among training's values and were read as blanks."""
+    stray_share: float = stored_as("stray_share", 0.0)
     """The share of training's cells that held other such words, rounded up to a tenth."""
-    format: str | None = None
-    order: str = ""
+
+    # Numbers
+    decimal: str = stored_as("decimal", ".")
+    grouping_points: bool = stored_as("grouping_points", False)
+    """Beside a decimal comma, points group thousands. Otherwise `1.234` is a decimal too."""
+    whole: bool = stored_as("whole", False)
+    """Training had only whole numbers."""
+    unit: str = stored_as("unit", "")
+    """What follows the numbers, such as `kg`."""
+    currency: str = stored_as("currency", "")
+    """The symbol of training's one currency. An amount in another is not read."""
+    seconds_per_unit: float = stored_as("seconds_per_unit", 0.0)
+    """If it is not 0, durations and times of day are read, and this many seconds make 1."""
+    percent_limit: float | None = stored_as("percent_limit", None)
+    """A number with a percent sign is divided by 100 if its size is beyond this. None stands for never."""
+    points_limit: float | None = stored_as("points_limit", None)
+    """The same for a number without the sign, in a column of percentages: 12 is too large to be a fraction."""
+    markers: tuple[float, ...] = stored_as("markers", ())
+    """Numbers such as -9999 that stand for a blank."""
+    widens_float32: bool = stored_as("widens_float32", False)
+    """A float32 is taken bit for bit, and not as the decimal that it stands for."""
+
+    # Dates
+    format: str | None = stored_as("format", None)
+    order: str = stored_as("order", "")
     """Whether dates are day-first or month-first, if training settled that."""
-    declared: bool = False
-    """The user gave the decimal mark or the order, so a file's own values do not overrule it."""
-    separator: str = "|"
-    numeric: bool = False
+    zone: str = stored_as("zone", zones.WALL_CLOCK)
+    """The time zone of a time that names none."""
+    last_year: int = stored_as("last_year", dates.POSIX_LAST_YEAR)
+    """The latest year that two digits can stand for."""
+    monthly: bool = stored_as("monthly", False)
+    """Training's dates were months, so `Mar-24` is one."""
+
+    # Categories and lists
+    separator: str = stored_as("separator", "|")
+    numeric: bool = stored_as("numeric", False)
     """The categories are numbers, so every spelling of a number is one code."""
-    width: int = 0
+    width: int = stored_as("width", 0)
     """Codes have this many digits, with leading zeros that a spreadsheet may have dropped since."""
-    real_marks: tuple[str, ...] = ()
-    """Missing marks (in lower case) that name a real category here."""
-    spellings: tuple[str, ...] = dataclasses.field(default=(), hash=False, repr=False)
-    """The usual spelling of each category; empty where letter case matters."""
+    truth: tuple[str, ...] = stored_as("truth", ())
+    """If the column holds false and true, how it spells them. Any other word for either is then the same."""
+    real_marks: tuple[str, ...] = stored_as("real_marks", ())
+    """Words for a missing value, in lower case, that name a real category here."""
+    spellings: tuple[str, ...] = stored_as("spellings", (), hash=False, repr=False)
+    """The usual spelling of each category; empty where letter case matters. Rare ones may be taken out."""
+
+    def __post_init__(self) -> None:
+        is_valid = (
+            self.decimal in (".", ",")
+            and self.separator
+            and 0 <= self.width <= MAX_CODE_WIDTH
+            and len(self.truth) in (0, 2)
+            and (self.format in (None, dates.SERIAL, *dates.EPOCH_UNITS) or "%" in str(self.format))
+        )
+        if not is_valid:
+            raise ValueError(f"column {self.name!r} has an impossible setting")
 
     @cached_property
     def key(self) -> str:
+        """The name of this reading in typed frames."""
         return f"{self.kind}:{self.name}"
 
     @cached_property
     def missing(self) -> frozenset[str]:
-        """The marks, in lower case, that mean a blank."""
-        return cells.MARKS.difference(self.real_marks)
+        """The words, in lower case, that mean a blank."""
+        return cells.NA_TOKENS.difference(self.real_marks)
 
     @cached_property
-    def _usual(self) -> dict[str, str]:
+    def spellings_by_fold(self) -> dict[str, str]:
         return {cells.fold(spelling): spelling for spelling in self.spellings}
 
     @cached_property
@@ -80,81 +132,55 @@ class Field:
         """The spelling under which a category, list item or token appears in typed frames; None for a blank."""
         if type(value) is str and value in self._known:
             return value
-        text = cells.clean(cells.spell(value))
-        if self.kind == "text":
-            return " ".join(cells.tokens(text)) or None
-        if text.lower() in self.missing:
-            return None
-        text = cells.code(text, self.numeric, self.decimal if isinstance(value, str) else ".")
-        if self.width and text.isascii() and text.isdigit():
-            return text.zfill(self.width)
-        return self._usual.get(cells.fold(text), text) if self.spellings else text
-
-
-@dataclass(frozen=True)
-class Hint:
-    """What the user declared about a column."""
-
-    kind: Kind | Literal["ignore"] | None = None
-    format: str | None = None
-    """A `strptime` format, "day-first", "month-first", "spreadsheet", or "seconds" (and so on) since 1970."""
-    separator: str | None = None
-    decimal: str | None = None
-    case_sensitive: bool | None = None
-
-    def __post_init__(self) -> None:
-        kinds = (*get_args(Kind), "ignore")
-        if self.kind is not None and self.kind not in kinds:
-            raise BroadloomError(f"There is no kind of column called {self.kind!r}. {suggest(self.kind, kinds)}")
-        words = (dates.DAY_FIRST, dates.MONTH_FIRST, dates.SERIAL, *dates.EPOCH_UNITS)
-        if self.format not in (None, *words) and not (isinstance(self.format, str) and "%" in self.format):
-            raise BroadloomError(
-                f"{self.format!r} is not a date format. Write one like '%d/%m/%Y', or one of {', '.join(words)}."
-            )
-        if self.separator is not None and not (isinstance(self.separator, str) and self.separator):
-            raise BroadloomError(f"{self.separator!r} cannot separate a cell's values. Give a text such as '|'.")
-        if self.decimal not in (None, ".", ","):
-            raise BroadloomError(f"{self.decimal!r} is not a decimal mark. Give '.' or ','.")
-        if not isinstance(self.case_sensitive, bool | None):
-            raise BroadloomError(f"case_sensitive is {self.case_sensitive!r}. Give true or false.")
+        return read_category(value, self)
 
 
 @dataclass(frozen=True)
 class Target:
     """The column to predict. A binary target's positive class comes last."""
 
-    name: str
-    task: Task
-    reason: str = ""
-    classes: tuple[Any, ...] = ()
-    labels: tuple[str, ...] = ()
+    name: str = stored_as("name")
+    task: Task = stored_as("task")
+    reason: str = stored_as("reason", "")
+    classes: tuple[str | int | float | bool, ...] = stored_as("classes", ())
+    labels: tuple[str, ...] = stored_as("labels", ())
     """How the data spells each class."""
-    field: Field | None = None
+    field: Field | None = stored_as("field", None)
 
     @cached_property
     def reading(self) -> Field:
+        """How the target's cells are read."""
         return self.field or Field(self.name, "number" if self.task == "regression" else "category")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How the training table was laid out."""
+    """How a table is laid out. A model opens later files as its training table was."""
 
-    names: tuple[str, ...] = ()
-    headerless: bool = False
-    preamble: bool = False
+    names: tuple[str, ...] = stored_as("names", ())
+    headerless: bool = stored_as("headerless", False)
+    preamble: bool = stored_as("preamble", False)
     """Lines above the data were skipped. Later files may have such lines too, but need not."""
+    semicolons: bool = stored_as("semicolons", False)
+    """Semicolons parted the cells."""
+    encoding: str | None = stored_as("encoding", None)
+    """The text encoding that the user named."""
+    sheet: str | None = stored_as("sheet", None)
+    """The sheet of a workbook that the user named."""
 
 
 @dataclass(frozen=True)
 class Schema:
     """The meaning of every column of a table."""
 
-    fields: tuple[Field, ...]
-    left_out: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
-    target: Target | None = None
-    weight: str | None = None
-    layout: Layout = Layout()
+    fields: tuple[Field, ...] = stored_as("fields")
+    left_out: dict[str, str] = stored_as("left_out", default_factory=dict, hash=False)
+    """The reason for each column that has no field."""
+    target: Target | None = stored_as("target", None)
+    weight: str | None = stored_as("weight", None)
+    layout: Layout = stored_as("layout", Layout())
+    weight_field: Field | None = stored_as("weight_field", None)
+    """How training's weights were written."""
 
     @cached_property
     def _names(self) -> Names:
@@ -163,6 +189,21 @@ class Schema:
     @cached_property
     def _by_key(self) -> dict[str, Field]:
         return {field.key: field for field in self.fields}
+
+    @cached_property
+    def readings(self) -> dict[str, tuple[Field, ...]]:
+        """The fields of each column, the main one first."""
+        found: dict[str, tuple[Field, ...]] = {}
+        for field in self.fields:
+            found[field.name] = (*found.get(field.name, ()), field)
+        return found
+
+    def readings_of(self, name: str) -> tuple[Field, ...]:
+        """The fields of the feature or target that a file calls `name`, if there is one."""
+        if found := self._names.find(name):
+            return self.readings[found]
+        is_target = self.target is not None and Names([self.target.name]).find(name)
+        return (self.target.reading,) if self.target and is_target else ()
 
     def field(self, name: str, kind: Kind | None = None) -> Field:
         """The reading of a column as `kind`, or its first reading."""
@@ -177,15 +218,8 @@ class Schema:
         raise BroadloomError(f"Column {name!r} was not read as a {kind}. Declare its kind in the spec.")
 
     def only(self, keys: Set[str]) -> "Schema":
+        """This schema with just the fields that have these keys."""
         return dataclasses.replace(self, fields=tuple(field for field in self.fields if field.key in keys))
-
-    @cached_property
-    def readings(self) -> dict[str, tuple[Field, ...]]:
-        """The fields of each column, the main one first."""
-        found: dict[str, tuple[Field, ...]] = {}
-        for field in self.fields:
-            found[field.name] = (*found.get(field.name, ()), field)
-        return found
 
     def with_blanks(self, counts: Mapping[str, int]) -> "Schema":
         """Add the blanks that a pass over all training rows counted, by field key. `survey` sees only a sample."""
@@ -193,63 +227,15 @@ class Schema:
         return dataclasses.replace(self, fields=tuple(fields))
 
     def to_dict(self) -> dict[str, Any]:
-        return _plain(self)
+        """The schema as JSON values, for a model's file."""
+        return to_plain(self)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Schema":
+        """The inverse of `to_dict`."""
         try:
-            target = saved.get("target")
-            if target is not None:
-                reading = target.get("field")
-                target = _restore(Target, {**target, "field": reading and _restore(Field, reading)})
-            fields = tuple(_restore(Field, field) for field in saved["fields"])
-            layout = _restore(Layout, saved.get("layout", {}))
-            return cls(fields, dict(saved.get("left_out", {})), target, saved.get("weight"), layout)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            return from_plain(cls, saved)
+        except ValueError as error:
             raise BroadloomError(
                 f"The saved description of the columns is damaged ({error}). Train the model again."
             ) from error
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user said about a training table."""
-
-    target: str | None = None
-    task: Task | None = None
-    weight: str | None = None
-    class_names: Sequence[str] | None = None
-    positive_class: Any = None
-    hints: Mapping[str, Hint] = dataclasses.field(default_factory=dict)
-    needs: tuple[tuple[str, Kind], ...] = ()
-    """Readings that feature columns or the split require, whatever inference makes of those columns."""
-
-
-def _plain(value: Any) -> Any:
-    """Dataclasses and tuples as JSON values, without the attributes that have their defaults."""
-    if dataclasses.is_dataclass(value):
-        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-        return {field.name: _plain(item) for field, item in pairs if item != field.default}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value
-
-
-def _restore(cls: Any, saved: Mapping[str, Any]) -> Any:
-    if "strays" in saved:  # as version 1 spelt them
-        saved = dict(saved, stray_digests=sorted(map(cells.digest, saved["strays"])))
-        del saved["strays"]
-    made = cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()})
-    for field in dataclasses.fields(made):
-        value = getattr(made, field.name)
-        if field.name in ("kind", "task"):
-            valid = value in get_args(field.type)
-        elif field.type == tuple[str, ...]:
-            valid = isinstance(value, tuple) and all(isinstance(item, str) for item in value)
-        elif field.name == "classes":
-            valid = isinstance(value, tuple) and all(isinstance(item, str | int | float) for item in value)
-        else:
-            valid = isinstance(value, field.type)  # type: ignore[arg-type]
-        if not valid or (field.name == "decimal" and value not in (".", ",")):
-            raise ValueError(f"{field.name} is {value!r:.40}")
-    if getattr(made, "separator", "|") == "" or not 0 <= getattr(made, "width", 0) <= 64:
-        raise ValueError(f"column {made.name!r}")
-    return made

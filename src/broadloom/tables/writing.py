@@ -16,8 +16,10 @@ import polars as pl
 from broadloom.errors import BroadloomError, notice
 from broadloom.files import check_writable, replacing
 from broadloom.host import signals
-from broadloom.tables import convert, formulas
-from broadloom.tables.table import Table, matching_paths
+from broadloom.tables import formulas
+from broadloom.tables.io.paths import matching_paths
+from broadloom.tables.parse import series
+from broadloom.tables.table import Table
 
 
 def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
@@ -76,7 +78,7 @@ def _lines(columns: list[pl.Series], separator: str) -> str:
 
 
 def _as_text(column: pl.Series) -> pl.Series:
-    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else convert.as_text(column)
+    return column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum) else series.as_text(column)
 
 
 def _write_parquet(batches: Iterator[pl.DataFrame], out: IO[bytes]) -> None:

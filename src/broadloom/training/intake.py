@@ -30,8 +30,8 @@ def memory_for(options: Options) -> int:
 
 def open_rows(data: tables.Source, options: Options, like: tables.Schema | None = None) -> tables.Table:
     forks.require("polars")
-    layout = {"names": options.names, "skip_rows": options.skip_rows, "encoding": options.encoding}
-    table = tables.open_table(data, like=like, **layout)  # type: ignore[arg-type]
+    layout = {name: getattr(options, name) for name in ("names", "skip_rows", "encoding", "sheet")}
+    table = tables.open_table(data, like=like, **layout)
     return table.sample(options.sample, options.seed) if options.sample else table
 
 

@@ -84,7 +84,9 @@ def find_best(data: tables.Source, trials: int | None, space: Any, metric: str |
     if given.log_dir is not None:
         raise BroadloomError("log_dir would mix the curves of all trials. Drop it, and train from the tuned spec.")
     forks.require("polars")
-    table = tables.open_table(data, names=given.names, skip_rows=given.skip_rows, encoding=given.encoding)
+    table = tables.open_table(
+        data, names=given.names, skip_rows=given.skip_rows, encoding=given.encoding, sheet=given.sheet
+    )
     search = _Search(table, given, space, metric, started + (given.time_limit or math.inf))
     with each_notice_once():
         model = search.run(trials or (math.inf if given.time_limit else _TRIALS))

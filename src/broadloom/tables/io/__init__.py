@@ -1,0 +1,1 @@
+"""From files and frames to batches of raw cells. Each format has a module with its kind of `Fragment`."""

@@ -1,0 +1,176 @@
+"""One column from any library, as a Polars series of one of the few types that parsing knows."""
+
+import datetime
+import json
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from broadloom.tables.io.fragment import Annotation
+from broadloom.tables.parse import cells, series, zones
+from broadloom.tables.parse.categories import LARGEST_EXACT
+from broadloom.tables.parse.lists import split_items
+
+_DTYPES: dict[type, Any] = {
+    str: pl.String,
+    float: pl.Float64,
+    bool: pl.Boolean,
+    datetime.date: pl.Date,
+    datetime.timedelta: pl.Duration("us"),
+}
+_WEEK_ENDS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_PERIOD_SECONDS = {"D": 86400, "h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}
+
+
+def to_series(values: Any) -> pl.Series:
+    """A column of Polars, NumPy, pandas or Arrow, or a list. Mixed values become text, which is read like a file's."""
+    if isinstance(values, pl.Series):
+        return to_series(values.to_list()) if values.dtype == pl.Object else simplified(values)
+    if type(values).__module__.startswith("pyarrow"):
+        return _of_arrow(values)
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufmM" and np.ndim(values) == 1:
+        return _of_numpy(np.asarray(values))
+    if getattr(dtype, "storage", None) == "pyarrow":
+        import pyarrow
+
+        return _of_arrow(pyarrow.array(values))
+    if str(dtype) == "Float32":
+        return _of_numpy(values.to_numpy(np.float32, na_value=math.nan))
+    if zone := _zone_name(getattr(dtype, "tz", None)):
+        moments = _of_numpy(np.asarray(values, "datetime64[us]"))
+        return moments.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    return _of_objects(values.tolist() if hasattr(values, "tolist") else list(values))
+
+
+def annotation_of(values: Any) -> Annotation | None:
+    """Whether a column of pandas, Polars or Arrow is declared to hold categories."""
+    dtype: Any = getattr(values, "dtype", None) if not type(values).__module__.startswith("pyarrow") else values.type
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        return "category"
+    if str(dtype).startswith(("category", "dictionary<")):
+        return "ordered category" if getattr(dtype, "ordered", False) else "category"
+    return None
+
+
+def simplified(column: pl.Series) -> pl.Series:
+    """Reduce Polars' many types to a few."""
+    column = column.alias("")
+    if isinstance(column.dtype, pl.BaseExtension):
+        if column.dtype.ext_name() == "pandas.period":
+            return _of_periods(column.ext.storage(), json.loads(column.dtype.ext_metadata() or "{}").get("freq", ""))
+        return simplified(column.ext.storage())
+    if column.dtype in (pl.Categorical, pl.Enum, pl.Null):
+        return column.cast(pl.String)
+    if column.dtype == pl.Float16:
+        return column.cast(pl.Float32)
+    return column.arr.to_list() if column.dtype == pl.Array else column
+
+
+def _of_periods(ordinals: pl.Series, frequency: str) -> pl.Series:
+    """Periods, which pandas saves as their number since 1970, as the text or the first day that it would show."""
+    unit, _, anchor = frequency.partition("-")
+    if unit in ("Y", "A"):
+        return ordinals + 1970
+    if unit == "Q":
+        return series.map_distinct(ordinals, lambda n: f"{1970 + n // 4}Q{n % 4 + 1}", pl.String)
+    if unit == "M":
+        return series.map_distinct(ordinals, lambda n: f"{1970 + n // 12}-{n % 12 + 1:02}", pl.String)
+    if unit == "W" and anchor in _WEEK_ENDS:
+        first_day_of_week_0 = _WEEK_ENDS.index(anchor) - 10  # 1 January 1970 was a Thursday
+        return (7 * ordinals + first_day_of_week_0).cast(pl.Date)
+    if unit in _PERIOD_SECONDS:
+        return (ordinals * _PERIOD_SECONDS[unit] * 1000).cast(pl.Datetime("ms"))
+    return ordinals
+
+
+def _zone_name(zone: Any) -> str | None:
+    """The name that Polars has for a zone. It has none for most bare offsets."""
+    name = str(zone)
+    return name if zone is not None and name[:1].isalpha() and zones.find_zone(name) else None
+
+
+def _of_numpy(array: np.ndarray) -> pl.Series:
+    if array.dtype.kind in "mM":
+        return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
+    is_unusual_float = array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8)
+    native = np.float64 if is_unusual_float else array.dtype.newbyteorder("=")
+    return pl.Series(np.ascontiguousarray(array, dtype=native), nan_to_null=True)
+
+
+def _of_arrow(array: Any) -> pl.Series:
+    """Polars panics at a 256-bit decimal or an offset such as +05:30, so a column with one goes through Python."""
+    if polars_lacks(array.type):
+        return _of_objects(array.to_pylist())
+    if hasattr(array.type, "index_type"):  # a dictionary
+        array = array.cast(array.type.value_type)
+    return simplified(pl.Series(array))
+
+
+def polars_lacks(arrow_type: Any) -> bool:
+    """Whether an Arrow type, or one inside it, has no counterpart in Polars."""
+    return "decimal256" in str(arrow_type) or "tz=+" in str(arrow_type) or "tz=-" in str(arrow_type)
+
+
+def _of_objects(values: list[Any]) -> pl.Series:
+    types = set(map(type, values)) - {type(None)}
+    if types == {np.float32}:
+        return _of_numpy(np.array([math.nan if value is None else value for value in values], np.float32))
+    if len(types) > 1 or not types <= {int, *_DTYPES}:
+        values = [_simple(value) for value in values]
+        types = set(map(type, values)) - {type(None)}
+    if types == {dict}:
+        return _of_dicts(values)
+    if list in types:
+        return pl.Series([_items(value) for value in values], dtype=series.STRINGS)
+    if int in types and types <= {int, float}:
+        if all(abs(value) <= LARGEST_EXACT for value in values if type(value) is int):
+            return pl.Series(values, dtype=pl.Float64 if float in types else pl.Int64, strict=False)
+    elif len(types) == 1 and (dtype := _DTYPES.get(next(iter(types)))):
+        try:
+            return pl.Series(values, dtype=dtype)
+        except UnicodeError:  # a lone surrogate, which `_text` spells out
+            pass
+    return _of_mixed(values, types)
+
+
+def _simple(value: Any) -> Any:
+    """A value of NumPy or pandas as Python's own."""
+    if cells.is_null(value):
+        return None
+    if isinstance(value, np.timedelta64):
+        return value.astype("timedelta64[us]").item()
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        return value.item()
+    if isinstance(value, datetime.timedelta):
+        return datetime.timedelta(value.days, value.seconds, value.microseconds)
+    if cells.is_list(value):
+        return sorted(value, key=str) if isinstance(value, set) else list(value)
+    return value
+
+
+def _of_dicts(values: list[Any]) -> pl.Series:
+    keys = {key: None for value in values if value for key in value}
+    fields = {str(key): to_series([value.get(key) if value else None for value in values]) for key in keys}
+    return pl.DataFrame(fields).to_struct("") if fields else series.nulls(len(values))
+
+
+def _items(value: Any) -> list[str | None] | None:
+    if value is None:
+        return None
+    return [_text(item) for item in (value if type(value) is list else split_items(cells.spell(value), "|"))]
+
+
+def _of_mixed(values: list[Any], types: set[type]) -> pl.Series:
+    texts = pl.Series([_text(value) for value in values], dtype=pl.String)
+    for kind in types & {float, datetime.timedelta}:
+        rows = [row for row, value in enumerate(values) if type(value) is kind]
+        typed = pl.Series([values[row] for row in rows], dtype=_DTYPES[kind])
+        texts = texts.scatter(rows, series.as_text_among_text(typed))
+    return texts
+
+
+def _text(value: Any) -> str | None:
+    return cells.spell(value).encode(errors="backslashreplace").decode() or None

@@ -1,0 +1,101 @@
+"""Choosing a file's reader by its first bytes, since names often mislead."""
+
+import dataclasses
+import re
+import zlib
+from pathlib import Path
+
+from broadloom.errors import BroadloomError
+from broadloom.tables.io import text
+from broadloom.tables.io.csv import CsvFragment
+from broadloom.tables.io.excel import open_workbook
+from broadloom.tables.io.fragment import Fragment
+from broadloom.tables.io.header import EmptyFileError
+from broadloom.tables.io.json import LINES_SUFFIXES, open_json
+from broadloom.tables.io.options import ReadOptions
+from broadloom.tables.io.parquet import open_parquet
+from broadloom.tables.io.source import ByteSource
+from broadloom.tables.io.text import TextFile
+from broadloom.tables.io.tfrecord import is_tfrecord, open_tfrecord
+
+_MAGIC_BYTES = 512
+_MAX_NUL_SHARE = 0.25  # text has next to none; binary files and UTF-16 without its mark have many
+
+_GZIP = b"\x1f\x8b\x08"
+_PARQUET = re.compile(rb"PAR1(?:\x15|.*[\x00-\x08])", re.DOTALL)  # a table's first name may begin with PAR1
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*[\[{\]])')
+
+_BINARY_FORMATS = {
+    "a Broadloom model or checkpoint, not a table": rb"PK\x03\x04.{26}document\.json",
+    "a NumPy file": rb"\x93NUMPY|PK\x03\x04.{26}[\w. -]+\.npy",
+    "compressed with bzip2": rb"BZh[1-9]1AY",
+    "compressed with xz": rb"\xfd7zXZ",
+    "compressed with Zstandard": rb"\x28\xb5\x2f\xfd",
+    "a 7-Zip archive": rb"7z\xbc\xaf",
+    "a tar archive": rb".{257}ustar[\x00 ]",
+    "an Arrow or Feather file": rb"ARROW1\x00|FEA1\x00",
+    "an Avro file": rb"Obj\x01",
+    "an ORC file": rb"ORC[\x00-\x08\x0b-\x0c\x0e-\x1f\x80-\xff]|ORC\n[\x00-\x1f]",
+    "an HDF5 file": rb"\x89HDF",
+    "a Python pickle": rb"\x80[\x02-\x05]",
+    "an SQLite database": rb"SQLite format 3",
+    "a PDF document": rb"%PDF-",
+    "an SPSS file": rb"\$FL[23]@",
+    "a Stata file": rb"<stata_dta>",
+}
+_LIBSVM_LINE = r"[+-]?\d[\d.,eE+-]*(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:[\d.eE+-]+)+[ \t]*(?:#.*)?\r?\n"
+_TEXT_FORMATS = {
+    "an ARFF file": r"(?i)(?:\s*+%.*+\n)*+\s*@relation\s",
+    "a LIBSVM file": rf"(?:#.*\n)*+(?=.*\d:.*\s\d+:|.*\n.*\d:.*\s\d+:){_LIBSVM_LINE}",
+    "XML or HTML": r"(?i)\s*<(?:\?xml|!doctype|html|table)\b",
+}
+
+
+def open_file(path: Path, options: ReadOptions) -> Fragment:
+    """Open one file in any format. Raises `EmptyFileError` if it has neither names nor rows."""
+    source = _with_compression(ByteSource(path) if path.is_file() else ByteSource(path, ByteSource(path).read()))
+    start = source.read(_MAGIC_BYTES)
+    if not start:
+        raise EmptyFileError(str(path))
+    if is_tfrecord(start):
+        return open_tfrecord(source, options)
+    for format, pattern in _BINARY_FORMATS.items():
+        if re.match(pattern, start, re.DOTALL):
+            raise _unsupported(path, format)
+    if _PARQUET.match(start):
+        return open_parquet(source, options)
+    if start.startswith(_WORKBOOK):
+        return open_workbook(source, options)
+    return _open_text(TextFile.of(source, options.encoding, options.training.encoding), options)
+
+
+def _with_compression(source: ByteSource) -> ByteSource:
+    start = source.read(_MAGIC_BYTES)
+    if start.startswith(_GZIP):
+        return dataclasses.replace(source, compression="gzip")
+    try:  # zlib's header could be text, such as `x^`, so it counts only around a TFRecord
+        is_zlib = is_tfrecord(zlib.decompressobj().decompress(start))
+    except zlib.error:
+        is_zlib = False
+    return dataclasses.replace(source, compression="zlib") if is_zlib else source
+
+
+def _open_text(file: TextFile, options: ReadOptions) -> Fragment:
+    path = file.source.path
+    head = file.head()
+    if head.count("\x00") > _MAX_NUL_SHARE * len(head):
+        raise text.not_text(str(path))
+    for format, pattern in _TEXT_FORMATS.items():
+        if not options.skip_rows and re.match(pattern, head):
+            raise _unsupported(path, format)
+    if _JSON.match(head) or (path.suffix.lower() in LINES_SUFFIXES and head.strip()):
+        return open_json(file, head, options)
+    return CsvFragment.open(file, options)
+
+
+def _unsupported(path: Path, format: str) -> BroadloomError:
+    return BroadloomError(
+        f"{path} is {format}. Broadloom reads CSV (gzipped or not), Parquet, JSON, Excel and TFRecord: "
+        "give the rows in one of those."
+    )

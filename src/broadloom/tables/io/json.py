@@ -1,0 +1,100 @@
+"""JSON Lines, an array of objects, and the objects that pandas' `to_json` writes."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from broadloom.errors import BroadloomError
+from broadloom.tables.io import text
+from broadloom.tables.io.fragment import BATCH_BYTES
+from broadloom.tables.io.options import ReadOptions
+from broadloom.tables.io.records import Record, RecordFragment
+from broadloom.tables.io.text import TextFile
+
+LINES_SUFFIXES = (".jsonl", ".ndjson")
+_WRAPPERS = ("data", "instances", "records", "rows")  # what an object may call its list of rows
+_BLOCK_BYTES = BATCH_BYTES // 4
+
+
+def open_json(file: TextFile, head: str, options: ReadOptions) -> RecordFragment:
+    """Open a file of JSON, whose text begins with `head`."""
+    has_suffix = any(suffix.lower() in LINES_SUFFIXES for suffix in file.source.path.suffixes[-2:])
+    if not head.lstrip().startswith("[") and (has_suffix or _has_several_objects(file)):
+        return RecordFragment.open(file.source, partial(_lines, file), "line", options)
+    return RecordFragment.open(file.source, partial(_document, file), "record", options)
+
+
+def _has_several_objects(file: TextFile) -> bool:
+    """Whether a file's first line closes an object, and more text follows."""
+    is_first_line, last_letter = True, b""
+    for chunk in file.transcoded(_BLOCK_BYTES):
+        if is_first_line:
+            line, line_end, chunk = (chunk if last_letter else chunk.lstrip()).partition(b"\n")
+            is_first_line, last_letter = not line_end, line.rstrip()[-1:] or last_letter
+        if not is_first_line and (last_letter != b"}" or chunk.strip()):
+            return last_letter == b"}"
+    return False
+
+
+def _lines(file: TextFile) -> Iterator[Record]:
+    origin, number = str(file.source.path), 1
+    for block in file.blocks(_BLOCK_BYTES):
+        for line in text.decode_lines(block, origin, number):
+            if line.strip():
+                row = _parse(line.rstrip(), origin, number)
+                yield Record(number, len(line), _checked(row, origin, "line", number))
+            number += 1
+
+
+def _document(file: TextFile) -> Iterator[Record]:
+    origin = str(file.source.path)
+    content = "".join(text.decode_lines(b"".join(file.transcoded(_BLOCK_BYTES)), origin, 1))
+    rows = _rows_of(_parse(content, origin, 1))
+    for number, row in enumerate(rows, 1):
+        yield Record(number, len(content) // len(rows), _checked(row, origin, "record", number))
+
+
+def _parse(content: str, origin: str, first_line: int) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise BroadloomError(
+            f"{origin}, line {line} is not valid JSON ({getattr(error, 'msg', error)}). "
+            "Write one object per line, and check whether the file is cut off."
+        ) from error
+
+
+def _checked(row: Any, origin: str, unit: str, number: int) -> dict[str, Any]:
+    if not isinstance(row, dict):
+        raise BroadloomError(f'{origin}, {unit} {number} is not a JSON object. Write each row as {{"name": value}}.')
+    return row
+
+
+def _rows_of(document: Any) -> list[Any]:
+    """The rows in a whole document. The comments give pandas' name for each `orient`."""
+    if not isinstance(document, dict):
+        return document  # records
+    if isinstance(document.get("columns"), list) and _is_list_of(list, document.get("data")):  # split
+        names = list(map(str, document["columns"]))
+        return [dict(zip(names, row, strict=True)) if len(row) == len(names) else row for row in document["data"]]
+    for wrapper in _WRAPPERS:
+        if _is_list_of(dict, document.get(wrapper)):  # table
+            return document[wrapper]
+    values = list(document.values())
+    if _is_list_of(list, values) and len({len(value) for value in values}) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if _is_list_of(dict, values) and values[0] and all(value.keys() == values[0].keys() for value in values):
+        if _are_row_numbers(document) and not _are_row_numbers(values[0]):  # index
+            return values
+        return [{name: column[label] for name, column in document.items()} for label in values[0]]  # columns
+    return [document]
+
+
+def _is_list_of(kind: type, values: Any) -> bool:
+    return isinstance(values, list) and bool(values) and all(isinstance(value, kind) for value in values)
+
+
+def _are_row_numbers(keys: dict[str, Any]) -> bool:
+    return all(map(str.isdigit, keys))

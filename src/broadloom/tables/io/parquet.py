@@ -1,0 +1,189 @@
+"""Parquet files. Polars reads them, except for a few types that only PyArrow has."""
+
+import base64
+import dataclasses
+import importlib.util
+import io
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import polars as pl
+
+from broadloom.errors import BroadloomError, needs_extra
+from broadloom.tables.io import nested
+from broadloom.tables.io.columns import annotation_of, simplified, to_series
+from broadloom.tables.io.fragment import Batch, Fragment, even_ranges, numbered
+from broadloom.tables.io.header import EmptyFileError
+from broadloom.tables.io.options import ReadOptions
+from broadloom.tables.io.pandas_metadata import pandas_annotations
+from broadloom.tables.io.source import ByteSource, damaged
+from broadloom.tables.names import check_names
+
+_SIZED_ROWS = 1000  # the size of a row is estimated from this many
+_MIN_CELL_BYTES = 8
+_MAX_DECIMAL_DIGITS = 38  # Polars has no wider decimal
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_ODD_OFFSET = re.compile(rb"\x06\x00\x00\x00[+-]\d\d:(?!00)\d\d")  # a string such as +05:30 in Arrow's schema
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ParquetFragment(Fragment):
+    """A range of the rows of a Parquet file."""
+
+    source: ByteSource
+    positions: Mapping[str, int]
+    """For each name, the position of the stored column that it is, or is a field of."""
+    stored_names: Sequence[str]
+    start: int = 0
+    stop: int
+    row_bytes: int
+
+    @property
+    def size(self) -> int:
+        return (self.stop - self.start) * self.row_bytes
+
+    def content(self) -> Iterator[bytes]:
+        yield repr((self.start, self.stop, 0)).encode()
+        yield from self.source.stored_chunks()
+
+    def batches(self, names: Sequence[str], numbers: Collection[str], batch_bytes: int) -> Iterator[Batch]:
+        positions = sorted({self.positions[name] for name in names})
+        start = self.start
+        for height, stored in self._read(positions, max(1, batch_bytes // self.row_bytes)):
+            flat: dict[str, pl.Series] = {}
+            for position, column in zip(positions, stored, strict=True):
+                flat.update(nested.flatten_column(self.stored_names[position], column))
+            columns = {name: simplified(flat[name]) if name in flat else to_series([None] * height) for name in names}
+            yield Batch(columns, height, numbered(self.origin, "row", range(start + 1, start + height + 1)))
+            start += height
+
+    def _read(self, positions: list[int], step: int) -> Iterator[tuple[int, list[pl.Series]]]:
+        """The number of rows and the stored columns at `positions`, for `step` rows at a time."""
+        for start in range(self.start, self.stop, step):
+            height = min(step, self.stop - start)
+            with _scan(self.source) as scan:  # a scan for each batch, so that no mapped pages pile up
+                scan = scan.slice(start, height).select(pl.nth(positions))
+                _refuse_wide_decimals(scan.collect_schema(), self.origin)
+                frame = scan.collect()
+            yield height, frame.get_columns()
+
+    def split(self, count: int) -> Sequence[Self]:
+        ranges = even_ranges(self.start, self.stop, count)
+        return [dataclasses.replace(self, start=start, stop=stop) for start, stop in ranges]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ArrowParquetFragment(ParquetFragment):
+    """A whole file, which PyArrow reads."""
+
+    def _read(self, positions: list[int], step: int) -> Iterator[tuple[int, list[pl.Series]]]:
+        names = [self.stored_names[position] for position in positions]
+        with _arrow_file(self.source) as file:
+            for batch in file.iter_batches(step, columns=names):
+                yield batch.num_rows, [to_series(batch.column(name)) for name in names]
+
+    def split(self, count: int) -> Sequence[Self]:
+        return [self]
+
+
+def open_parquet(source: ByteSource, options: ReadOptions) -> ParquetFragment:
+    """Read a file's footer and its first rows."""
+    if source.compression:
+        source = ByteSource(source.path, source.read())
+    origin = str(source.path)
+    with _polars_errors(source):
+        metadata = pl.read_parquet_metadata(_location(source))
+    kind, height, head = _first_rows(source, metadata)
+    if not head:
+        raise EmptyFileError(origin)
+    annotations = {name: annotation for name, column in head if (annotation := annotation_of(column))}
+    annotations |= pandas_annotations(metadata.get("pandas"))
+    flat = [
+        (name, position)
+        for position, (stored, column) in enumerate(head)
+        for name, _ in nested.flatten_column(stored, simplified(column))
+        # Only some of the files that pandas writes have such a column.
+        if not _UNNAMED_INDEX.fullmatch(name) or name in options.needed
+    ]
+    names = check_names([name for name, _ in flat], origin)
+    sized = sum(int(column.estimated_size()) for _, column in head) // max(1, min(height, _SIZED_ROWS))
+    parents = {name for name, column in head if column.dtype in (pl.Struct, pl.Null)}
+    return kind(
+        origin=origin,
+        names=names,
+        constants={name: None for name in nested.inside(options.needed, parents) if name not in names},
+        annotations=annotations,
+        source=source,
+        positions=dict(flat),
+        stored_names=[name for name, _ in head],
+        stop=height,
+        row_bytes=max(_MIN_CELL_BYTES * len(head), sized),
+    )
+
+
+def _first_rows(
+    source: ByteSource, metadata: Mapping[str, str]
+) -> tuple[type[ParquetFragment], int, list[tuple[str, pl.Series]]]:
+    """The kind of fragment that can read a file, its number of rows, and the top of each stored column."""
+    # Polars panics on opening a file with an odd offset. A wide decimal matters only if its column is read.
+    if not _ODD_OFFSET.search(base64.b64decode(metadata.get("ARROW:schema", ""))):
+        with _scan(source) as scan:
+            schema = scan.collect_schema()
+            wide = [name for name, dtype in schema.items() if _has_wide_decimal(dtype)]
+            if not wide or not importlib.util.find_spec("pyarrow"):
+                readable = [position for position, name in enumerate(schema) if name not in wide]
+                head = scan.head(_SIZED_ROWS).select(pl.nth(readable)).collect()
+                columns = [
+                    (name, pl.Series(dtype=pl.Float64) if name in wide else head.get_column(name)) for name in schema
+                ]
+                return ParquetFragment, scan.select(pl.len()).collect().item(), columns
+    with _arrow_file(source) as file:
+        batch = next(file.iter_batches(_SIZED_ROWS), None) or file.schema_arrow.empty_table()
+        columns = list(zip(batch.column_names, map(to_series, batch.columns), strict=True))
+        return _ArrowParquetFragment, file.metadata.num_rows, columns
+
+
+def _has_wide_decimal(dtype: Any) -> bool:
+    return any(int(digits) > _MAX_DECIMAL_DIGITS for digits in re.findall(r"Decimal\(precision=(\d+)", str(dtype)))
+
+
+def _refuse_wide_decimals(schema: pl.Schema, origin: str) -> None:
+    for name, dtype in schema.items():
+        if _has_wide_decimal(dtype):
+            raise BroadloomError(
+                f"Column {name!r} of {origin} holds decimals of over {_MAX_DECIMAL_DIGITS} digits. "
+                "Install PyArrow to read them, or ignore the column."
+            )
+
+
+def _location(source: ByteSource) -> Any:
+    return source.path.absolute() if source.content is None else source.content
+
+
+@contextmanager
+def _polars_errors(source: ByteSource) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise damaged(source.path, str(error).partition("\n")[0]) from error
+
+
+@contextmanager
+def _scan(source: ByteSource) -> Iterator[pl.LazyFrame]:
+    with _polars_errors(source):
+        yield pl.scan_parquet(_location(source), glob=False, hive_partitioning=False)
+
+
+@contextmanager
+def _arrow_file(source: ByteSource) -> Iterator[Any]:
+    with needs_extra("arrow", f"{source.path} has times with an offset such as +05:30. Reading it"):
+        import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(source.path if source.content is None else io.BytesIO(source.content)) as file:
+            yield file
+    except (pyarrow.ArrowException, OSError) as error:
+        raise damaged(source.path, str(error).partition("\n")[0]) from error

@@ -1,0 +1,107 @@
+"""Categories, each in one canonical form however it is spelt."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from broadloom.tables.parse import cells, series
+from broadloom.tables.parse.durations import parse_duration, spell_duration
+from broadloom.tables.parse.numbers import parse_number
+from broadloom.tables.parse.text import tokenize
+
+if TYPE_CHECKING:
+    from broadloom.tables.schema import Field
+
+LARGEST_EXACT = 2**53
+"""Beyond this, neighbouring whole numbers are the same float."""
+
+_WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
+_WITH_NO_EXPONENT = re.compile(r"(-?[0-9]+\.[0-9]{3})e0")  # as `series.as_text_among_text` writes a float
+_UNCLEAN = rf"[^ -~]|^ | $|\.0+$|\.\d\d\de0$|^{cells.NA_PATTERN}$"
+_LONGEST_NA_TOKEN = max(map(len, cells.NA_TOKENS))
+
+
+def read_category(value: Any, field: "Field") -> str | None:
+    """The canonical form of a category, a list's item or a token, from any Python value. None if it is missing."""
+    text = cells.clean(cells.spell(value))
+    if field.kind == "text":
+        return " ".join(tokenize(text)) or None
+    if text.lower() in field.missing:
+        return None
+    if field.seconds_per_unit and (duration := _as_duration(text)):
+        return duration
+    text = _as_code(text, field.numeric, field.decimal if isinstance(value, str) else ".")
+    if field.truth and (truth := cells.truth_of(text)) is not None:
+        return field.truth[truth]
+    if field.width and text.isascii() and text.isdigit():
+        return text.zfill(field.width)
+    return field.spellings_by_fold.get(cells.fold(text), text) if field.spellings else text
+
+
+def _as_duration(text: str) -> str | None:
+    seconds = parse_duration(text)
+    if seconds is None:
+        seconds = parse_number(text)
+    return spell_duration(seconds) if seconds is not None and math.isfinite(seconds) else None
+
+
+def _as_code(text: str, numeric: bool, decimal: str) -> str:
+    """One spelling for `1` and `1.0`, and in a column of numbers for `1e+00` too. Bare digits stay as they are."""
+    if decimal == "." or not numeric:
+        short = _WHOLE_WITH_POINT.fullmatch(text) or _WITH_NO_EXPONENT.fullmatch(text)
+        if short:
+            return short[1]
+    if numeric and not (text.isascii() and text.removeprefix("-").isdigit()):
+        value = parse_number(text, decimal)
+        if value is not None and abs(value) < LARGEST_EXACT:
+            return cells.spell(value)
+    return text
+
+
+def read_categories(column: pl.Series, field: "Field") -> pl.Series:
+    """`read_category` for a column of any type."""
+    if column.dtype != pl.String and field.decimal != ".":
+        return series.map_distinct(column, field.canonical, pl.String)
+    column = series.as_text(column)
+    suspects = series.evaluate(column, _may_change(series.CELL, field))
+    return series.mend(column, column, suspects, field.canonical)
+
+
+def _may_change(column: pl.Expr, field: "Field") -> pl.Expr:
+    """Holds at least for those cells that are not in their canonical form."""
+    if field.spellings or field.truth or field.seconds_per_unit:
+        return ~column.is_in(pl.lit(pl.Series(field.spellings or field.truth, dtype=pl.String).implode()))
+    if field.numeric or field.width:
+        return ~column.str.contains(f"^[0-9]{{{field.width or 1},}}$")
+    return column.str.contains(_UNCLEAN)
+
+
+def already_canonical(
+    columns: Mapping[str, pl.Series], fields: Sequence["Field"], tidy: bool, has_points: bool
+) -> frozenset[str]:
+    """The keys of the category fields whose cells need no change, found in one query.
+
+    Args:
+        columns: Raw cells by name.
+        fields: Fields of any kind.
+        tidy: The cells are known to be ASCII without padding.
+        has_points: Some cell may contain a point.
+    """
+    fields = [field for field in fields if field.kind == "category" and columns[field.name].dtype == pl.String]
+    if not fields:
+        return frozenset()
+    checks = []
+    for position, field in enumerate(fields):
+        column = pl.col(str(position))
+        is_plain = not (field.spellings or field.truth or field.seconds_per_unit or field.numeric or field.width)
+        if tidy and is_plain:
+            # The pattern costs as much as parsing did, so it sees only the cells that could match.
+            could_match = column.str.len_bytes() <= _LONGEST_NA_TOKEN
+            column = column.filter(could_match | column.str.ends_with("0") if has_points else could_match)
+        checks.append(_may_change(column, field).any())
+    frame = pl.DataFrame({str(position): columns[field.name] for position, field in enumerate(fields)})
+    changes = frame.select(checks).row(0)
+    return frozenset(field.key for field, change in zip(fields, changes, strict=True) if not change)

@@ -1,0 +1,191 @@
+"""Noticing that a whole table follows another convention than training's, as a German or an American export does.
+
+Only an ambiguous cell raises the question, since any other means the same under each convention. The answer comes
+from the table and not from the batch at hand, so it is the same however the table is cut up.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from broadloom.errors import BroadloomError, notice
+from broadloom.tables.parse import evidence as proofs
+from broadloom.tables.parse import series
+from broadloom.tables.parse.evidence import Evidence
+from broadloom.tables.parse.numbers import plain_numbers
+from broadloom.tables.schema import Field, Layout
+from broadloom.tables.table import Table
+
+# One program wrote a whole file, whereas a frame in memory may have been put together from a few unrelated rows.
+_MIN_PROOFS_IN_MEMORY = 20
+_ENOUGH_PROOFS = 1000  # after these, the rest of a table is not searched
+_SEARCH_BYTES = 1 << 20
+_POINTS, _FRACTIONS = "points", "fractions"  # whether 12% is written 12 or 0.12
+
+
+class Conventions:
+    """Adapts a model's fields to one file or frame.
+
+    Args:
+        table: The file or frame.
+        fields: All the fields that are read from it.
+        training: How the training table was laid out.
+    """
+
+    def __init__(self, table: Table, fields: Sequence[Field], training: Layout) -> None:
+        self._table = table.quiet
+        self._fields = fields
+        self._separator = table.parts[0].separator
+        self._training = training
+        self._min_proofs = proofs.MIN_PROOFS if table.paths else _MIN_PROOFS_IN_MEMORY
+        self._adapted: dict[str, Field] = {}
+        self._evidence: dict[tuple[Callable[..., Evidence], tuple[str, ...]], dict[str, Evidence]] = {}
+        self._lock = threading.Lock()  # columns are cast in several threads
+
+    def adapt(self, field: Field, cells: pl.Series) -> Field:
+        """The field to read some of a column's raw cells with."""
+        if field.key not in self._adapted and _has_ambiguous(field, cells):
+            with self._lock:
+                self._adapted[field.key] = self._adapted_field(field, cells)
+        return self._adapted.get(field.key, field)
+
+    def _adapted_field(self, field: Field, cells: pl.Series) -> Field:
+        if field.kind == "date":
+            return self._with_order(field, cells)
+        if not field.declared:
+            field = self._with_decimal(field, cells)
+        return field if field.points_limit is None else self._with_percent_scale(field)
+
+    def _search(self, count: Callable[[pl.Series], Evidence], names: Sequence[str]) -> dict[str, Evidence]:
+        """The evidence in some columns, from the top of the table until there is enough."""
+        names = tuple(dict.fromkeys(names))
+        if (count, names) not in self._evidence:
+            found = dict.fromkeys(names, Evidence())
+            for batch in self._table.batches(names, (), _SEARCH_BYTES):
+                found = {name: earlier + count(batch.columns[name]) for name, earlier in found.items()}
+                if sum(each.proofs.total() for each in found.values()) >= _ENOUGH_PROOFS:
+                    break
+            self._evidence[count, names] = found
+        return self._evidence[count, names]
+
+    def _with_decimal(self, field: Field, cells: pl.Series) -> Field:
+        alike = [f.name for f in self._fields if _has_decimals(f) and f.decimal == field.decimal and not f.declared]
+        columns = self._search(proofs.decimal_evidence, alike)
+        own = columns[field.name]
+        if not own.ambiguous:  # the search ended above these cells
+            own = own + proofs.decimal_evidence(cells)
+        if not own.ambiguous:
+            return field
+        mark = own.verdict(self._min_proofs) or proofs.agreed(columns.values(), self._min_proofs)
+        mark = mark or self._mark_by_separator(field, own, list(columns.values()))
+        written = "," if "," in own.examples[""] else "."
+        if field.whole and mark == written and own.proofs[written] < own.ambiguous:
+            return field  # training's numbers were whole, so these are thousands, whatever stands beside them
+        if mark is None and self._separator == ";":
+            if field.decimal == "." and written == "," and not field.whole:
+                raise proofs.unknown_decimal(field.name, own, self._table.origin)
+            mark = field.decimal
+        adapted = field if mark is None else replace(field, decimal=mark, grouping_points=mark == ",")
+        if _groups_thousands(adapted, written) == _groups_thousands(field, written):
+            return field if mark else self._as_in_training(field, own, "." if field.decimal == "," else ",")
+        return self._otherwise(adapted, own, f"{mark!r} as the decimal mark")
+
+    def _mark_by_separator(self, field: Field, own: Evidence, columns: list[Evidence]) -> str | None:
+        """Semicolons part the cells where the comma marks decimals, so after a change of separator one proof does."""
+        if self._separator != ("," if self._training.semicolons else ";"):
+            return None
+        mark, other = (",", ".") if self._separator == ";" else (".", ",")
+        if any(column.proofs[other] for column in columns):
+            return None
+        would_be_fractions = field.whole and other in own.examples[""]
+        return mark if would_be_fractions else proofs.agreed(columns, 1)
+
+    def _with_order(self, field: Field, cells: pl.Series) -> Field:
+        own = self._search(proofs.order_evidence, [field.name])[field.name]
+        if not own.ambiguous:  # the search ended above these cells
+            own = own + proofs.order_evidence(cells)
+        is_mixed = len(own.proofs) == 2 and min(own.proofs.values()) >= self._min_proofs and not own.verdict()
+        if is_mixed and not self._table.independent_rows:
+            raise proofs.mixed_orders(field.name, own, self._table.origin)
+        # Without an order from training there is nothing to overrule, so less proof will do.
+        min_proofs = self._min_proofs if field.order else proofs.MIN_PROOFS
+        order = own.verdict(min_proofs) or self._order_of_others(field, min_proofs)
+        if not field.order:
+            order = order or own.weak_verdict()
+            if order is None or self._table.independent_rows:
+                raise proofs.unknown_order(field.name, own, self._table.origin)
+            return replace(field, order=order)
+        if order is None or order == field.order:
+            return self._as_in_training(field, own, *(own.proofs.keys() - {field.order}))
+        return self._otherwise(replace(field, order=order), own, f"{order} dates")
+
+    def _order_of_others(self, field: Field, min_proofs: int) -> str | None:
+        """The order that the columns prove which had this one's order in training."""
+        alike = [f.name for f in self._fields if _has_order(f) and f.order == field.order]
+        return proofs.agreed((self._search(proofs.order_evidence, [name])[name] for name in alike), min_proofs)
+
+    def _with_percent_scale(self, field: Field) -> Field:
+        own = self._search(lambda cells: _percent_evidence(cells, field), [field.name])[field.name]
+        if own.ambiguous and own.verdict(self._min_proofs) == _POINTS:
+            return self._otherwise(replace(field, points_limit=0.0), own, "percentages without their sign")
+        return self._as_in_training(field, own, _POINTS)
+
+    def _as_in_training(self, field: Field, own: Evidence, other: str = "") -> Field:
+        """Keep training's convention, and say so if some cells follow the `other`."""
+        if own.proofs[other] and own.ambiguous:
+            notice(
+                f"Column {field.name!r} of {self._table.origin}: {own.examples[other]!r} is not written as in "
+                f"training. Cells that could be read in two ways, such as {own.examples['']!r}, follow training."
+            )
+        return field
+
+    def _otherwise(self, adapted: Field, own: Evidence, convention: str) -> Field:
+        """Follow the table's convention, unless each row must mean what it would alone."""
+        if self._table.independent_rows:
+            raise BroadloomError(
+                f"Column {adapted.name!r} of {self._table.origin}: unlike training, many rows have {convention}, so "
+                f"{own.examples['']!r} could be read in two ways. Write the values as in training."
+            )
+        return adapted
+
+
+def _has_decimals(field: Field) -> bool:
+    return field.kind == "number" or (field.kind == "category" and field.numeric)
+
+
+def _has_order(field: Field) -> bool:
+    return field.kind == "date" and not (field.declared or field.format)
+
+
+def _groups_thousands(field: Field, mark: str) -> bool:
+    """Whether a field reads the mark in `1,234` or `1.234` as grouping thousands."""
+    return field.decimal == "." if mark == "," else field.decimal == "," and field.grouping_points
+
+
+def _has_ambiguous(field: Field, cells: pl.Series) -> bool:
+    if field.kind == "date":
+        return _has_order(field) and proofs.order_evidence(series.unique(cells)).ambiguous > 0
+    if field.points_limit is not None and _percent_evidence(cells, field).ambiguous:
+        return True
+    if cells.dtype != pl.String or field.declared or not _has_decimals(field):
+        return False
+    return bool(cells.str.contains(proofs.AMBIGUOUS_NUMBER).any())
+
+
+def _percent_evidence(cells: pl.Series, field: Field) -> Evidence:
+    """In a column of percentages, a large bare number can only count points, and a small one could be a fraction."""
+    if cells.dtype != pl.String and not cells.dtype.is_numeric():
+        return Evidence()
+    bare = plain_numbers(cells, field) if cells.dtype == pl.String else cells.cast(pl.Float64)
+    signed = bare.null_count() - cells.null_count()
+    bare = bare.filter(
+        bare.is_finite() & (bare != 0) & ~bare.is_in(pl.Series(field.markers, dtype=pl.Float64).implode())
+    )
+    is_large = bare.abs() > field.points_limit
+    found = {_POINTS: bare.filter(is_large), "": bare.filter(~is_large)}
+    examples = {convention: f"{values[0]:g}" for convention, values in found.items() if len(values)}
+    counts = +Counter({_POINTS: len(found[_POINTS]), _FRACTIONS: signed})
+    return Evidence(len(cells) - cells.null_count(), len(found[""]), counts, examples)

@@ -1,0 +1,169 @@
+"""What the cells of a column show about its convention: the decimal mark, or the order of day and month.
+
+`2,5` proves a decimal comma, and `84,300` is ambiguous. Training settles a convention from such evidence, and
+prediction asks it whether a whole file follows another. In both, a few odd cells decide nothing.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from broadloom.errors import BroadloomError
+from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST
+
+MIN_PROOFS = 3
+"""One or two cells can be slips of the hand."""
+# Numbers with three decimals are ambiguous, but a tenth of them lose a final zero, and prove their mark.
+# Half of that share is asked for.
+_MIN_PROOF_SHARE = 0.05
+_MIN_LEAD = 5  # the proofs of one convention must outnumber those of the other by this factor
+_FEW_AMBIGUOUS = 3  # in a tiny column, each proof may speak for this many cells
+_SLIP_SHARE = 0.001  # in a long one, this share of the cells can be slips
+
+# Spellings that only this decimal mark explains.
+_PROVES_DECIMAL = {
+    mark: "|".join(
+        (
+            rf"[{mark}](?:\d{{1,2}}|\d{{4,}})(?:$|[^\d.,][^.,]*$)",  # not three digits after it
+            rf"[{mark}]\d+[eE][+-]?\d",  # an exponent
+            rf"(?:^|[^\d.,])0?[{mark}]\d",  # nothing or a zero before it
+            rf"\d{{4}}[{mark}]\d",  # too many digits before it
+            rf"\d[{group}\s']\d{{3}}[{mark}]\d",  # thousands before it
+            rf"\d[{group}]\d{{3}}[{group}]\d{{3}}",  # the other mark twice
+        )
+    )
+    for mark, group in (".,", ",.")
+}
+_NUMBER_WITH_MARK = r"^\s*(?:[A-Za-z]{1,3} ?)?[^A-Za-z]*[.,]\d"
+AMBIGUOUS_NUMBER = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}(?:$|[^\d.,eE]|[eE][A-Za-z])"
+"""A number that is a thousand times more under one decimal mark than under the other."""
+# The two leading numbers of a date that ends in its year.
+_DAY_AND_MONTH = r"^\W*(?:[A-Za-z]+,? )?(?P<first>[0-9][0-9]?)[-/.](?P<other>[0-9][0-9]?)[-/.][0-9][0-9]"
+
+
+@dataclass
+class Evidence:
+    """Counts of a column's cells."""
+
+    filled: int = 0
+    ambiguous: int = 0
+    proofs: Counter[str] = field(default_factory=Counter)
+    """For each convention, the cells that no other explains."""
+    examples: dict[str, str] = field(default_factory=dict)
+    """A cell that proves each convention, and under the empty string an ambiguous one."""
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        filled, ambiguous = self.filled + other.filled, self.ambiguous + other.ambiguous
+        return Evidence(filled, ambiguous, self.proofs + other.proofs, other.examples | self.examples)
+
+    @property
+    def leader(self) -> str | None:
+        """The convention that has nearly all the proofs, however few they are."""
+        for convention, count in self.proofs.items():
+            if count and count >= _MIN_LEAD * (self.proofs.total() - count):
+                return convention
+        return None
+
+    def verdict(self, min_proofs: int = MIN_PROOFS) -> str | None:
+        """The convention that the column as a whole follows, if enough cells prove one."""
+        leader = self.leader
+        needed = max(min_proofs, _MIN_PROOF_SHARE * self.ambiguous)
+        return leader if leader and self.proofs[leader] >= needed else None
+
+    def weak_verdict(self) -> str | None:
+        """The convention of a column that has too few cells for a `verdict`."""
+        leader = self.leader
+        return leader if leader and _FEW_AMBIGUOUS * self.proofs[leader] >= self.ambiguous else None
+
+    def testimony(self, min_proofs: int) -> str | None:
+        """The convention that this column proves for the table's other columns: its usual cells must show it."""
+        verdict = self.verdict(min_proofs)
+        return verdict if verdict and self.proofs[verdict] >= _MIN_PROOF_SHARE * self.filled else None
+
+    def are_slips(self, convention: str) -> bool:
+        """Whether the cells that prove a convention are so few that they are mistakes."""
+        count = self.proofs[convention]
+        others = self.ambiguous + self.proofs.total() - count
+        return count <= max(MIN_PROOFS - 1, _SLIP_SHARE * self.filled) and _MIN_LEAD * count <= others
+
+
+def agreed(columns: Iterable[Evidence], min_proofs: int) -> str | None:
+    """The convention for which some columns testify, if none testifies for another."""
+    conventions = {column.testimony(min_proofs) for column in columns} - {None}
+    return conventions.pop() if len(conventions) == 1 else None
+
+
+def proves_decimal(text: str, mark: str) -> bool:
+    """Whether only this decimal mark explains a number."""
+    return bool(re.search(_PROVES_DECIMAL[mark], text))
+
+
+def possible_orders(text: str) -> set[str]:
+    """The orders of day and month that explain a date; none if it is written in a way that needs no order."""
+    match = re.match(_DAY_AND_MONTH, text)
+    if match is None or int(match["first"]) == int(match["other"]):
+        return set()
+    return {order for order, month in ((DAY_FIRST, "other"), (MONTH_FIRST, "first")) if int(match[month]) <= 12}
+
+
+def _counted(column: pl.Series, cells: dict[str, pl.Series]) -> Evidence:
+    """`cells` has those of `column` that prove each convention, and under the empty string the ambiguous ones."""
+    proofs = Counter({convention: len(found) for convention, found in cells.items() if convention and len(found)})
+    examples = {convention: found[0] for convention, found in cells.items() if len(found)}
+    return Evidence(len(column) - column.null_count(), len(cells[""]), proofs, examples)
+
+
+def decimal_evidence(column: pl.Series) -> Evidence:
+    """The evidence for "." and for "," as the decimal mark."""
+    if column.dtype != pl.String:
+        return Evidence()
+    marked = column.filter(column.str.contains(_NUMBER_WITH_MARK))
+    patterns = _PROVES_DECIMAL | {"": AMBIGUOUS_NUMBER}
+    return _counted(column, {mark: marked.filter(marked.str.contains(pattern)) for mark, pattern in patterns.items()})
+
+
+def order_evidence(column: pl.Series) -> Evidence:
+    """The evidence for `DAY_FIRST` and for `MONTH_FIRST`."""
+    if column.dtype != pl.String:
+        return Evidence()
+    dates = column.filter(column.str.contains(_DAY_AND_MONTH))
+    first, other = (part.cast(pl.Int8) for part in dates.str.extract_groups(_DAY_AND_MONTH).struct.unnest())
+    day_first = first.is_between(1, 31) & other.is_between(1, 12)
+    month_first = first.is_between(1, 12) & other.is_between(1, 31)
+    cells = {
+        DAY_FIRST: dates.filter(day_first & ~month_first),
+        MONTH_FIRST: dates.filter(month_first & ~day_first),
+        "": dates.filter(day_first & month_first & (first != other)),
+    }
+    return _counted(column, cells)
+
+
+def unknown_decimal(name: str, evidence: Evidence, origin: str) -> BroadloomError:
+    example = evidence.examples[""]
+    mark = "comma" if "," in example else "point"
+    return BroadloomError(
+        f"Column {name!r} of {origin}: nothing settles whether the {mark} in {example!r} marks decimals or thousands. "
+        f'Write numbers like 1234.5, or train with decimal = "," or "." under {_spec_table(name)} in the spec.'
+    )
+
+
+def unknown_order(name: str, evidence: Evidence, origin: str) -> BroadloomError:
+    return BroadloomError(
+        f"Column {name!r} of {origin}: nothing settles whether {evidence.examples['']!r} has the day or the month "
+        f'first. Write dates as 2024-12-31, or train with format = "day-first" or "month-first" under '
+        f"{_spec_table(name)} in the spec."
+    )
+
+
+def mixed_orders(name: str, evidence: Evidence, origin: str) -> BroadloomError:
+    return BroadloomError(
+        f"Column {name!r} of {origin} has dates with the day first ({evidence.examples[DAY_FIRST]!r}) and with the "
+        f"month first ({evidence.examples[MONTH_FIRST]!r}). Write them one way, best as 2024-12-31."
+    )
+
+
+def _spec_table(name: str) -> str:
+    return f"[columns.{name}]" if re.fullmatch(r"[A-Za-z0-9_-]+", name) else f'[columns."{name}"]'

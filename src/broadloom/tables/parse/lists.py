@@ -1,0 +1,50 @@
+"""Cells that hold several categories."""
+
+import json
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from broadloom.tables.parse import cells, series
+from broadloom.tables.parse.categories import read_categories
+
+if TYPE_CHECKING:
+    from broadloom.tables.schema import Field
+
+_IN_NA_TOKENS = "/.-"  # with one of these as the separator, `n/a` must not be split
+
+
+def split_items(text: str, separator: str) -> list[str]:
+    """The items of a cell, written `a|b` or as a list: `["a", "b"]`, `['a' 'b']` or `{a,b}`."""
+    text = cells.clean(text)
+    if separator in _IN_NA_TOKENS and cells.is_missing(text):
+        return []
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return text.split(separator)
+    try:
+        return [cells.spell(item) for item in json.loads(text)]
+    except (ValueError, RecursionError):  # as Python, NumPy and PostgreSQL print a list
+        return [item.strip(" '\"") for item in text[1:-1].replace("' '", ",").split(",")]
+
+
+def split_lists(column: pl.Series, separator: str) -> pl.Series:
+    """`split_items` for a column of any type."""
+    if column.dtype == pl.List:
+        return column
+    column = series.as_text(column)
+    if column.str.contains(r"[\[{]").any():
+        return series.map_distinct(column, lambda text: split_items(text, separator), series.STRINGS)
+    if separator in _IN_NA_TOKENS:
+        missing = column.str.contains(rf"^\s*{cells.NA_PATTERN}\s*$")
+        column = column.set(missing.fill_null(False), None)
+    return column.str.split(separator)
+
+
+def read_lists(column: pl.Series, field: "Field") -> pl.Series:
+    """The items of each cell in their canonical forms, without the missing ones."""
+    lists = split_lists(column, field.separator)
+    rows = pl.DataFrame({"row": pl.int_range(len(lists), eager=True), "item": lists})
+    items = rows.explode("item", empty_as_null=True, keep_nulls=True)
+    items = items.with_columns(item=read_categories(items["item"], field))
+    by_row = items.group_by(pl.col("row").set_sorted(), maintain_order=True)
+    return by_row.agg(pl.col("item").drop_nulls())["item"]

@@ -41,3 +41,23 @@ def clicks(rows=2000, seed=0):
             "visits": visits,
         }
     )
+
+
+def noisy(rows, seed=0, columns=4):
+    """Numbers of which only the first matters, and as much noise as signal."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, columns))
+    return pl.DataFrame(x, [f"x{i}" for i in range(columns)]).with_columns(y=x[:, 0] + rng.normal(size=rows))
+
+
+def words(rng, count, letters=6):
+    """Words of no language."""
+    return np.array(["".join(word) for word in rng.choice(list("bcdfghjklmnp"), (count, letters))])
+
+
+def visits(patients, seed=0, each=10):
+    """Each patient has four fixed measurements, and an effect on y that no measurement shows."""
+    rng = np.random.default_rng(seed)
+    fixed = pl.DataFrame(np.repeat(rng.normal(size=(patients, 4)), each, axis=0), [f"x{i}" for i in range(4)])
+    own, noise = np.repeat(rng.normal(size=patients), each), rng.normal(0, 0.3, fixed.height)
+    return fixed.with_columns(y=fixed["x0"] + own + noise, patient=np.repeat(words(rng, patients), each))

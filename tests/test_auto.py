@@ -22,26 +22,23 @@ from broadloom.training.ensemble.muon import orthogonal
 from broadloom.training.scoring import Scorer
 
 
-def tabulate(ids, folds, labels, weights, signals, without=None):
-    totals = statistics.sums(ids[:, None], folds, signals.of(labels), weights, (5, 4))
-    return statistics.table(totals, signals, np.full(5, 2.0), without)
-
-
 @pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("without", [None, 3])
-def test_a_statistic_is_the_shrunk_mean_of_the_rows_that_it_may_see(backwards, without):
-    rng = np.random.default_rng(0)
-    ids, folds, labels, weights = (
-        rng.integers(5, size=60),
-        rng.integers(4, size=60),
-        rng.normal(size=60),
-        rng.random(60),
-    )
-    table = tabulate(ids, folds, labels, weights, statistics.Signals(backwards=backwards), without)
-    for value, fold in np.ndindex(5, 5):
+def test_a_statistic_is_the_shrunk_mean_of_the_rows_that_it_may_see_if_they_are_enough(backwards, without):
+    rng, signals = np.random.default_rng(0), statistics.Signals(backwards=backwards)
+    ids, folds = rng.integers(12, size=60), rng.integers(4, size=60)
+    labels, weights = rng.normal(size=60), rng.random(60)
+    totals = statistics.sums(ids[:, None], folds, signals.of(labels), weights, (12, 4))
+    rows = np.bincount(4 * ids + folds, minlength=48).reshape(12, 4)
+    evidence = statistics.Evidence(totals, rows, rows.sum(axis=0) / 60, 3)
+    table = statistics.table(evidence, statistics.visible_folds(4, without, backwards), signals, np.full(12, 2.0))
+    for value, fold in np.ndindex(12, 5):
         seen = (ids == value) & (folds != without) & (folds < fold if backwards else folds != fold)
-        expected = (labels * weights)[seen].sum() / (weights[seen].sum() + 2)
-        assert table[value, fold, 0] == pytest.approx(expected, abs=1e-6)
+        if seen.sum() >= 3:
+            expected = (labels * weights)[seen].sum() / (weights[seen].sum() + 2)
+            assert table[value, fold, 0] == pytest.approx(expected, abs=1e-6)
+        else:
+            assert not table[value, fold].any()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -79,8 +76,8 @@ def test_blending_drops_a_bad_member_and_undoes_overconfidence():
     blender = Blender(Scorer(objective, objective.loss), rows)
     members = [objective.answer(logits + rng.normal(0, 0.5, logits.shape)) for _ in range(2)]
     assert sorted(blender.pick([objective.answer(-logits), *members], 4)) == [1, 1, 2, 2]
-    assert blender.calibrated(objective.answer(logits))[0] == 1
-    assert blender.calibrated(objective.answer(1.5 * logits))[0] == pytest.approx(1.5, rel=0.07)
+    assert blender.temperature(objective.answer(logits)) == 1
+    assert blender.temperature(objective.answer(1.5 * logits)) == pytest.approx(1.5, rel=0.07)
 
 
 def test_steps_grow_more_slowly_than_rows_but_meet_every_row():
@@ -139,14 +136,16 @@ def test_no_member_is_given_statistics_of_its_own_or_its_validation_rows(monkeyp
         [(name, group)] = session.packer.encoder.tables.items()
         ids, folds = encoded[name][:, [c.label for c in group.columns].index("customer")], encoded["fold"][:, 0]
         for job in jobs:
-            others = (ids[:, None] == ids) & (folds[:, None] != folds) & (folds != job.valid)
-            assert np.allclose(np.expm1(job.tables[name][ids, folds, -1]), others.sum(axis=1), atol=1e-4)
+            visible = (folds[:, None] != folds) & (folds != job.valid)
+            # The counts are scaled to the whole table.
+            expected = (visible & (ids[:, None] == ids)).sum(axis=1) / visible.mean(axis=1)
+            assert np.allclose(np.expm1(job.tables[name][ids, folds, -1]), expected, atol=1e-4)
             checked.append(job.valid)
         raise InterruptedError
 
     monkeypatch.setattr(loop, "run", run)
     with pytest.raises(InterruptedError):
-        bl.train(visits(900, 0)[0], "buys")
+        bl.train(visits(900, 0)[0], "buys", min_count=1)
     assert len(set(checked)) > 1
 
 
@@ -158,7 +157,7 @@ def test_a_forecast_uses_last_years_week_and_the_latest_rows():
     sales = sizes * seasons[:, week_of_year] * rng.lognormal(0, 0.03, (30, 156))
     frame = pl.DataFrame({"shop": np.repeat([f"s{i}" for i in range(30)], 156), "date": np.tile(dates, 30)})
     frame, late = frame.with_columns(sales=sales.ravel()), np.tile(weeks >= 140, 30)
-    model = bl.train(frame.filter(~late), "sales", loss="mae", effort="fast")
+    model = bl.train(frame.filter(~late), "sales", loss="mae", effort="fast", min_count=1)
     without_seasons = np.abs(sales[:, 140:] - np.median(sales[:, :140], axis=1, keepdims=True)).mean()
     assert model.evaluate(frame.filter(late)).metrics["mae"] < 0.4 * without_seasons
     assert model.record.refitted and "latest rows" in model.record.split
@@ -176,7 +175,7 @@ def test_a_hundred_rows_are_enough_and_one_seed_gives_one_model():
 
 def test_effort_and_noise_decide_how_much_is_tried(monkeypatch):
     for name, effort in recipes.EFFORTS.items():  # the wide round would cost a compilation
-        monkeypatch.setitem(recipes.EFFORTS, name, replace(effort, rounds=effort.rounds[:2], folds=2))
+        monkeypatch.setitem(recipes.EFFORTS, name, replace(effort, rounds=effort.rounds[:2]))
     noise = SMALL.with_columns(price=np.random.default_rng(0).normal(2e5, 1e4, 100))
     fast, normal, best, noisy = (
         bl.train(data, "price", effort=effort)

@@ -4,8 +4,10 @@ A migration edits the content in place, before any class is built. It uses store
 of Broadloom's, so it stays right when the code changes.
 """
 
+import math
+import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,8 +29,34 @@ def upgrade(kind: str, version: int, content: Content) -> None:
         step(content)
 
 
+def _instances(value: Any, name: str) -> Iterator[Content]:
+    """The fields of every instance of a class, wherever it stands in a value."""
+    if isinstance(value, Instance):
+        if value.name == name:
+            yield value.fields
+        value = value.fields
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) is not str:
+                yield from _instances(item, name)
+
+
 def _model_to_2(content: Content) -> None:
+    _record_to_2(content["record"].fields)
+    for vocabulary in _instances(content["encoder"], "Vocabulary"):
+        # 1 and 2 were defaults. The values stay, but a warm start adds no more that are so rare.
+        if vocabulary["min_count"] is not None and vocabulary["min_count"] <= 2:
+            vocabulary["min_count"] = None
     _schema_to_2(content["schema"])
+
+
+def _record_to_2(record: Content) -> None:
+    """Version 1 told the kind of split only in words."""
+    record |= {"split_kind": "random", "split_column": None}
+    patterns = {"time": r"the latest rows by (.*), from [^,]*", "group": r"the rows of \d+ in \d+ values of (.*)"}
+    for kind, pattern in patterns.items():
+        if found := re.fullmatch(pattern, record["split"], re.DOTALL):
+            record |= {"split_kind": kind, "split_column": found[1]}
 
 
 def _schema_to_2(schema: Content) -> None:
@@ -49,7 +77,26 @@ def _schema_to_2(schema: Content) -> None:
 
 
 def _checkpoint_to_2(content: Content) -> None:
-    content.setdefault("inputs", None)
+    """Version 1 held neither columns nor a plan, and gave every row a fold of its own."""
+    content["unsaved_columns"] = {"fingerprint": content.pop("inputs", None)}
+    content["decisions"] = {"copies": Instance("CopyFinder", {"keys": [], "by_label": False})}
+    for result in _instances([content["finished"], content["current"]], "Result"):
+        result |= {"half_losses": [math.inf, math.inf], "slab_steps": 0}
+    if content["identity"].get("model") == "auto" and "warm_start" not in content["identity"]:
+        _rounds_to_2(content)
+
+
+def _rounds_to_2(content: Content) -> None:
+    """The rounds of the default model."""
+    current = [[result for _, result in content["current"]["members"]]] if content["current"] else []
+    rounds = content["finished"] + current
+    # A time limit put two rounds first, of which the very first took one step. They are no longer saved.
+    if rounds and rounds[0][0].fields["steps"] == 1:
+        content["finished"], rounds = content["finished"][2:], rounds[2:]
+        content["current"] = content["current"] if rounds else None
+    if rounds:
+        recipes_in_first_round = 4
+        content["decisions"]["trial_folds"] = max(1, len(rounds[0]) // recipes_in_first_round)
 
 
 _STEPS: dict[str, list[Callable[[Content], None]]] = {"model": [_model_to_2], "checkpoint": [_checkpoint_to_2]}

@@ -59,8 +59,7 @@ class Objective:
             if getattr(options, option) is not None and name != needed:
                 raise BroadloomError(f"{option} only applies with loss {needed!r}. Choose that loss, or drop it.")
         if target.task != "regression":
-            counts = np.bincount(labels.astype(int), weights / weights.mean(), len(target.classes))
-            shares = np.maximum(counts, 0.5) / np.maximum(counts, 0.5).sum()
+            shares = _class_shares(labels, weights, len(target.classes))
             by_class = _class_weights(target, options.class_weights, shares)
             return cls(target.task, name, class_weights=by_class, baseline=tuple(shares.tolist()))
         if options.class_weights is not None:
@@ -77,9 +76,17 @@ class Objective:
             return cls(target.task, name, mean, spread or 1.0, baseline=(mean,))
         spread = float(without_wild(np.sort(labels[weights > 0])).std()) or 1.0
         share = options.quantile or 0.5
-        center = float(np.quantile(labels, share, weights=weights, method="inverted_cdf"))
+        center = _quantile(labels, weights, share)
         parameter = options.huber_delta or (spread if name == "huber" else share)
         return cls(target.task, name, center, spread, parameter, baseline=(center,))
+
+    def best_constant(self, labels: np.ndarray, weights: np.ndarray) -> tuple[float, ...]:
+        """The `baseline` for other rows."""
+        if self.task != "regression":
+            return tuple(_class_shares(labels, weights, len(self.baseline)).tolist())
+        if self.loss in ("mse", "custom", "poisson"):
+            return (float(np.average(labels, weights=weights)),)
+        return (_quantile(labels, weights, self.parameter if self.loss == "quantile" else 0.5),)
 
     @property
     def outputs(self) -> int:
@@ -160,6 +167,16 @@ def row_losses(
         return factor * jax.vmap(one)(logits, xp.astype(labels, xp.int32))
     outputs, labels = (values * settings.spread + settings.center for values in (logits[:, 0], labels))
     return factor * jax.vmap(one)(outputs, labels) / settings.spread
+
+
+def _class_shares(labels: np.ndarray, weights: np.ndarray, classes: int) -> np.ndarray:
+    """A class that these rows lack counts as half a row, so that it is not ruled out."""
+    counts = np.maximum(np.bincount(labels.astype(int), weights / weights.mean(), classes), 0.5)
+    return counts / counts.sum()
+
+
+def _quantile(labels: np.ndarray, weights: np.ndarray, share: float) -> float:
+    return float(np.quantile(labels, share, weights=weights, method="inverted_cdf"))
 
 
 def _class_logits(amounts: Array, task: str) -> Array:

@@ -7,8 +7,10 @@ from typing import Any
 
 from broadloom.checks import check_choice, check_number
 from broadloom.options import OPTIMIZERS
+from broadloom.storage import stored
 
 
+@stored("Optimizer")
 @dataclass(frozen=True)
 class Optimizer:
     """One of "adamw", "adam", "adagrad", "ftrl" and "sgd". None leaves a setting to Broadloom."""

@@ -13,6 +13,8 @@ from broadloom.errors import BroadloomError, suggest
 Parser = Callable[[str, Any], Any]
 """Takes an option's name and its value, as text from the command line or as a Python value."""
 OPTIMIZERS = ("adamw", "adam", "adagrad", "ftrl", "sgd")
+MIN_COUNT = 3
+"""With two rows in a statistic, either person could work out the other's label from it."""
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
@@ -132,6 +134,7 @@ class Options:
     class_names: tuple[str, ...] | None = _option("data", _list(), "A,B,C", "names for the coded labels, in their order")
     positive_class: Any = _option("data", _as_given, "LABEL", "the class of a binary target that counts as positive")
     sample: int | None = _option("data", _count(2), "N", "use a repeatable sample of N rows")
+    min_count: int | None = _option("data", _count(1, 1000), "N", "keep nothing in the model that comes from fewer distinct rows (3)")
     columns: Mapping[str, Any] | None = _option(None, _as_given, "", "how to read columns, as in the spec's [columns] tables")
 
     model: Any = _option("model", _as_given, "NAME", "auto, linear, dnn or wide-deep", "auto")

@@ -14,10 +14,10 @@ from broadloom import storage, tables
 from broadloom.columns import FrameInputs, RowInputs
 from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError, notice
-from broadloom.evaluation import Evaluation, Tally, decide
+from broadloom.evaluation import Evaluation, Tally, decide, unseen_class_weights
 from broadloom.host import forks, plain_rows
 from broadloom.models import own
-from broadloom.options import Options
+from broadloom.options import MIN_COUNT, Options
 from broadloom.parallel import ahead, batch_bytes, lanes
 from broadloom.predictor import Member, Predictor
 from broadloom.tables import LABEL, WEIGHT, Source
@@ -36,6 +36,9 @@ class Record:
     rows: int = 0
     split: str = ""
     """Which rows validated it."""
+    split_kind: str = "random"
+    """How rows were kept apart: at random, or by the time or the group in `split_column`."""
+    split_column: str | None = None
     refitted: bool = False
     """The saved weights learnt from those rows too; the validation scores come from a twin that did not."""
     history: tuple[dict[str, Any], ...] = ()
@@ -49,6 +52,10 @@ class Record:
     choices: Mapping[str, Any] = field(default_factory=dict)
     signal: int | None = None
     """The signal that cut training short."""
+
+    @property
+    def min_count(self) -> int:
+        return int(self.options.get("min_count", MIN_COUNT))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +94,7 @@ class Trained:
     @property
     def validation(self) -> Evaluation | None:
         """The scores on the validation rows."""
-        return None if self.record.validation is None else Evaluation(**self.record.validation)
+        return None if self.record.validation is None else Evaluation.from_dict(self.record.validation)
 
     def __repr__(self) -> str:
         return (
@@ -119,7 +126,9 @@ class Trained:
         weighted, unlabelled = False, 0
         for frame, answers in self.batches(table, labels=True):
             known = ~np.isnan(labels := frame[LABEL].to_numpy())
-            weighted, unlabelled = WEIGHT in frame.columns, unlabelled + int((~known).sum())
+            weighted, unseen = WEIGHT in frame.columns, unseen_class_weights(frame)
+            unlabelled += int((~known).sum()) - len(unseen)
+            tally.count_wrong(unseen)
             tally.update(answers[known], labels[known], frame[WEIGHT].to_numpy()[known] if weighted else None)
         if not tally.rows:
             raise BroadloomError(f"No row of {table.origin} has a value of {self.target.name!r}. Give labelled rows.")
@@ -195,7 +204,7 @@ class Trained:
         _report_unseen(unseen)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, atomically. It holds weights, vocabularies and summaries, but no training rows."""
+        """Write one file, atomically. It holds nothing that comes from fewer than `min_count` training rows."""
         predictor, groups = self.predictor, self.predictor.encoder.tables
         by_column = {
             id(array): groups[name].split(array) for m in predictor.members for name, array in m.tables.items()
@@ -259,5 +268,7 @@ class Trained:
 
 
 def _report_unseen(unseen: Counter[str]) -> None:
-    if counts := [f"{key.partition(':')[2]!r} ({count:,})" for key, count in unseen.items() if count]:
+    # Nearly every free text has some new word.
+    of_categories = {key: count for key, count in unseen.items() if count and not key.startswith("text:")}
+    if counts := [f"{key.partition(':')[2]!r} ({count:,})" for key, count in of_categories.items()]:
         notice(f"Unseen categories, treated as unknown: {', '.join(counts)}.")

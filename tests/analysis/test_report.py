@@ -123,7 +123,7 @@ def test_a_training_report_scores_the_validation_rows(repeats):
     options = Options.parse({"target": "sold", "ignore": "price", "model": "linear", "epochs": 3})
     fitted = api.fit_with(data, options, time.time())
     report = api.report_on_training(data, options, fitted)
-    assert report.rows == fitted.model.validation.rows == 75
+    assert report.rows == fitted.model.validation.rows == 76  # both copies of an eighth of the rows
     assert {name: s.value for name, s in report.scores.items()} == pytest.approx(fitted.model.validation.metrics)
     assert all(data["sold"][each.row - 1] == each.actual for each in report.examples["random"])
 

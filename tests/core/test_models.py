@@ -229,7 +229,7 @@ def test_every_row_is_used_however_the_batches_fall(rows):
     model = bl.DNN(
         [bl.embedding(bl.identity("row", 33), 4, initializer="ones"), bl.numeric("row")], hidden=[8], batch_norm=True
     )
-    made = bl.train(table, "y", model=model, batch_size=32, split="none", epochs=1, optimizer="sgd")
+    made = bl.train(table, "y", model=model, batch_size=32, split="none", epochs=1, optimizer="sgd", min_count=1)
     touched = (
         made.predictor.members[0].tables["deep/4"][2 : 2 + rows] != made.predictor.members[0].tables["deep/4"][1]
     ).any(axis=1)

@@ -16,10 +16,11 @@ from made_up import houses
 import broadloom as bl
 from broadloom import runtime, tables
 from broadloom.columns import Encoder, Summary
+from broadloom.columns.copies import CopyFinder
 from broadloom.objective import Objective
 from broadloom.training import rules
 from broadloom.training.layout import Packer, RowLayout
-from broadloom.training.split import at_random
+from broadloom.training.split import Split, stratified_folds
 
 TRAIN = houses(400)
 BASE = {"model": "wide-deep", "hidden": [8], "epochs": 2, "ignore": ["tags", "listed", "sold"]}
@@ -118,7 +119,7 @@ def test_rows_without_a_target_are_left_out_and_counted(caplog):
 
 def test_every_fold_gets_its_share_of_each_class():
     labels = np.random.default_rng(0).permutation(np.repeat([0.0, 1.0, 2.0], [800, 160, 40]))
-    folds = at_random(8).assign(pl.DataFrame({"label": labels}), np.random.default_rng(0))
+    folds = stratified_folds(pl.Series(labels), 8, np.random.default_rng(0))
     assert {tuple(np.bincount(labels[folds == fold].astype(int))) for fold in range(8)} == {(100, 20, 5)}
 
 
@@ -163,7 +164,7 @@ def test_a_group_is_never_on_both_sides():
 
 def test_columns_learn_nothing_from_the_validation_rows():
     rows = {"id": [f"n{i}" for i in range(12_000)], "y": np.random.default_rng(0).normal(size=12_000)}
-    model = bl.train(rows, "y", model=bl.Linear([bl.vocabulary("id")]), epochs=1)
+    model = bl.train(rows, "y", model=bl.Linear([bl.vocabulary("id")]), epochs=1, min_count=1)
     assert len(model.predictor.encoder.wide[0].source.known) == 12_000 - model.validation.rows == 10_500
 
 
@@ -200,12 +201,14 @@ def test_one_very_long_cell_widens_no_other_row_and_keeps_its_weight():
     summary = Summary.of(schema, frame)
     encoder = Encoder.fit(summary, [], [column])
     packer = Packer(encoder, RowLayout.of(encoder, summary), Objective("regression", "mse"), 1.0)
-    rows = np.concatenate([packer(piece) for piece in packer.slices(frame.with_columns(fold=0))])
+    split = Split(CopyFinder())
+    rows = np.concatenate([packer(piece) for piece in packer.slices(split.placed(split.identified(frame, 0), rng))])
     ids, weights = (packer.layout.unpack(rows)[f"wide/1/0{end}"] for end in ("", "/weights"))
     assert weights.shape == (1000, 64)
     assert weights.sum(axis=1).tolist() == pytest.approx([200] + [3] * 998 + [3000])
-    assert weights[0][ids[0] == 2] == pytest.approx(50 * 200 / 113)
-    assert weights[-1][ids[-1] == 2].tolist() == [2000]
+    t2 = 2 + encoder.wide[0].source.known.items.index("t2")
+    assert weights[0][ids[0] == t2] == pytest.approx(50 * 200 / 113)
+    assert weights[-1][ids[-1] == t2].tolist() == [2000]
 
 
 def test_a_linear_model_learns_from_long_cells():

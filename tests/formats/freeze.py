@@ -46,7 +46,6 @@ def halt(entry):
 
 
 def finished_default_run(folder):
-    """The default model's checkpoint only fits a release that chooses the same inputs and rounds."""
     (folder / "auto.toml").write_text('version = 1\ntarget = "price"\neffort = "fast"\nhidden = [3]\n')
     model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=folder / "auto")
     (folder / "auto/lock").unlink(missing_ok=True)

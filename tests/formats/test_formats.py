@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,8 @@ import pytest
 from formats import scenes
 
 import broadloom as bl
+from broadloom import storage
+from broadloom.training.ensemble import recipes
 
 VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
 
@@ -52,18 +56,43 @@ def test_a_spec_and_its_checkpoint_finish_their_run(folder, tmp_path):
     np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder)["columns"], rtol=1e-3)
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_a_default_models_checkpoint_gives_its_model(folder, tmp_path):
+@pytest.mark.parametrize("folder", VERSIONS[1:], ids=lambda folder: folder.name)
+def test_a_default_models_checkpoint_gives_its_model_whatever_the_defaults_have_become(folder, tmp_path, monkeypatch):
     shutil.copy(folder / "auto/checkpoint.blc", tmp_path)
+    monkeypatch.setattr("broadloom.models.choosing.cycles", lambda *_: ["time_of_day", "day_of_year"])
+    monkeypatch.setitem(recipes.EFFORTS, "fast", recipes.EFFORTS["best"])
     model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=tmp_path, callbacks=[pytest.fail])
     np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder / "auto"), rtol=1e-4)
 
 
-def test_a_checkpoint_for_other_inputs_is_refused(tmp_path, monkeypatch):
-    shutil.copy(VERSIONS[-1] / "auto/checkpoint.blc", tmp_path)
-    monkeypatch.setattr("broadloom.models.choosing.cycles", lambda *_: ["time_of_day", "day_of_year"])
-    with pytest.raises(bl.BroadloomError, match="chosen inputs"):
-        bl.train(VERSIONS[-1] / "train.csv", spec=VERSIONS[-1] / "auto.toml", checkpoint_dir=tmp_path)
+def test_a_checkpoint_whose_columns_cannot_be_fitted_again_is_left_alone(tmp_path, caplog):
+    folder = VERSIONS[0]
+    before = Path(shutil.copy(folder / "auto/checkpoint.blc", tmp_path)).read_bytes()
+
+    def train(**options):
+        return bl.train(folder / "train.csv", spec=folder / "auto.toml", **options).answers(folder / "rows.csv")
+
+    np.testing.assert_array_equal(train(checkpoint_dir=tmp_path), afresh := train())
+    assert "left untouched" in caplog.text
+    np.testing.assert_array_equal(train(checkpoint_dir=tmp_path, callbacks=[pytest.fail]), afresh)
+    assert (tmp_path / "checkpoint.blc").read_bytes() == before
+
+
+def test_a_version_1_model_learns_how_it_was_split():
+    record = bl.load(VERSIONS[0] / "split_by_time/auto.blm").record
+    assert (record.split_kind, record.split_column) == ("time", "week")
+
+
+def test_a_file_keeps_its_names_when_the_code_changes_them(tmp_path):
+    @storage.stored("Renamed", size="old_size")
+    @dataclass(frozen=True)
+    class NewName:
+        size: int
+
+    storage.write(tmp_path / "file", "model", {"item": NewName(3)})
+    document = json.loads(zipfile.ZipFile(tmp_path / "file").read("document.json"))
+    assert document["content"]["map"]["item"] == {"class": "Renamed", "number": 0, "fields": {"old_size": 3}}
+    assert storage.read(tmp_path / "file", "model") == {"item": NewName(3)}
 
 
 def test_a_newer_spec_is_refused(tmp_path):

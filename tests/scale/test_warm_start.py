@@ -57,3 +57,42 @@ def test_rare_ids_that_matter_are_not_forgotten():
     ids = rng.permutation(np.repeat(np.arange(1000), 5))
     rows = {"id": [f"id{i}" for i in ids], "y": rng.normal(size=1000)[ids]}
     assert bl.train(rows, "y", model="linear").validation.metrics["r2"] > 0.9
+
+
+def test_a_warm_start_reaches_larger_labels_and_leaves_the_ramps_alone():
+    x, later = np.random.default_rng(0).uniform(0, 10, 1000), np.random.default_rng(1).uniform(0, 20, 2000)
+    first = bl.train({"x": x, "y": x + 0.01}, "y", effort="fast")
+    second = bl.train({"x": later, "y": later + 0.01}, warm_start=first)
+    assert second.predict({"x": [2.0, 18.0]}) == pytest.approx([2, 18], abs=1)
+    before, after = (model.predictor.members[0].params["deep"]["lines"] for model in (first, second))
+    assert all((before[name] == after[name]).all() for name in before)
+
+
+def items(seed, effects=0):
+    """Items with about eight rows each, and a code that says nothing."""
+    rng = np.random.default_rng(seed)
+    ids, codes = rng.integers(400, size=3200), rng.integers(800, size=3200)
+    y = np.random.default_rng(100 + effects).normal(size=400)[ids] + rng.normal(size=3200)
+    return {"item": [f"i{i}" for i in ids], "code": [f"c{i}" for i in codes], "y": y}
+
+
+@pytest.fixture(scope="module")
+def of_items():
+    return bl.train(items(0), "y", effort="fast")
+
+
+def test_a_warm_start_on_the_same_rows_feeds_none_its_own_label(of_items):
+    before, model = of_items.evaluate(items(1)).metrics["rmse"], bl.train(items(0), warm_start=of_items)
+    assert model.evaluate(items(1)).metrics["rmse"] < 1.02 * before
+    assert model.validation.metrics["rmse"] > 0.9 * before
+
+
+def test_a_warm_start_moves_the_statistics_that_have_changed(of_items):
+    model, fresh = bl.train(items(2, effects=1), warm_start=of_items), bl.train(items(2, effects=1), "y", effort="fast")
+    test = items(3, effects=1)
+    assert model.evaluate(test).metrics["rmse"] < 1.08 * fresh.evaluate(test).metrics["rmse"]
+
+
+def test_a_few_new_rows_do_not_wipe_out_the_statistics(of_items):
+    model = bl.train({name: values[:300] for name, values in items(2).items()}, warm_start=of_items)
+    assert model.evaluate(items(1)).metrics["rmse"] < 1.06 * of_items.evaluate(items(1)).metrics["rmse"]

@@ -7,6 +7,7 @@ import polars as pl
 
 from broadloom.columns.combined import Weighted
 from broadloom.columns.inputs import Values
+from broadloom.columns.summary import without_single_values
 from broadloom.tables import Field
 from broadloom.trained import Trained
 
@@ -36,6 +37,14 @@ def amounts(column: pl.Series) -> np.ndarray:
     return np.where(lengths > 0, lengths, np.nan)
 
 
+def pooled(values: np.ndarray, min_count: int) -> np.ndarray:
+    """`without_single_values` for numbers in any order, among which blanks stay blank."""
+    order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
+    found = np.full(len(values), np.nan)
+    found[order] = without_single_values(values[order], min_count)
+    return found
+
+
 def ranks(column: pl.Series) -> np.ndarray:
     """0 for a blank, and otherwise the place of the value among the distinct ones, from 1: numbers by size."""
     if column.dtype == pl.String:  # on a few thousand rows, a dict is quicker than Polars
@@ -54,13 +63,16 @@ class Bins:
     values: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, column: pl.Series, count: int) -> "Bins":
-        """The commonest categories, or about equally filled ranges in which a very common number stands alone."""
+    def of(cls, column: pl.Series, count: int, min_count: int = 1) -> "Bins":
+        """The commonest categories, or about equally filled ranges in which a very common number stands alone.
+
+        Neither a name nor an edge is a value that fewer than `min_count` rows hold.
+        """
         if column.dtype == pl.String:
-            counts = column.drop_nulls().alias("value").value_counts()
+            counts = column.drop_nulls().alias("value").value_counts().filter(pl.col("count") >= min_count)
             return cls(values=tuple(counts.sort(["count", "value"], descending=[True, False])["value"][:count]))
         x = amounts(column)
-        x = np.sort(x[~np.isnan(x)])
+        x = without_single_values(np.sort(x[~np.isnan(x)]), min_count)
         later = x[1:][x[1:] > x[:-1]]
         if len(later) < count:
             return cls(tuple(later.tolist()))

@@ -1,5 +1,6 @@
 """The points of the evaluation's figures, as plain values."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from broadloom import metrics
 from broadloom.analysis import intervals
 from broadloom.analysis.columns import some
 from broadloom.analysis.rows import Rows, pieces
+from broadloom.columns.copies import first_copies
 from broadloom.errors import BroadloomError
 from broadloom.evaluation import decide
 from broadloom.trained import Trained
@@ -46,7 +48,7 @@ class Classification:
 class Regression:
     actual: list[float]
     predicted: list[float]
-    """Of a sample of the rows."""
+    """Points that each stand for `min_count` similar rows of a sample."""
     errors: tuple[list[float], list[float]]
     """The edges and shares of a histogram of actual less predicted, whose end bins hold the tails."""
     coverage: float | None
@@ -98,16 +100,31 @@ def _curve(label: Any, scores: np.ndarray, positive: np.ndarray, weights: np.nda
 
 
 def regression(model: Trained, rows: Rows) -> Regression:
-    shown, errors = some(len(rows.labels), _SCATTER_POINTS), rows.labels - rows.answers
+    errors = rows.labels - rows.answers
     reach = np.quantile(np.abs(errors), 0.99) or 1.0
     bins = 2 * int(np.clip(np.sqrt(len(errors)) / 2, 3, 20)) + 1
     shares, edges = np.histogram(errors.clip(-reach, reach), bins, (-reach, reach), weights=rows.weights)
     coverage = width = None
     if (ends := usual_bounds(model, rows)) is not None:
-        coverage = float(((ends[:, 0] <= rows.labels) & (rows.labels <= ends[:, 1])).mean())
+        coverage = float(np.average((ends[:, 0] <= rows.labels) & (rows.labels <= ends[:, 1]), weights=rows.weights))
         width = float(np.median(ends[:, 1] - ends[:, 0]))
     histogram = edges.tolist(), (shares / shares.sum()).tolist()
-    return Regression(rows.labels[shown].tolist(), rows.answers[shown].tolist(), histogram, coverage, width)
+    actual, predicted = _scatter(rows, model.record.min_count)
+    return Regression(actual.tolist(), predicted.tolist(), histogram, coverage, width)
+
+
+def _scatter(rows: Rows, min_count: int) -> np.ndarray:
+    """Points (2, points) of actual and predicted values, each the mean of `min_count` distinct rows that lie close."""
+    distinct = np.flatnonzero(first_copies(rows.frame))
+    points = min(_SCATTER_POINTS, len(distinct) // min_count)
+    chosen = distinct[some(len(distinct), points * min_count)]
+    pairs = np.array([rows.labels[chosen], rows.answers[chosen]])
+    if min_count == 1:
+        return pairs
+    # Within strips of similar predictions, neighbours in the actual value are close in both.
+    strip = min_count * max(1, math.isqrt(points))
+    order = np.lexsort((pairs[0], np.argsort(np.argsort(pairs[1])) // strip))
+    return pairs[:, order].reshape(2, points, min_count).mean(axis=2)
 
 
 def usual_bounds(model: Trained, rows: Rows) -> np.ndarray | None:

@@ -1,12 +1,15 @@
 """What each column of a report's rows holds."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from broadloom.analysis import words
 from broadloom.analysis.rows import Rows
+from broadloom.columns.copies import first_copies
+from broadloom.columns.summary import without_single_values
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.trained import Trained
 
@@ -32,39 +35,51 @@ class Distribution:
 def distributions(model: Trained, rows: Rows) -> list[Distribution]:
     """The target's, if the rows have it, then those of the columns that the model uses."""
     frame, found = rows.frame, []
+    describe = partial(_distribution, first_copies(frame), model.record.min_count)
     if not np.isnan(rows.labels).all():
         labels = frame[LABEL]
         if model.classes:
             labels = pl.Series(list(map(str, model.classes))).gather(labels.fill_nan(None).cast(pl.UInt32))
-        found.append(_distribution(model.target.name, "target", model.target.reason, labels))
+        # The names of classes are no secret, however few rows have them.
+        min_count = 1 if model.classes else model.record.min_count
+        found.append(
+            _distribution(first_copies(frame), min_count, model.target.name, "target", model.target.reason, labels)
+        )
     if WEIGHT in frame.columns:
-        found.append(_distribution(str(model.schema.weight), "weight", "", frame[WEIGHT]))
+        found.append(describe(str(model.schema.weight), "weight", "", frame[WEIGHT]))
     mains = [fields[0] for fields in model.schema.readings.values()]
-    return found + [_distribution(main.name, main.kind, main.reason, frame[main.key]) for main in mains]
+    return found + [describe(main.name, main.kind, main.reason, frame[main.key]) for main in mains]
 
 
-def _distribution(name: str, kind: str, reason: str, column: pl.Series) -> Distribution:
+def _distribution(
+    is_distinct: np.ndarray, min_count: int, name: str, kind: str, reason: str, column: pl.Series
+) -> Distribution:
+    """Apart from the range of a number, it spells only what `min_count` of the marked rows hold."""
     if column.dtype == pl.Float64:
         x = np.sort(column.drop_nans().to_numpy())
         blanks = 1 - len(x) / len(column)
         if not len(x):
             return Distribution(name, kind, reason, blanks, 0)
-        low, high = x[len(x) // 200], x[-1 - len(x) // 200]
+        shown = without_single_values(np.sort(column.filter(is_distinct).drop_nans().to_numpy()), min_count)
+        low, median, high = shown[[len(shown) // 200, len(shown) // 2, -1 - len(shown) // 200]]
         low, high = np.clip((low, high) if low < high else (x[0], x[-1]), -1e300, 1e300)
         edges = np.linspace(low, high, _BARS + 1) if low < high else np.array([low - 0.5, low + 0.5])
         if kind != "date" and 0 < high - low < 1e9 and (x == np.round(x)).all():  # each bar gets as many whole numbers
             step = np.ceil((high - low + 1) / _BARS)
             edges = np.arange(low, high + step + 1, step)[: int((high - low) // step) + 2] - 0.5
         shares = np.bincount(np.searchsorted(edges[1:-1], x, side="right"), minlength=len(edges) - 1) / len(column)
-        spread = [words.cell(float(value), kind) for value in x[[0, len(x) // 2, -1]]]
+        spread = [words.cell(float(value), kind) for value in (x[0], median, x[-1])]
         return Distribution(name, kind, reason, blanks, len(np.unique(x)), shares.tolist(), [], edges.tolist(), spread)
-    if column.dtype == pl.List:
-        filled = column.list.len() > 0
-        blanks, values = 1 - int(filled.sum()) / len(column), column.filter(filled).list.unique().explode()
-    else:
-        blanks, values = column.null_count() / len(column), column
-    counts = values.drop_nulls().alias("value").value_counts().sort(["count", "value"], descending=[True, False])
-    top = counts.head(_COMMONEST)
+    is_blank = column.list.len() == 0 if column.dtype == pl.List else column.is_null()
+    blanks, counts = int(is_blank.sum()) / len(column), _value_counts(column)
+    common = _value_counts(column.filter(is_distinct)).filter(pl.col("count") >= min_count)
+    top = counts.join(common, "value", "semi", maintain_order="left").head(_COMMONEST)
     return Distribution(
         name, kind, reason, blanks, counts.height, (top["count"] / len(column)).to_list(), top["value"].to_list()
     )
+
+
+def _value_counts(column: pl.Series) -> pl.DataFrame:
+    """In how many rows each value stands, the commonest first."""
+    values = column.filter(column.list.len() > 0).list.unique().explode() if column.dtype == pl.List else column
+    return values.drop_nulls().alias("value").value_counts().sort(["count", "value"], descending=[True, False])

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from broadloom.analysis import words
-from broadloom.analysis.columns import Bins, explained, movable, some
+from broadloom.analysis.columns import Bins, explained, movable, pooled, some
 from broadloom.analysis.curves import CURVES
 from broadloom.analysis.rows import Rows, answer_each, mixed
 from broadloom.tables import Field
 from broadloom.trained import Trained
 
 MOST_COLUMNS = 100
+_AMOUNTS = ("number", "date")
 _SHUFFLED_ANSWERS, _SHUFFLED_ROWS = 20_000, (200, 1000)
 _DEPENDENCES, _DEPENDENCE_ROWS, _GRID, _CATEGORIES = 6, 100, 16, 10
 
@@ -74,21 +75,30 @@ def dependences(model: Trained, rows: Rows, ranked: dict[str, float]) -> list[De
 
 def _dependence(model: Trained, rows: Rows, fields: tuple[Field, ...]) -> Dependence:
     main, own = fields[0], rows.spread(_DEPENDENCE_ROWS)
-    donors = _grid(rows.frame[main.key])
+    min_count = model.record.min_count
+    # Distinct rows give the column its values, and no number that they give is one row's own.
+    numbers = (
+        pl.Series(f.key, pooled(rows.distinct[f.key].to_numpy(), min_count)) for f in fields if f.kind in _AMOUNTS
+    )
+    source = rows.distinct.with_columns(numbers)
+    donors = _grid(source[main.key], min_count)
+    source, donors = pl.concat([rows.frame, source[donors]]), rows.frame.height + np.arange(len(donors))
+    if len(donors) < 2:
+        return Dependence(main.name, main.kind, [], [], [], [])
     owners = {field.key: int(field.name == main.name) for field in model.schema.fields}
     picks = [np.array([np.tile(own, len(donors)), np.repeat(donors, len(own))])]
-    means = answer_each(model, mixed(rows.frame, picks, owners)).reshape(len(donors), len(own), -1).mean(axis=1).T
+    means = answer_each(model, mixed(source, picks, owners)).reshape(len(donors), len(own), -1).mean(axis=1).T
     lines = [1] if model.task == "binary" else np.sort(np.argsort(-np.ptp(means, axis=1), kind="stable")[:CURVES])
     labels = [model.classes[i] for i in lines] if model.classes else [model.target.name]
-    values = rows.frame[main.key].gather(donors).to_list()
+    values = source[main.key].gather(donors).to_list()
     names = [words.cell(value, main.kind) for value in values]
     return Dependence(main.name, main.kind, values, names, labels, means[lines].tolist())
 
 
-def _grid(column: pl.Series) -> np.ndarray:
+def _grid(column: pl.Series, min_count: int) -> np.ndarray:
     """Rows that hold the commonest categories, or numbers spread over all but the outer hundredths."""
     if column.dtype == pl.String:
-        bins = Bins.of(column, _CATEGORIES)
+        bins = Bins.of(column, _CATEGORIES, min_count)
         groups, firsts = np.unique(bins(column), return_index=True)
         return firsts[groups < bins.size - 1]
     x = column.to_numpy()

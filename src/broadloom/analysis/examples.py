@@ -10,7 +10,8 @@ from broadloom.analysis.curves import usual_bounds
 from broadloom.analysis.drivers import MOST_COLUMNS
 from broadloom.analysis.explaining import Explainer
 from broadloom.analysis.rows import NUMBER, Rows
-from broadloom.analysis.scores import errors_of, likelihoods
+from broadloom.analysis.scores import errors_of
+from broadloom.evaluation import likelihoods
 from broadloom.trained import Trained
 
 _CLASSES, _REASONS = 3, 4

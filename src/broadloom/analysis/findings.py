@@ -11,7 +11,7 @@ import polars as pl
 from broadloom import metrics, tables
 from broadloom.analysis import rows as sampling
 from broadloom.analysis import words
-from broadloom.analysis.columns import Bins, amounts
+from broadloom.analysis.columns import Bins, amounts, pooled
 from broadloom.analysis.leaks import leaks
 from broadloom.analysis.remembering import leak_remedy
 from broadloom.analysis.rows import Rows
@@ -27,7 +27,7 @@ _DRIFTS_TOLD, _ROWS_TO_JUDGE = 3, 40
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    """leak, drift, overlap, baseline or overfitting."""
+    """leak, entities, drift, overlap, baseline or overfitting."""
     title: str
     message: str
     columns: tuple[str, ...] = ()
@@ -39,6 +39,14 @@ def leaking(model: Trained, labelled: Rows) -> list[Finding]:
     if found is None:
         found = leaks(model.schema, labelled.frame) if labelled.frame.height else []
     return [Finding("leak", "Possible leak", f"{text}. {leak_remedy(names)}", tuple(names)) for names, text in found]
+
+
+def entities(model: Trained) -> list[Finding]:
+    """Whether training found that the model does worse on new entities."""
+    if not model.validation or not model.validation.entity_column:
+        return []
+    message = model.validation.entity_advice(model.predictor.objective.main_metric)
+    return [Finding("entities", "Related rows", message, (model.validation.entity_column,))]
 
 
 def drift(model: Trained, rows: Rows) -> list[Finding]:
@@ -53,7 +61,7 @@ def drift(model: Trained, rows: Rows) -> list[Finding]:
         change = now / now.sum() - before / before.sum()
         if (moved := np.abs(change).sum() / 2) >= _MOVED and _surprise(before, now) >= _SURE:
             names = model.classes if key == LABEL else bins.values
-            found.append((-moved, field.name, _change(field, column, saved[key], now, names)))
+            found.append((-moved, field.name, _change(field, column, saved[key], now, names, model.record.min_count)))
     if not found:
         return []
     _, drifted, changes = zip(*sorted(found), strict=True)
@@ -76,11 +84,13 @@ def _surprise(before: np.ndarray, now: np.ndarray) -> float:
     return float(((squares / freedom) ** (1 / 3) - 1 + 2 / (9 * freedom)) / math.sqrt(2 / (9 * freedom)))
 
 
-def _change(field: Field, column: pl.Series, saved: Mapping[str, Any], now: np.ndarray, names: Any) -> str:
+def _change(
+    field: Field, column: pl.Series, saved: Mapping[str, Any], now: np.ndarray, names: Any, min_count: int
+) -> str:
     shares, before = now / now.sum(), np.array(saved["counts"]) / sum(saved["counts"])
     group = int(np.argmax(shares - before if field.kind == "category" else np.abs(shares - before)))
     if group and not names and field.kind != "category" and saved["median"] is not None and now[0] < now.sum():
-        x = np.sort(amounts(column))
+        x = np.sort(pooled(amounts(column), min_count))
         ends = [words.cell(float(each), field.kind) for each in (x[(len(x) - now[0]) // 2], saved["median"])]
         if ends[0] != ends[1]:
             what = "median length" if field.kind in ("list", "text") else "median"

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from broadloom.analysis.columns import Bins, amounts, ranks, some
+from broadloom.analysis.columns import Bins, amounts, pooled, ranks, some
 from broadloom.columns import Vocabulary
+from broadloom.columns.copies import first_copies
 from broadloom.columns.inputs import Values
+from broadloom.columns.summary import without_single_values
 from broadloom.tables import LABEL
 from broadloom.trained import Trained
 
@@ -22,44 +24,58 @@ _COMMON_ROWS, _COMMON_SHARE = 20, 0.02
 
 def profile(model: Trained, sample: pl.DataFrame) -> dict[str, Any]:
     """By key, the `bins` of each column and of the label with their counts, and evenly spread `typical` values."""
-    frame, parts = sample[some(sample.height, _ROWS)], model.predictor.encoder.parts
+    frame, min_count = sample[some(sample.height, _ROWS)], model.record.min_count
+    distinct, parts = frame.filter(first_copies(frame)), model.predictor.encoder.parts
     known = {part.cell.key: part.known for part in parts if isinstance(part, Vocabulary)}
-    classes = Bins(tuple(map(float, range(1, len(model.classes)))))
-    bins = {LABEL: _numbers(frame[LABEL], classes if model.classes else Bins.of(frame[LABEL], _BINS))}
-    typical, labels = {}, frame[LABEL].to_numpy()
+    classes = Bins(tuple(map(float, range(1, len(model.classes))))) if model.classes else None
+    bins = {LABEL: _numbers(frame[LABEL], distinct[LABEL], min_count, classes)}
+    typical, labels = {}, distinct[LABEL].to_numpy()
     for fields in model.schema.readings.values():
-        main = frame[fields[0].key]
+        main = distinct[fields[0].key]
         if main.dtype == pl.String:  # categories have no order, so they are spread over their mean labels
             codes = ranks(main)
             order = np.lexsort((codes, (np.bincount(codes, labels) / np.maximum(np.bincount(codes), 1))[codes]))
         else:
-            order, bins[main.name] = np.argsort(amounts(main), kind="stable"), _numbers(main, Bins.of(main, _BINS))
+            order, bins[main.name] = (
+                np.argsort(amounts(main), kind="stable"),
+                _numbers(frame[main.name], main, min_count),
+            )
         rows = order[(2 * np.arange(REFERENCES) + 1) * len(order) // (2 * REFERENCES)]
         for key, kind in ((field.key, field.kind) for field in fields):
             if kind == "category":
-                counts, typical[key] = _categories(frame[key].to_list(), rows, known.get(key))
-                bins |= {key: counts} if key == main.name else {}
+                named = _named(distinct[key].to_list(), known.get(key), min_count)
+                typical[key] = [value if value in named else None for value in distinct[key].gather(rows)]
+                bins |= {key: _categories(frame[key].to_list(), named)} if key == main.name else {}
             elif kind in ("number", "date"):
-                typical[key] = [x if math.isfinite(x) else None for x in frame[key].to_numpy()[rows].tolist()]
+                values = pooled(distinct[key].to_numpy(), min_count)[rows]
+                typical[key] = [x if math.isfinite(x) else None for x in values.tolist()]
     return {"bins": bins, "typical": typical}
 
 
-def _numbers(column: pl.Series, bins: Bins) -> dict[str, Any]:
+def _numbers(column: pl.Series, distinct: pl.Series, min_count: int, bins: Bins | None = None) -> dict[str, Any]:
+    """The bins of a column, whose edges and median come from its cells in the `distinct` rows."""
+    bins = bins or Bins.of(distinct, _BINS, min_count)
+    values = amounts(distinct)
+    values = without_single_values(np.sort(values[~np.isnan(values)]), min_count)
     counts = np.bincount(bins(column), minlength=bins.size).tolist()
-    median = float(np.sort(amounts(column))[(len(column) - counts[0]) // 2]) if counts[0] < len(column) else None
+    median = float(values[len(values) // 2]) if len(values) else None
     return {"edges": bins.edges, "values": (), "counts": counts, "median": median}
 
 
-def _categories(cells: list[Any], rows: np.ndarray, vocabulary: Values | None) -> tuple[dict[str, Any], list[Any]]:
-    """The bins, and the values of some rows. Neither names a value that could be one row's own."""
-    counts, least = Counter(cells), max(_COMMON_ROWS, _COMMON_SHARE * len(cells))
+def _named(cells: list[Any], vocabulary: Values | None, min_count: int) -> set[str]:
+    """The values of distinct rows that may be remembered."""
+    least = max(_COMMON_ROWS, _COMMON_SHARE * len(cells), min_count)
+    listed = vocabulary.positions if vocabulary else {}
+    counts = Counter(cell for cell in cells if cell is not None)
+    return {value for value, count in counts.items() if count >= (min_count if value in listed else least)}
+
+
+def _categories(cells: list[Any], named: set[str]) -> dict[str, Any]:
+    counts = Counter(cells)
     blanks = counts.pop(None, 0)
-    named = {v for v, n in counts.items() if n >= least}
-    named |= counts.keys() & vocabulary.items if vocabulary else set()
     values = tuple(value for value, _ in counts.most_common() if value in named)[:_BINS]
     own = [counts[value] for value in values]
-    bins = {"edges": (), "values": values, "counts": [blanks, *own, len(cells) - blanks - sum(own)], "median": None}
-    return bins, [cells[row] if cells[row] in named else None for row in rows]
+    return {"edges": (), "values": values, "counts": [blanks, *own, len(cells) - blanks - sum(own)], "median": None}
 
 
 def references(model: Trained) -> pl.DataFrame:

@@ -7,6 +7,7 @@ import polars as pl
 from broadloom.analysis.intervals import HeldOut, calibrate
 from broadloom.analysis.leaks import leaks
 from broadloom.analysis.profile import profile
+from broadloom.columns.copies import first_copies
 from broadloom.errors import notice
 from broadloom.parallel import one_blas_thread
 from broadloom.tables import LABEL
@@ -16,7 +17,7 @@ from broadloom.trained import Trained
 def remember(model: Trained, sample: pl.DataFrame, held_out: HeldOut = ()) -> Trained:
     """The model with its `extras`, from typed training rows and from validation rows. Leaks are announced."""
     with one_blas_thread():
-        found = leaks(model.schema, sample)
+        found = leaks(model.schema, sample.filter(first_copies(sample)))
     for columns, sentence in found:
         notice(f"Possible leak: {sentence}. {leak_remedy(columns)}")
     extras = {

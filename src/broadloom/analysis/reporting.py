@@ -54,9 +54,9 @@ def _report(
 ) -> Contents:
     labelled = own.labelled()
     scored = labelled.frame.height
-    metrics, baseline_name, gain = scores.scores(model, labelled) if scored else ({}, "", 1)
+    metrics, baseline_name, gain = scores.scores(model, own) if scored else ({}, "", 1)
     verdict, overfits = findings.overfitting(model)
-    found = [*findings.leaking(model, labelled), *found]
+    found = [*findings.leaking(model, labelled), *findings.entities(model), *found]
     if gain < 1:
         how = "worse" if gain else "not clearly better"
         message = f"On these rows the model is {how} than the baseline, which always answers {baseline_name}."
@@ -75,7 +75,7 @@ def _report(
         data=own.origin,
         rows=own.frame.height,
         total_rows=own.total,
-        scored_rows=scored,
+        scored_rows=scored + own.of_unseen_classes().frame.height,
         held_out=held_out,
         summary=[],
         findings=found,
@@ -91,10 +91,12 @@ def _report(
         slices=scores.slices(model, labelled) if scored else [],
         importance=importance,
         dependence=drivers.dependences(model, own, importance),
-        weights=weights.strongest(model, own.frame),
+        weights=weights.strongest(model, own.distinct),
         examples=examples_of(model, own, new, count),
         new_rows=new.total if new else 0,
     )
+    if held_out and made.regression:  # the intervals were calibrated on these rows, so they cannot be tested on them
+        made = replace(made, regression=replace(made.regression, coverage=None))
     return replace(made, summary=[_purpose(model), *_performance(model, made), *_drivers(importance)])
 
 
@@ -132,7 +134,7 @@ def _performance(model: Trained, made: Contents) -> list[str]:
             f"On {where} it is off by {value} on average{interval}; always answering "
             f"{words.figure(constant.item())}, {made.baseline_name}, is off by {baseline}."
         ]
-        if made.regression and made.regression.coverage is not None and not made.held_out:
+        if made.regression and made.regression.coverage is not None:
             sentences.append(f"Its 90% prediction intervals hold {words.percent(made.regression.coverage)} of them.")
         return sentences
     value, interval, baseline = told("accuracy")

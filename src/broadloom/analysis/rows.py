@@ -1,7 +1,7 @@
 """The typed rows that a report looks at, and the model's answers for them and for mixtures of them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +10,16 @@ import polars as pl
 from broadloom import tables
 from broadloom.analysis.intervals import HeldOut
 from broadloom.columns import FrameInputs
+from broadloom.columns.copies import ROW_ID, cell_hashes, first_copies, with_row_ids
 from broadloom.columns.groups import Encoded
 from broadloom.columns.inputs import bounded_slices
+from broadloom.columns.summary import FOLD
 from broadloom.errors import BroadloomError
 from broadloom.nn.training import scramble
 from broadloom.parallel import ahead, batch_bytes, lanes, one_blas_thread
-from broadloom.tables import LABEL, WEIGHT
+from broadloom.tables import LABEL, UNSEEN_CLASS, WEIGHT
 from broadloom.trained import Trained
+from broadloom.training.blocks import BLOCK, RowBlocks, hashed_blocks
 
 NUMBER, _DRAW, _HELD = "row", "draw", "held"
 MOST_ROWS, _MOST_CELLS = 50_000, 5_000_000
@@ -25,13 +28,24 @@ _PIECE_ROWS, _PIECE_CELLS = 4096, 500_000
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """`frame` has each row's place in its table, from 1, in the column NUMBER."""
+    """`frame` has each row's place in its table, from 1, in the column NUMBER; and the columns ROW_ID and BLOCK."""
 
     frame: pl.DataFrame
     answers: np.ndarray
     total: int
     """How many rows these were drawn from."""
     origin: str
+    by_time: bool = False
+    """The blocks are times."""
+
+    @property
+    def blocks(self) -> RowBlocks:
+        return RowBlocks(self.frame[BLOCK].to_numpy(), self.by_time)
+
+    @cached_property
+    def distinct(self) -> pl.DataFrame:
+        """One row for all the copies of a row."""
+        return self.frame.filter(first_copies(self.frame))
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -48,9 +62,16 @@ class Rows:
         return np.argsort(answers, kind="stable")[(2 * np.arange(count) + 1) * len(answers) // (2 * count)]
 
     def labelled(self) -> "Rows":
-        """The rows that count in a score."""
-        kept = ~np.isnan(self.labels) & (self.weights > 0)
-        return self if kept.all() else Rows(self.frame.filter(kept), self.answers[kept], self.total, self.origin)
+        """The rows with some weight and a label that the model could predict."""
+        return self._where(~np.isnan(self.labels) & (self.weights > 0))
+
+    def of_unseen_classes(self) -> "Rows":
+        """The rows that count as wrong, because the model lacks their class."""
+        has_marks = UNSEEN_CLASS in self.frame.columns
+        return self._where((self.frame[UNSEEN_CLASS].to_numpy() if has_marks else False) & (self.weights > 0))
+
+    def _where(self, kept: np.ndarray) -> "Rows":
+        return self if kept.all() else replace(self, frame=self.frame.filter(kept), answers=self.answers[kept])
 
 
 def typed(model: Trained, table: tables.Table, labels: bool, **reading: object) -> Iterator[pl.DataFrame]:
@@ -60,8 +81,21 @@ def typed(model: Trained, table: tables.Table, labels: bool, **reading: object) 
 
 def sample(model: Trained, table: tables.Table, most: int = MOST_ROWS) -> Rows:
     """Up to `most` rows of a table, with their labels if it has the target."""
-    frame, total = _drawn(model, _numbered(typed(model, table, table.has(model.target.name))), most, table.origin)
-    return Rows(frame, answers_of(model, frame), total, table.origin)
+    column, by_time = model.record.split_column, model.record.split_kind == "time"
+    kinds = ("date", "number") if by_time else ("category",)
+    key = next((field.key for field in model.schema.fields if field.name == column and field.kind in kinds), None)
+    # A group column that is no feature is read as it is written.
+    kept = [column] if column and not key and not by_time and table.has(column) else []
+    frames = typed(model, table, table.has(model.target.name), keep=kept)
+    frame, total = _drawn(model, _numbered(frames), most, table.origin)
+    frame = with_row_ids(frame, [field.key for field in model.schema.fields])
+    if by_time:  # without their times, the order of the rows has to stand for them
+        blocks = np.nan_to_num(frame[key or NUMBER].to_numpy())
+    elif key or kept:
+        blocks = hashed_blocks(cell_hashes(frame[key or f"keep:{column}"].cast(pl.String)))
+    else:
+        blocks = hashed_blocks(frame[ROW_ID].to_numpy())
+    return Rows(frame.with_columns(pl.Series(BLOCK, blocks)), answers_of(model, frame), total, table.origin, by_time)
 
 
 def validation(model: Trained, table: tables.Table, held_out: HeldOut) -> Rows:
@@ -84,8 +118,11 @@ def validation(model: Trained, table: tables.Table, held_out: HeldOut) -> Rows:
                 yield found.drop("mark", "turn")
 
     frame, total = _drawn(model, matches(), MOST_ROWS, table.origin)
-    answers = np.concatenate([part[1] for part in held_out])[frame[_HELD].to_numpy()]
-    return Rows(frame, answers, total, f"the validation rows ({model.record.split})")
+    places = frame[_HELD].to_numpy()
+    answers = np.concatenate([part[1] for part in held_out])[places]
+    for name in (ROW_ID, BLOCK):
+        frame = frame.with_columns(pl.Series(name, np.concatenate([part[0][name][:, 0] for part in held_out])[places]))
+    return Rows(frame, answers, total, f"the validation rows ({model.record.split})", model.record.split_kind == "time")
 
 
 def _turn() -> pl.Expr:
@@ -100,7 +137,7 @@ def _marks(model: Trained, encoded: Encoded) -> np.ndarray:
         rows, ids, weights = shape.merged(encoded, name)
         rough = weights.astype(np.float32).view(np.uint32) + 0x5555 >> 16  # merging changes the last digits
         parts.append(np.bincount(rows, scramble(scramble(ids.astype(np.uint32)) + rough), len(encoded[name]))[:, None])
-    skipped = {WEIGHT, "fold", *bags, *(f"{name}/weights" for name in bags)}
+    skipped = {WEIGHT, FOLD, ROW_ID, BLOCK, *bags, *(f"{name}/weights" for name in bags)}
     parts += [encoded[name].astype(np.float32) for name in sorted(encoded.keys() - skipped)]
     return pl.DataFrame(np.hstack(parts, dtype=np.float64)).hash_rows().to_numpy()
 

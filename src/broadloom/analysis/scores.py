@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from broadloom import losses
 from broadloom.analysis import words
-from broadloom.analysis.columns import Bins, amounts
+from broadloom.analysis.columns import Bins, amounts, pooled
 from broadloom.analysis.rows import Rows
-from broadloom.evaluation import Tally, decide
+from broadloom.columns.copies import first_copies
+from broadloom.evaluation import Tally, decide, row_errors
 from broadloom.tables import Field
 from broadloom.trained import Trained
+from broadloom.training.blocks import RowBlocks
 
-_Z, _RESAMPLES, _BLOCKS = 1.96, 1000, 500
+_Z, _RESAMPLES = 1.96, 1000
 _SLICES, _SLICE_ROWS = 6, 20
 
 
@@ -40,45 +41,54 @@ class Slice:
 
 
 def scores(model: Trained, rows: Rows) -> tuple[dict[str, Score], str, int]:
-    """The scores, the baseline's name, and 1 or -1 if the model is better or worse than that beyond chance, else 0."""
-    tally = Tally(model.predictor.objective, model.threshold)
-    tally.update(rows.answers, rows.labels, rows.weights)
+    """The scores, the baseline's name, and 1 or -1 if the model is better or worse than that beyond chance, else 0.
+
+    Rows of a class that the model lacks count as wrong. The intervals treat related rows as one draw.
+    """
+    objective, known, unseen = model.predictor.objective, rows.labelled(), rows.of_unseen_classes()
+    tally = Tally(objective, model.threshold)
+    tally.update(known.answers, known.labels, known.weights)
+    tally.count_wrong(unseen.weights)
     own, baseline, baseline_name = tally.results()
-    constant = np.broadcast_to(np.array(model.predictor.objective.baseline), rows.answers.shape)
-    terms = _terms(model, rows, rows.answers)
-    main = model.predictor.objective.main_metric
-    means = _resampled({**terms, "gain": _terms(model, rows, constant)[main] - terms[main]}, rows.weights)
+
+    terms = _terms(model, known)
+    wrong = {"log_loss": -np.log(np.finfo(float).eps)}
+    terms = {name: np.append(term, np.full(len(unseen.weights), wrong.get(name, 0.0))) for name, term in terms.items()}
+    weights = np.append(known.weights, unseen.weights)
+    blocks = RowBlocks(np.append(known.blocks.values, unseen.blocks.values), rows.by_time)
+    means = _resampled(terms, weights, blocks)
     with np.errstate(all="ignore"):
         if model.task == "regression":
             means["r2"] = 1 - means["rmse"] / (means["square"] - means["centred"] ** 2)
             means["rmse"] = np.sqrt(means["rmse"])
         elif model.task == "binary":
-            sides = means["above"] / means["positive"] + means["below"] / (1 - means["positive"])
+            sides = means["above"] / means["positive"] + means["below"] / means["negative"]
             means["auc"] = (sides - own["auc"]).clip(0, 1)
-    found = {}
+    found, can_vary = {}, blocks.independent().max() > 0
     for name, value in own.items():
         low, high = math.nan, math.nan
         if name == "accuracy":
-            low, high = _wilson(value, rows.weights.sum() ** 2 / (rows.weights**2).sum())
-        elif name in means and len(rows.labels) > 1 and math.isfinite(value) and np.isfinite(means[name]).any():
+            low, high = _wilson(value, weights.sum() ** 2 / (weights**2).sum() / blocks.design_effect(terms["right"]))
+        elif name in means and can_vary and math.isfinite(value) and np.isfinite(means[name]).any():
             low, high = np.quantile(means[name][np.isfinite(means[name])], [0.025, 0.975]).tolist()
         found[name] = Score(value, low, high, baseline[name])
     low, high = np.quantile(means["gain"], [0.025, 0.975]).tolist()
     # One confident miss can hide a small sample's gain in log-loss, but not in accuracy.
     better = low > 0 or (high >= 0 and "accuracy" in found and found["accuracy"].low > found["accuracy"].baseline)
-    return found, baseline_name, int(better) - (high < 0) if len(rows.labels) > 1 else 0
+    return found, baseline_name, int(better) - (high < 0) if can_vary else 0
 
 
-def _terms(model: Trained, rows: Rows, answers: np.ndarray) -> dict[str, np.ndarray]:
+def _terms(model: Trained, rows: Rows) -> dict[str, np.ndarray]:
     """Figures for each row, of whose means the metrics are functions."""
-    labels = rows.labels
+    objective, labels, answers = model.predictor.objective, rows.labels, rows.answers
+    errors = row_errors(objective, answers, labels)
+    constant = np.broadcast_to(np.array(objective.baseline), answers.shape)
+    found = {objective.main_metric: errors, "gain": row_errors(objective, constant, labels) - errors}
     if model.task == "regression":
-        centred, objective = labels - labels.mean(), model.predictor.objective
-        found = {"rmse": (answers - labels) ** 2, "mae": np.abs(answers - labels)}
-        if objective.loss == "quantile":
-            found["quantile_loss"] = losses.quantile(answers, labels, reduce=False, quantile=objective.parameter)
+        centred = labels - labels.mean()
+        found |= {"rmse": (answers - labels) ** 2, "mae": np.abs(answers - labels)}
         return found | {"centred": centred, "square": centred**2}
-    found = {"log_loss": -np.log(np.maximum(likelihoods(answers, labels), np.finfo(float).eps))}
+    found["right"] = 1 - errors_of(model, rows)
     if model.task == "binary":
         # DeLong's placements: the share of the other class that a row is rightly ordered with.
         places = np.unique(answers[:, 1], return_inverse=True)[1]
@@ -86,20 +96,17 @@ def _terms(model: Trained, rows: Rows, answers: np.ndarray) -> dict[str, np.ndar
             other = np.bincount(places, rows.weights * (1 - side))
             lower = ((np.cumsum(other) - other / 2) / (other.sum() or 1))[places]
             found[name] = side * (lower if name == "above" else 1 - lower)
-        found["positive"] = labels
+        found |= {"positive": labels, "negative": 1 - labels}
     return found
 
 
-def likelihoods(answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return answers[np.arange(len(labels)), labels.astype(np.intp)]
-
-
-def _resampled(terms: dict[str, np.ndarray], weights: np.ndarray) -> dict[str, np.ndarray]:
-    """Bootstrap means. Rows are first summed in random blocks, which leaves the spread as it is and is quick."""
-    rng, count = np.random.default_rng(0), min(_BLOCKS, len(weights))
-    blocks, draws = rng.permutation(len(weights)) % count, rng.integers(count, size=(_RESAMPLES, count))
-    totals = np.bincount(blocks, weights)[draws].sum(axis=1)
-    return {name: np.bincount(blocks, weights * term)[draws].sum(axis=1) / totals for name, term in terms.items()}
+def _resampled(terms: dict[str, np.ndarray], weights: np.ndarray, blocks: RowBlocks) -> dict[str, np.ndarray]:
+    """Bootstrap means, in which whole blocks of related rows are drawn."""
+    numbers = blocks.independent()
+    count = numbers.max() + 1
+    draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+    totals = np.bincount(numbers, weights)[draws].sum(axis=1)
+    return {name: np.bincount(numbers, weights * term)[draws].sum(axis=1) / totals for name, term in terms.items()}
 
 
 def _wilson(share: float, rows: float) -> tuple[float, float]:
@@ -117,19 +124,24 @@ def errors_of(model: Trained, rows: Rows) -> np.ndarray:
 def slices(model: Trained, rows: Rows) -> list[Slice]:
     """Each column's group of rows with the largest error, where chance does not explain it; the worst first."""
     errors, weights = errors_of(model, rows), rows.weights
+    min_count, is_distinct = model.record.min_count, first_copies(rows.frame)
     found: list[tuple[float, int, str, np.ndarray]] = []
-    overall, least = np.average(errors, weights=weights), max(_SLICE_ROWS, len(errors) // 100)
+    overall, least = np.average(errors, weights=weights), max(_SLICE_ROWS, min_count, is_distinct.sum() // 100)
     for field, *_ in model.schema.readings.values():
         column = rows.frame[field.key]
-        bins = Bins.of(column, 100 if field.kind == "category" else 10 if len(errors) >= 500 else 4)
+        count = 100 if field.kind == "category" else 10 if len(errors) >= 500 else 4
+        bins = Bins.of(rows.distinct[field.key], count, min_count)
         groups = bins(column)
         totals = np.maximum(np.bincount(groups, weights), 1e-300)
         means = np.bincount(groups, weights * errors) / totals
         noise = errors.std() * np.sqrt(np.bincount(groups, weights**2)) / totals
-        stands_out = (np.bincount(groups) >= least) & (means > 1.2 * overall) & (means > overall + 3.5 * noise)
+        stands_out = (
+            (np.bincount(groups, is_distinct) >= least) & (means > 1.2 * overall) & (means > overall + 3.5 * noise)
+        )
         if stands_out.any():
             worst = int(np.argmax(np.where(stands_out, means, -1)))
-            found.append((-means[worst], len(found), _group_name(field, column, bins, groups, worst), groups == worst))
+            name = _group_name(field, rows.distinct[field.key], bins, worst, min_count)
+            found.append((-means[worst], len(found), name, groups == worst))
     shown: list[tuple[Slice, np.ndarray]] = []
     for error, _, name, inside in sorted(found):
         # Related columns pick nearly the same rows, which one line tells as well as several.
@@ -143,13 +155,13 @@ def slices(model: Trained, rows: Rows) -> list[Slice]:
     return [each for each, _ in shown]
 
 
-def _group_name(field: Field, column: pl.Series, bins: Bins, groups: np.ndarray, group: int) -> str:
+def _group_name(field: Field, column: pl.Series, bins: Bins, group: int, min_count: int) -> str:
     name = words.short(field.name)
     if not group:
         return f"{name} is blank"
     if field.kind == "category":
         return f"{name} = {words.short(bins.values[group - 1])}" if group < bins.size - 1 else f"{name} is a rare value"
-    inside = amounts(column)[groups == group]
+    inside = pooled(amounts(column)[bins(column) == group], min_count)
     low, high = (words.cell(float(end), field.kind) for end in (inside.min(), inside.max()))
     span = low if low == high else f"{low} to {high}"
     if field.kind in ("list", "text"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from broadloom.analysis import words
 from broadloom.arrays import Params, leaves
-from broadloom.columns import Column, Encoder
+from broadloom.columns import Column, Encoder, LinearScore
 from broadloom.columns.dense import Lookup
 from broadloom.models.auto import RampNetwork
 from broadloom.nn import Activation, Dense, Sequential
@@ -71,8 +71,7 @@ def _size(params: Params) -> int:
 
 
 def _untrained(member: Member) -> int:
-    names = ("lines", "output") if isinstance(member.network, RampNetwork) else ()
-    return sum(_size(member.params["deep"][name]) for name in names)
+    return sum(_size(member.params["deep"][name]) for name in member.network.frozen)
 
 
 def _table_size(encoder: Encoder, role: str) -> int:
@@ -80,12 +79,14 @@ def _table_size(encoder: Encoder, role: str) -> int:
 
 
 def _inputs(columns: Sequence[Column]) -> str:
-    counts = Counter(
-        _NOUNS[column.role] if isinstance(column, Lookup) else "number"
-        for column in columns
-        if not getattr(column, "spare", False)
-    )
+    counts = Counter(_noun(column) for column in columns if not getattr(column, "spare", False))
     return ", ".join(words.count(number, noun) for noun, number in counts.items())
+
+
+def _noun(column: Column) -> str:
+    if isinstance(column, LinearScore):
+        return "linear score"
+    return _NOUNS[column.role] if isinstance(column, Lookup) else "number"
 
 
 def _layers(member: Member, width: int, outputs: int) -> Iterator[Step]:

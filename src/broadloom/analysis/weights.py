@@ -32,11 +32,12 @@ class Weight:
 def strongest(model: Trained, frame: pl.DataFrame) -> list[Weight]:
     """The members' mean weights that are largest in size, among those that several of these typed rows use."""
     predictor, frames = model.predictor, pieces(frame)
+    least = max(min(_LEAST_ROWS, frame.height // 100), model.record.min_count)
     found: list[tuple[np.ndarray, int, Any]] = []
     for name, group in predictor.encoder.tables.items():
         for column, start in zip(group.columns, group.starts, strict=True) if group.role == "wide" else ():
             ids, counts = _uses(column.source, frames)
-            used = (counts >= min(_LEAST_ROWS, frame.height // 100)) & ((ids > 0) | (not column.source.multi))
+            used = (counts >= least) & ((ids > 0) | (not column.source.multi))
             ids, counts = ids[used], counts[used]
             table: Any = sum(member.weight * member.tables[name][start + ids] for member in predictor.members)
             for i in np.argsort(-np.abs(table).max(axis=1), kind="stable")[:_SHOWN]:
@@ -44,21 +45,25 @@ def strongest(model: Trained, frame: pl.DataFrame) -> list[Weight]:
     if all("kernel" in member.params.get("wide", ()) for member in predictor.members):
         kernel: Any = sum(member.weight * member.params["wide"]["kernel"] for member in predictor.members)
         for (number, name), row in zip(predictor.encoder.inputs_of("wide"), kernel, strict=True):
-            found.append((row, *_number(number, name, FrameInputs(frame))))
+            count, what = _number(number, name, FrameInputs(frame))
+            found += [(row, count, what)] if count >= model.record.min_count else []
     objective, shown = predictor.objective, []
     for row, count, what in sorted(found, key=lambda each: -np.abs(each[0]).max())[:_SHOWN]:
         output = int(np.abs(row).argmax())
         weight = float(row[output]) * (1.0 if model.classes or objective.loss == "poisson" else objective.spread)
         label = model.classes[output + (model.task == "binary")] if model.classes else None
         if weight:
-            name = what if isinstance(what, str) else _name(what[0], what[1], frames)
+            name = what if isinstance(what, str) else _name(what[0], what[1], frames, model.record.min_count)
             shown.append(Weight(name, weight, label, count))
     return shown
 
 
 def _uses(column: Categorical, frames: Sequence[pl.DataFrame]) -> tuple[np.ndarray, np.ndarray]:
-    """The ids that occur, and how often."""
-    each = [np.unique(column.ids(FrameInputs(frame)), return_counts=True) for frame in frames]
+    """The ids that occur, and in how many rows."""
+    each = []
+    for frame in frames:
+        ids = np.sort(column.ids(FrameInputs(frame)).reshape(frame.height, -1))
+        each.append(np.unique(ids[np.diff(ids, prepend=-1) != 0], return_counts=True))
     ids, places = np.unique(np.concatenate([ids for ids, _ in each]), return_inverse=True)
     return ids, np.bincount(places, np.concatenate([counts for _, counts in each]))
 
@@ -75,15 +80,18 @@ def _number(column: Any, name: str, inputs: FrameInputs) -> tuple[int, str]:
     return int((~blank).sum()), f"{words.short(subject)}, for each {unit} more"
 
 
-def _name(column: Categorical, index: int, frames: Sequence[pl.DataFrame]) -> str:
+def _name(column: Categorical, index: int, frames: Sequence[pl.DataFrame], min_count: int) -> str:
     """What most rows with this id have. Hashing can give it to other values too, and the name then says so."""
 
     def spelt(frame: pl.DataFrame) -> Iterator[str]:
         inputs = FrameInputs(frame)
         places = np.argwhere(column.ids(inputs).reshape(frame.height, -1) == index)
-        return (_name_at(column, int(row), int(slot), frame, inputs) for row, slot in places)
+        named = ((row, _name_at(column, int(row), int(slot), frame, inputs)) for row, slot in places[:_NAMING_ROWS])
+        return (name for _, name in dict.fromkeys(named))
 
     names = Counter(islice(chain.from_iterable(map(spelt, frames)), _NAMING_ROWS))
+    if names.most_common(1)[0][1] < min_count:
+        return words.short(f"{column.label}: rare values", 60)
     shared = f" (shared with {words.count(len(names) - 1, 'other value')})" if len(names) > 1 else ""
     return names.most_common(1)[0][0] + shared
 

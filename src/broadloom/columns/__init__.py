@@ -8,12 +8,13 @@ from broadloom.columns.dense import embedding, indicator, shared_embedding
 from broadloom.columns.encoder import Blocks, Encoder
 from broadloom.columns.inputs import FrameInputs, Inputs, RowInputs
 from broadloom.columns.numbers import date, numeric
+from broadloom.columns.scores import LinearScore
 from broadloom.columns.summary import Summary
-from broadloom.columns.transformer import Features, fit_columns, request_for
+from broadloom.columns.transformer import Features, feature_keys, fit_columns, request_for
 
 __all__ = [
     "DAY", "PARTS", "Blocks", "Categorical", "Cell", "Column", "Encoder", "Features", "Fitter", "FrameInputs", "Hashed",
-    "Inputs", "RowInputs", "Summary", "Vocabulary", "bucketized", "crossed", "date", "date_part", "embedding",
-    "fit_columns", "flatten", "hashed", "identity", "indicator", "numeric", "request_for", "shared_embedding",
-    "vocabulary", "weighted",
+    "Inputs", "LinearScore", "RowInputs", "Summary", "Vocabulary", "bucketized", "crossed", "date", "date_part",
+    "embedding", "feature_keys", "fit_columns", "flatten", "hashed", "identity", "indicator", "numeric", "request_for",
+    "shared_embedding", "vocabulary", "weighted",
 ]  # fmt: skip

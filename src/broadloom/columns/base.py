@@ -32,6 +32,10 @@ class Column(ABC):
         """Return a fitted column extended to new rows, with every id that it had unchanged."""
         return self
 
+    def trim(self, summary: Summary) -> Self:
+        """Return a fitted column without the values that are too rare to save, with every other id unchanged."""
+        return self
+
     def children(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
         return {

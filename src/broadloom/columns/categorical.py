@@ -48,7 +48,8 @@ class Vocabulary(_OfCell):
     values: Values | None = None
     listed: bool = False
     oov_buckets: int = 1
-    min_count: int = 1
+    min_count: int | None = None
+    """The fewest distinct rows of a learnt value. None stands for the `min_count` of training."""
     max_size: int | None = None
     shares: tuple[Cell, ...] = ()
     """All the columns that a shared vocabulary is learnt from."""
@@ -79,12 +80,16 @@ class Vocabulary(_OfCell):
         return made.grow(summary)
 
     def grow(self, summary: Summary) -> Self:
-        made = replace(self, blank=0) if summary.blanks[self.cell.key] else self
+        made = replace(self, blank=0) if summary.has_blanks(self.cell.key) else self
         if self.listed:
             return made
         counts = summary.counts(*(cell.key for cell in self.shares or [self.cell]))
-        common = counts["value"].filter(counts["count"] >= self.min_count).to_list()
+        common = counts["value"].filter(counts["count"] >= (self.min_count or summary.min_count)).to_list()
         return replace(made, values=Values(tuple(dict.fromkeys([*self.known.items, *common]))[: self.max_size]))
+
+    def trim(self, summary: Summary) -> Self:
+        # Values are listed commonest first, so those that remain keep their places.
+        return self if self.listed else replace(self, values=None).grow(summary)
 
     def compute(self, inputs: Inputs) -> Array:
         if self.oov_buckets == 1:
@@ -136,7 +141,7 @@ class Identity(_OfCell):
         return 1
 
     def finish(self, summary: Summary) -> Self:
-        return replace(self, blank=0 if self.multi or summary.blanks[self.cell.key] else 1)
+        return replace(self, blank=0 if self.multi or summary.has_blanks(self.cell.key) else 1)
 
     def compute(self, inputs: Inputs) -> Array:
         xp, x = inputs.xp, inputs.numbers(self.cell.key)
@@ -175,7 +180,7 @@ class Bucketized(Categorical):
         return np.array([-math.inf, *self.boundaries])
 
     def finish(self, summary: Summary) -> Self:
-        x = self.source.values(FrameInputs(summary.sample))
+        x = self.source.values(FrameInputs(summary.distinct_sample))
         x = np.sort(x[~np.isnan(x)])
         if not len(x):
             return self
@@ -184,6 +189,7 @@ class Bucketized(Categorical):
             distinct = x[1:][x[1:] > x[:-1]]
             picked = np.unique(x[np.arange(1, self.quantiles) * len(x) // self.quantiles])
             edges = distinct if len(distinct) < self.quantiles else np.unique(np.maximum(picked, distinct[0]))
+            edges = _around_enough_rows(edges, x, summary.min_count)
         typical = 1 + int(np.searchsorted(edges, x[len(x) // 2], side="right"))
         return replace(self, boundaries=tuple(edges.tolist()), blank=0 if self.source.flagged else typical)
 
@@ -199,22 +205,34 @@ class Bucketized(Categorical):
         return f"{self.label} in [{low:.10g}, {high:.10g})"
 
 
+def _around_enough_rows(edges: np.ndarray, ordered: np.ndarray, min_count: int) -> np.ndarray:
+    """Drop edges until every bucket holds `min_count` of the sorted values, so that none locates a single row."""
+    kept, start = [], 0
+    for index, below in enumerate(ordered.searchsorted(edges).tolist()):
+        if start + min_count <= below <= len(ordered) - min_count:
+            kept.append(index)
+            start = below
+    return edges[kept]
+
+
 def vocabulary(
     name: str,
     values: Iterable[Any] | None = None,
     *,
     file: str | os.PathLike[str] | None = None,
     oov_buckets: int = 1,
-    min_count: int = 1,
+    min_count: int | None = None,
     max_size: int | None = None,
     separator: str | None = None,
 ) -> Vocabulary:
     """An id for each value: learnt from the training rows, listed in `values`, or one a line in `file`.
 
+    A learnt value needs `min_count` distinct rows, which by default is the option of that name in training.
     Other values are hashed into `oov_buckets` ids. With `separator`, a cell holds several values.
     """
     check_count("oov_buckets", oov_buckets, 1, MOST_IDS)
-    check_count("min_count", min_count)
+    if min_count is not None:
+        check_count("min_count", min_count)
     if max_size is not None:
         check_count("max_size", max_size)
     if isinstance(values, str) or (values is not None and file is not None):

@@ -34,6 +34,11 @@ class Lookup(Column):
     def label(self) -> str:
         return self.source.label
 
+    @property
+    def group(self) -> str:
+        """The name of the array that holds its table, together with those of similar columns."""
+        return "indicator" if self.role == "indicator" else f"{self.role}/{self.dim}"
+
     def initial(self, rng: np.random.Generator) -> np.ndarray | None:
         """The table before training, (size, dim); None for zeros."""
         return None
@@ -56,6 +61,9 @@ class Indicator(Lookup):
 
     def finish(self, summary: Summary) -> Self:
         return replace(self, dim=self.source.size - 1)
+
+    def trim(self, summary: Summary) -> Self:
+        return self.finish(summary)
 
 
 @stored("Embedding")

@@ -1,5 +1,6 @@
 """Fitted columns as one function from cells to arrays, and from those arrays to the blocks that networks take."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from broadloom.columns.inputs import Inputs, holds_lists
 from broadloom.columns.numbers import Numeric, Scaler
 from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError
+from broadloom.options import MIN_COUNT
 from broadloom.storage import stored
 from broadloom.tables import Field, Schema
 
@@ -57,12 +59,12 @@ class Encoder:
         return made
 
     def grow(self, summary: Summary, outputs: int) -> "Encoder":
-        """Extend the vocabularies to new rows.
+        """Extend the vocabularies, and the ranges of clipped numbers, to new rows.
 
         Indicators and fixed tables cannot grow, so their columns get wide weights where they have new values.
         """
         grow = Fitter(summary, "grow")
-        deep = tuple(grow(column) if isinstance(column, Embedding) else column for column in self.deep)
+        deep = tuple(grow(column) if isinstance(column, Embedding | Numeric) else column for column in self.deep)
         wide = tuple(map(grow, self.wide))
         growing = {c.source.label for c in deep + wide if isinstance(c, Embedding | Wide)}
         for column in deep:
@@ -94,7 +96,7 @@ class Encoder:
         return schema.only({part.key for part in self.parts if isinstance(part, Cell)})
 
     def publishable(self, schema: Schema, summary: Summary) -> Schema:
-        """The schema without the spellings of rare values that no vocabulary holds, such as hashed ids."""
+        """The schema without traces of rare values: spellings that no vocabulary holds, and digests of stray words."""
         held: dict[str, set[str]] = {}
         for column in self.parts:
             if isinstance(column, Vocabulary) and schema.field(column.cell.name, column.cell.kind).spellings:
@@ -103,12 +105,13 @@ class Encoder:
         def trimmed(field: Field) -> Field:
             kept = held.get(field.key)
             if kept is None:
-                cells = summary.sample[field.key].alias("value")
-                counts = (cells.explode() if holds_lists(field.key) else cells).value_counts()
-                kept = set(counts["value"].filter(counts["count"] >= _COMMON))
+                cells = summary.distinct_sample[field.key].alias("value")
+                counts = (cells.list.unique().explode() if holds_lists(field.key) else cells).value_counts()
+                kept = set(counts["value"].filter(counts["count"] >= max(_COMMON, summary.min_count)))
             return replace(field, spellings=tuple(text for text in field.spellings if text in kept))
 
-        return replace(schema, fields=tuple(trimmed(field) if field.spellings else field for field in schema.fields))
+        fields = (_without_rare_strays(field, summary) for field in schema.fields)
+        return replace(schema, fields=tuple(trimmed(field) if field.spellings else field for field in fields))
 
     @cached_property
     def parts(self) -> list[Column]:
@@ -121,8 +124,7 @@ class Encoder:
         found: dict[str, list[Lookup]] = {}
         for column in self.deep + self.wide:
             if isinstance(column, Lookup):
-                name = "indicator" if column.role == "indicator" else f"{column.role}/{column.dim}"
-                found.setdefault(name, []).append(column)
+                found.setdefault(column.group, []).append(column)
         return {name: Group(name, columns) for name, columns in sorted(found.items())}
 
     @cached_property
@@ -191,6 +193,14 @@ def assemble(shapes: Sequence[Shape], encoded: Encoded, gathered: Mapping[str, A
         encoded.get("wide_numbers"),
         sum(wide[1:], wide[0]) if wide else None,
     )
+
+
+def _without_rare_strays(field: Field, summary: Summary) -> Field:
+    """Inference remembers a stray word by its rows, copies included. Where that is too few, only their share stays."""
+    if not field.stray_digests or (summary.distinct == summary.rows and summary.min_count <= MIN_COUNT):
+        return field
+    blanks = np.isnan(summary.sample[field.key].to_numpy()).mean()
+    return replace(field, stray_digests=(), stray_share=max(field.stray_share, math.ceil(10 * blanks) / 10, 0.1))
 
 
 def _as_deep(column: Column) -> Column:

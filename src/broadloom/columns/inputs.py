@@ -126,11 +126,11 @@ class FrameInputs(Inputs):
         return self._each(key, find, blank)
 
     def hash(self, key: str) -> np.ndarray:
-        return self._each(key, lambda cells: _hashes(cells).cast(pl.Int64).fill_null(BLANK).to_numpy(), BLANK)
+        return self._each(key, lambda cells: murmur_hashes(cells).cast(pl.Int64).fill_null(BLANK).to_numpy(), BLANK)
 
     def hash_buckets(self, key: str, buckets: int) -> np.ndarray:
         def place(cells: pl.Series) -> np.ndarray:
-            hashes = _hashes(cells).fill_null(0).to_numpy()
+            hashes = murmur_hashes(cells).fill_null(0).to_numpy()
             ids = (hashes - hashes // buckets * buckets + 1).astype(np.int64)  # in uint32, a sixth of the time of %
             return ids * cells.is_not_null().to_numpy() if cells.has_nulls() else ids
 
@@ -192,7 +192,8 @@ def bounded_slices(frame: pl.DataFrame, values: int, width: int) -> Iterator[pl.
             yield piece
 
 
-def _hashes(cells: pl.Series) -> pl.Series:
+def murmur_hashes(cells: pl.Series) -> pl.Series:
+    """The unsigned MurmurHash3 of each text, or null."""
     return cells.to_frame("cell").select(_murmur()).to_series()
 
 

@@ -12,13 +12,15 @@ from broadloom.checks import check_choice
 from broadloom.columns.base import Cell, Column
 from broadloom.columns.calendar import PARTS
 from broadloom.columns.inputs import FrameInputs, Inputs, holds_lists
-from broadloom.columns.summary import Summary
+from broadloom.columns.summary import Summary, without_single_values
 from broadloom.errors import BroadloomError
 from broadloom.storage import stored
 
 SCALES = ("auto", "standard", "robust", "minmax", "log", "none")
 _AUTO_LIMIT = 30.0
 _FLOAT32_LIMIT = 1e30
+_USUAL_DISTANCES = 4.0
+"""Nearly all values of a skewed amount lie within this many of their median distances from the median."""
 _TOGETHER = 32
 """How many columns are scaled at once. With more, the intermediate arrays leave the cache."""
 
@@ -69,15 +71,16 @@ class Numeric(Column):
         key = self.cell.key
         if holds_lists(key):
             raise BroadloomError(f"Column {self.cell.name!r} holds several values a cell. Use a categorical column.")
-        x = self.unscaled(FrameInputs(summary.sample))
+        x = self.unscaled(FrameInputs(summary.distinct_sample))
         x = np.sort(np.clip(x[~np.isnan(x)], -1e150, 1e150))
         if not len(x):
             return replace(self, factor=0.0, flagged=True)
         least, most = (x[0], x[-1]) if self.part or self.scale == "log" else summary.ranges[key]
+        if self.scale in ("robust", "none", "minmax"):  # these keep the median, which could be one row's value
+            x = without_single_values(x, summary.min_count)
         center, spread = self._place(x, max(least, -1e150), min(most, 1e150))
         factor = 1 / spread if spread > 1e-150 else 0.0  # a constant teaches nothing, so other values count for nothing
-        limit = {"auto": _AUTO_LIMIT, "robust": 1e6}.get(self.scale, _FLOAT32_LIMIT)
-        low, high = -limit, limit
+        low, high = -self._limit, self._limit
         if self.clip:
             low, high = max(low, (least - center) * factor), min(high, (most - center) * factor)
         fill = (quantile(x, 0.5) - center) * factor if self.scale in ("none", "minmax") else 0.0
@@ -89,8 +92,22 @@ class Numeric(Column):
             high=float(high),
             softness=1 / 3 if self.scale == "robust" else 0.0,
             fill=float(fill),
-            flagged=summary.blanks[key] > 0,
+            flagged=summary.has_blanks(key),
         )
+
+    def grow(self, summary: Summary) -> Self:
+        least, most = summary.ranges[self.cell.key]
+        if not self.clip or self.part or least > most:
+            return self
+        ends = np.array([least, most]).clip(-1e150, 1e150)
+        ends = np.sign(ends) * np.log1p(np.abs(ends)) if self.scale == "log" else ends
+        low, high = ((ends - self.center) * self.factor).clip(-self._limit, self._limit).tolist()
+        return replace(self, low=min(low, self.low), high=max(high, self.high))
+
+    @property
+    def _limit(self) -> float:
+        """How far a scaled value may lie from 0."""
+        return {"auto": _AUTO_LIMIT, "robust": 1e6}.get(self.scale, _FLOAT32_LIMIT)
 
     def _place(self, x: np.ndarray, least: float, most: float) -> tuple[float, float]:
         """The center and spread of sorted values."""
@@ -99,7 +116,7 @@ class Numeric(Column):
         if self.scale == "minmax":
             return least, most - least
         if self.scale == "robust":
-            return quantile(x, 0.5), (quantile(x, 0.75) - quantile(x, 0.25)) or (most - least) / 2
+            return quantile(x, 0.5), (quantile(x, 0.75) - quantile(x, 0.25)) or _spread_of_the_rest(x, least, most)
         if self.scale == "auto":
             x = without_wild(x)
         return (x.mean(), x.std()) if x[0] < x[-1] else (x[0], (most - least) / 2)
@@ -109,6 +126,14 @@ def quantile(ordered: np.ndarray, share: float) -> float:
     position = share * (len(ordered) - 1)
     below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
     return float(below + (above - below) * (position % 1))
+
+
+def _spread_of_the_rest(ordered: np.ndarray, least: float, most: float) -> float:
+    """For values whose middle half is one value, such as 0: half their range, unless a few wild ones set that."""
+    distances = np.abs(ordered - quantile(ordered, 0.5))
+    distances = np.sort(distances[distances > 0])
+    usual = _USUAL_DISTANCES * quantile(distances, 0.5) if len(distances) else math.inf
+    return min((most - least) / 2, usual)
 
 
 def without_wild(ordered: np.ndarray) -> np.ndarray:

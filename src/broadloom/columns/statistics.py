@@ -26,7 +26,8 @@ _FLOOR = 0.01
 class Combination(Categorical):
     """An id for each pair of ids of two single-valued columns. Unlike a hashed cross, no two pairs share one.
 
-    Where there are too many pairs to list, those in the summary's sample get ids and all others get the id 0.
+    Where there are too many pairs to list, those with enough rows in the summary's sample get ids, and all others
+    get the id 0.
     """
 
     sources: tuple[Categorical, Categorical]
@@ -44,7 +45,8 @@ class Combination(Categorical):
         made = replace(self, met=None, radix=second.size, size=1 + first.size * second.size)
         if made.size <= min(max(_ALWAYS_LISTED, summary.rows), _MOST_LISTED):
             return made
-        met = np.unique(made._pairs(FrameInputs(summary.sample)))
+        pairs, rows = np.unique(made._pairs(FrameInputs(summary.distinct_sample)), return_counts=True)
+        met = pairs[rows >= summary.min_count]
         return replace(made, met=np.concatenate([[-1], met]), size=1 + len(met))
 
     def compute(self, inputs: Inputs) -> Array:
@@ -64,9 +66,9 @@ class Combination(Categorical):
         first, second = self.sources
         return second.size > self.radix or (self.met is None and first.size * self.radix >= self.size)
 
-    def first_ids(self) -> np.ndarray:
-        """For each id but 0, that of the first column."""
-        return ((np.arange(1, self.size) if self.met is None else self.met[1:]) - 1) // self.radix
+    def source_ids(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each id but 0, those of the two columns."""
+        return np.divmod((np.arange(1, self.size) if self.met is None else self.met[1:]) - 1, self.radix)
 
     def describe(self, index: int) -> str:
         if not index:
@@ -98,14 +100,17 @@ class Signals:
     offset: float = 0.0
     """The typical scaled label."""
     backwards: bool = False
-    """Folds are periods. A row sees only earlier ones, and also gets a mean that favours the latest."""
+    """For a split by time: there is also a mean that favours the latest periods."""
 
     @cached_property
     def codes(self) -> np.ndarray:
         """The signals of each class: (classes, count)."""
         shares = np.array(self.shares)
-        codes = np.eye(len(shares))[:, 1:] if len(shares) == 2 else np.eye(len(shares))
-        if codes.shape[1] > self.most:
+        if len(shares) == 2:
+            codes = np.array([[0.0], [1.0]])
+        elif len(shares) <= self.most:
+            codes = np.eye(len(shares))
+        else:
             codes = np.random.default_rng(0).normal(size=(len(shares), self.most))
         return codes - shares @ codes
 
@@ -141,10 +146,12 @@ class Statistic(Lookup):
     role = "fixed"
 
     @property
-    def ignored(self) -> slice:
+    def ignored(self) -> np.ndarray | slice:
         """The ids that pool unrelated values, and so get no statistics."""
         if isinstance(self.source, Combination):
-            return slice(0, 1)
+            pairs = zip(self.source.source_ids(), self.source.sources, strict=True)
+            has_unknown = np.any([(ids >= 1) & (ids <= source.unknown) for ids, source in pairs], axis=0)
+            return np.flatnonzero(np.append(True, has_unknown))
         return slice(0 if self.source.multi else 1, 1 + self.source.unknown)
 
 
@@ -161,27 +168,62 @@ def sums(ids: np.ndarray, folds: np.ndarray, signals: np.ndarray, weights: np.nd
     return found.reshape(*shape, -1)
 
 
+def visible_folds(folds: int, without: int | None, by_time: bool) -> np.ndarray:
+    """Marks the folds whose labels the rows of each fold, and then new rows, may draw on: (folds + 1, folds).
+
+    Those are never a row's own fold or the fold `without`. With `by_time`, they are only earlier ones.
+    """
+    gaps = _gaps(folds)
+    return (gaps > 0 if by_time else gaps != 0) & (np.arange(folds) != without)
+
+
+def _gaps(folds: int) -> np.ndarray:
+    return np.arange(folds + 1)[:, None] - np.arange(folds)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the training rows say about each id, by fold."""
+
+    totals: np.ndarray
+    """As `sums` gives them: (ids, folds, count + 1)."""
+    distinct: np.ndarray
+    """The distinct rows, counted up to `min_count` at least: (ids, folds)."""
+    fold_shares: np.ndarray
+    """Each fold's share of all rows."""
+    min_count: int
+
+
 def table(
-    totals: np.ndarray,
+    evidence: Evidence,
+    visible: np.ndarray,
     signals: Signals,
     smoothing: np.ndarray,
-    without: int | None = None,
     parents: np.ndarray | None = None,
 ) -> np.ndarray:
     """The statistics for the rows of each fold and then for new rows: (ids, folds + 1, dim).
 
-    None comes from a row's own fold or from the fold `without`. `smoothing` has a value for each id, and `parents`
-    the id that it is shrunk towards and given relative to, or -1.
+    An id with too few distinct rows in sight has the statistics of one that has none, in training as in prediction.
+
+    Args:
+        evidence: The sums of the training rows.
+        visible: As `visible_folds` gives it.
+        signals: What was summed.
+        smoothing: For each id, how many typical rows its mean is shrunk by.
+        parents: For each id, the id that it is shrunk towards and given relative to, or -1.
     """
-    folds = np.arange(totals.shape[1])
-    gaps = np.arange(len(folds) + 1)[:, None] - folds
-    seen = (gaps > 0 if signals.backwards else gaps != 0) & (folds != without)
-    pooled = np.tensordot(seen.astype(np.float32), totals, (1, 1))  # (folds + 1, ids, count + 1)
-    rows = pooled[..., -1:]
+    enough = evidence.min_count <= (evidence.distinct.astype(np.float32) @ visible.T.astype(np.float32)).T
+
+    def pooled(fold_weights: np.ndarray) -> np.ndarray:
+        """(folds + 1, ids, count + 1)."""
+        return np.tensordot(fold_weights.astype(np.float32), evidence.totals, (1, 1)) * enough[..., None]
+
+    overall = pooled(visible)
+    rows = overall[..., -1:]
     trust = rows / (rows + smoothing[:, None])
 
-    def shrunk(pooled: np.ndarray) -> np.ndarray:
-        means = pooled[..., :-1] / np.maximum(pooled[..., -1:], 1e-12) * trust
+    def shrunk(totals: np.ndarray) -> np.ndarray:
+        means = totals[..., :-1] / np.maximum(totals[..., -1:], 1e-12) * trust
         shown = signals.shown(means)
         if parents is not None:
             own = np.flatnonzero(parents >= 0)
@@ -190,9 +232,17 @@ def table(
         return shown
 
     if signals.backwards:
-        recent = np.tensordot((seen * _FADE ** np.maximum(gaps - 1, 0)).astype(np.float32), totals, (1, 1))
+        recent = pooled(visible * _FADE ** np.maximum(_gaps(visible.shape[1]) - 1, 0))
         # Counts only ever rise with time, so those of new rows would lie beyond all that training met.
-        parts = [shrunk(pooled), shrunk(recent), trust]
+        parts = [shrunk(overall), shrunk(recent), trust]
     else:
-        parts = [shrunk(pooled), np.log1p(rows)]
+        # A training row sees six or seven folds and a new row all eight, so counts are scaled to the whole table.
+        shares = np.maximum(visible @ evidence.fold_shares, 1e-9).astype(np.float32)
+        parts = [shrunk(overall), np.log1p(rows / shares[:, None, None])]
     return np.ascontiguousarray(np.concatenate(parts, axis=-1).swapaxes(0, 1), np.float32)
+
+
+def rows_behind(statistics: np.ndarray, signals: Signals, smoothing: np.ndarray) -> np.ndarray:
+    """How many rows each id's statistics (ids, dim) for new rows come from, by their last value."""
+    last = statistics[:, -1].astype(np.float64)
+    return smoothing * last / np.maximum(1 - last, 1e-7) if signals.backwards else np.expm1(last)

@@ -7,21 +7,28 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from broadloom.columns.copies import ROW_ID, first_copies
 from broadloom.tables import LABEL, WEIGHT, Schema
 
+FOLD = "fold"
+"""The column with each training row's fold."""
+POSITION = "position"
+"""The column with each row's place in its table. It keeps the sample in order when summaries are merged."""
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
 _DRAW = "draw"
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Exact counts and ranges, and a uniform sample for everything else. It is never saved."""
+    """Exact counts and ranges, and a uniform sample for everything else. It is never saved.
 
-    POSITION = "position"
-    """A column that keeps the sample in the table's order when summaries of interleaved rows are merged."""
+    Where the rows have the column ROW_ID, the copies of a row count once in `distinct`, `blanks` and `tallies`.
+    """
 
     schema: Schema
     rows: int
+    distinct: int
+    """Copies in different batches of a stream count once for each batch."""
     weight: float
     sample: pl.DataFrame
     """Typed rows in their original order: all of them, unless the table is large."""
@@ -29,11 +36,20 @@ class Summary:
     ranges: dict[str, tuple[float, float]]
     """The least and greatest of each number, each date and the label; the greatest length of each list."""
     tallies: dict[str, pl.DataFrame]
-    """`value` and `count` of the counted categories, where one value may still stand in several rows."""
-    capacity: int
-    """How many distinct values to keep per column."""
+    """`value` and `count` of the counted categories, where one value may still stand in several rows.
+
+    In a stream, `witnesses` has the ids of up to `min_count` of a value's rows, which shows up copies across batches.
+    """
+    capacity: int | None
+    """In a stream, how many distinct values to keep per column."""
+    min_count: int = 1
+    """Columns learn nothing from fewer distinct rows."""
     by_time: bool = False
     """The rows are split by time, so whatever is chosen from their labels must look backwards."""
+    by_group: bool = False
+    """The rows are split by group, so only rows of other folds are evidence about a row."""
+    validating: tuple[int, ...] = ()
+    """The folds that will score the model, so that nothing may be chosen from their labels."""
 
     @classmethod
     def of(
@@ -41,39 +57,55 @@ class Summary:
         schema: Schema,
         frame: pl.DataFrame,
         counted: Collection[str] | None = None,
+        *,
+        min_count: int = 1,
         rng: np.random.Generator | None = None,
-        capacity: int = 1 << 62,
+        capacity: int | None = None,
         mask: np.ndarray | None = None,
         bar: float = 1.0,
     ) -> "Summary":
-        """Summarise a typed frame, or its rows in `mask`. Only `counted` fields (by default, all) get tallies."""
-        rows = np.arange(frame.height) if mask is None else np.flatnonzero(mask)
-        chosen = None if mask is None else pl.Series(mask)
-        blanks, ranges, texts = {}, {}, []
+        """Summarise typed rows.
+
+        Args:
+            schema: What their columns mean.
+            frame: The rows.
+            counted: The keys of the fields that get tallies; by default, all.
+            min_count: As the field of that name.
+            rng: Draws the sample.
+            capacity: For a batch of a stream, as the field of that name.
+            mask: Marks the rows to summarise; by default, all.
+            bar: The `bar` of the summary that this one will be merged into.
+        """
+        mask = np.ones(frame.height, bool) if mask is None else mask
+        rows, distinct = np.flatnonzero(mask), mask & first_copies(frame)
+        chosen = None if distinct.all() else pl.Series(distinct)
+
+        def of_distinct_rows(column: pl.Series) -> pl.Series:
+            return column if chosen is None else column.filter(chosen)
+
+        blanks, ranges, queries = {}, {}, {}
+        witnesses = [of_distinct_rows(frame[ROW_ID])] if capacity and min_count > 1 else []
         for column in frame.iter_columns():
-            key, wanted = column.name, counted is None or column.name in counted
+            key = column.name
             if column.dtype == pl.Float64:
-                values = column.to_numpy() if mask is None else column.to_numpy().take(rows)
-                blanks[key] = int(np.count_nonzero(np.isnan(values)))
+                values = column.to_numpy() if len(rows) == frame.height else column.to_numpy().take(rows)
+                blanks[key] = int(np.count_nonzero(np.isnan(column.to_numpy()) & distinct))
                 ranges[key] = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-                continue
-            if chosen is not None and (wanted or column.has_nulls() or column.dtype == pl.List):
-                column = column.filter(chosen)
-            blanks[key] = column.null_count()
-            if column.dtype == pl.List:
-                lengths = column.list.len().to_numpy()
+            elif column.dtype == pl.List:
+                lengths = column.list.len().to_numpy()[distinct]
                 blanks[key], ranges[key] = int((lengths == 0).sum()), (0, lengths.max(initial=0))
-                column = column.filter(lengths > 0).explode()
-            texts += [column] if wanted else []
-        queries = [c.alias("value").to_frame().lazy().drop_nulls().group_by("value").len("count") for c in texts]
-        tallies = dict(zip((column.name for column in texts), pl.collect_all(queries), strict=True))
+            else:
+                blanks[key] = of_distinct_rows(column).null_count() if column.has_nulls() else 0
+            if column.dtype in (pl.String, pl.List) and (counted is None or key in counted):
+                queries[key] = _tally(of_distinct_rows(column), witnesses, min_count)
+        tallies = dict(zip(queries, pl.collect_all(queries.values()), strict=True))
+
         weight = float(frame[WEIGHT].to_numpy()[rows].sum()) if WEIGHT in frame.columns else len(rows)
         draws = (rng or np.random.default_rng(0)).random(len(rows))
         kept = _lowest(draws, frame.width + 1) & (draws < bar)
-        sample = frame if kept.all() and mask is None else _copied(frame[rows[kept]])
-        return cls(
-            schema, len(rows), weight, sample.hstack([pl.Series(_DRAW, draws[kept])]), blanks, ranges, tallies, capacity
-        )
+        sample = frame if np.count_nonzero(kept) == frame.height else _copied(frame[rows[kept]])
+        sample = sample.hstack([pl.Series(_DRAW, draws[kept])])
+        return cls(schema, len(rows), int(distinct.sum()), weight, sample, blanks, ranges, tallies, capacity, min_count)
 
     @property
     def bar(self) -> float:
@@ -86,14 +118,16 @@ class Summary:
         tallies = {}
         for key, tally in self.tallies.items():
             both = pl.concat([tally, later.tallies[key]])
-            tallies[key] = _commonest(both).head(self.capacity) if both.height > 2 * self.capacity else both
+            is_full = self.capacity and both.height > 2 * self.capacity
+            tallies[key] = _commonest(both, self.min_count).head(self.capacity or 0) if is_full else both
         sample = pl.concat([self.sample, later.sample])
         sample = sample.filter(_lowest(sample[_DRAW].to_numpy(), sample.width)).rechunk()
-        if self.POSITION in sample.columns and not sample[self.POSITION].is_sorted():
-            sample = sample.sort(self.POSITION)
+        if POSITION in sample.columns and not sample[POSITION].is_sorted():
+            sample = sample.sort(POSITION, maintain_order=True)
         return replace(
             self,
             rows=self.rows + later.rows,
+            distinct=self.distinct + later.distinct,
             weight=self.weight + later.weight,
             sample=sample,
             blanks={key: count + later.blanks[key] for key, count in self.blanks.items()},
@@ -105,14 +139,32 @@ class Summary:
         )
 
     def counts(self, *keys: str) -> pl.DataFrame:
-        """`value` and `count` of the categories of some fields together, commonest first."""
+        """Each `value` of some fields together, with its `count` of distinct rows; the commonest first."""
         if keys not in self._counts:
-            self._counts[keys] = _commonest(pl.concat([self.tallies[key] for key in keys]))
+            tally = pl.concat([self.tallies[key] for key in keys])
+            self._counts[keys] = _commonest(tally, self.min_count).select("value", "count")
         return self._counts[keys]
 
     @cached_property
     def _counts(self) -> dict[tuple[str, ...], pl.DataFrame]:
         return {}
+
+    def has_blanks(self, key: str) -> bool:
+        """Whether enough rows are blank in a field to learn what a blank means."""
+        return self.blanks[key] >= self.min_count
+
+    @cached_property
+    def distinct_sample(self) -> pl.DataFrame:
+        """The sample with one row for all the copies of a row."""
+        firsts = first_copies(self.sample)
+        return self.sample if firsts.all() else self.sample.filter(firsts)
+
+    def for_choices(self) -> "Summary":
+        """The summary to choose from labels with: its sample has neither copies nor rows that will validate."""
+        sample = self.distinct_sample
+        if self.validating:
+            sample = sample.filter(~np.isin(sample[FOLD].to_numpy(), self.validating))
+        return replace(self, sample=sample if sample.height else self.distinct_sample)
 
     def values(self, key: str) -> np.ndarray:
         """The sample's numbers or dates of one field, without blanks."""
@@ -128,8 +180,40 @@ class Summary:
         return self.sample[WEIGHT].to_numpy() if WEIGHT in self.sample.columns else np.ones(self.sample.height)
 
 
-def _commonest(tally: pl.DataFrame) -> pl.DataFrame:
-    summed = tally.group_by("value").agg(pl.col("count").cast(pl.Int64).sum().clip(0, 2**32 - 1).cast(pl.UInt32))
+def without_single_values(ordered: np.ndarray, min_count: int) -> np.ndarray:
+    """Sorted numbers in which each one that fewer than `min_count` rows hold is the mean of that many neighbours.
+
+    Quantiles of the result are close to the true ones, but spell no single row's value.
+    """
+    if min_count < 2 or not len(ordered):
+        return ordered
+    window = min(min_count, len(ordered))
+    means = np.convolve(ordered, np.full(window, 1 / window), "valid")
+    means = means.take(np.arange(len(ordered)) - window // 2, mode="clip")
+    runs = np.diff(np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])))
+    return np.sort(np.where(np.repeat(runs >= min_count, runs), ordered, means), kind="stable")
+
+
+def _tally(cells: pl.Series, row_ids: list[pl.Series], min_count: int) -> pl.LazyFrame:
+    """The rows of each value. With `row_ids`, which is empty or holds that column, also some of their ids."""
+    query = pl.LazyFrame([cells.alias("value"), *row_ids])
+    if cells.dtype == pl.List:
+        query = query.filter(pl.col("value").list.len() > 0).with_columns(pl.col("value").list.unique())
+        query = query.explode("value")
+    witnesses = [pl.col(ROW_ID).head(min_count).alias("witnesses")] if row_ids else []
+    return query.drop_nulls("value").group_by("value").agg(pl.len().alias("count"), *witnesses)
+
+
+def _commonest(tally: pl.DataFrame, min_count: int) -> pl.DataFrame:
+    """The tally with one row for each value, the commonest first."""
+    count = pl.col("count").cast(pl.Int64).sum().clip(0, 2**32 - 1).cast(pl.UInt32)
+    if "witnesses" in tally.columns:
+        summed = tally.group_by("value").agg(count, pl.col("witnesses").explode())
+        summed = summed.with_columns(pl.col("witnesses").list.unique().list.head(min_count))
+        distinct = pl.col("witnesses").list.len()
+        summed = summed.with_columns(count=pl.when(distinct < min_count).then(distinct).otherwise("count"))
+    else:
+        summed = tally.group_by("value").agg(count)
     return summed.sort(["count", "value"], descending=[True, False])
 
 

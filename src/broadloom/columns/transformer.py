@@ -8,7 +8,9 @@ import numpy as np
 import polars as pl
 
 from broadloom import tables
+from broadloom.checks import check_count
 from broadloom.columns.base import Column, flatten
+from broadloom.columns.copies import with_row_ids
 from broadloom.columns.encoder import Encoder
 from broadloom.columns.inputs import FrameInputs, bounded_slices
 from broadloom.columns.summary import Summary
@@ -51,12 +53,28 @@ def request_for(columns: Iterable[Column], request: tables.Request) -> tables.Re
     )
 
 
-def fit_columns(columns: Any, data: Any, *, seed: int = 0) -> Features:
-    """Fit feature columns on training rows, to `transform` any rows afterwards."""
+def feature_keys(schema: tables.Schema, declared: Iterable[Column], inferred: bool = False) -> list[str]:
+    """The keys of the fields that these columns read and, with `inferred`, of those that a model would pick."""
+    keys = {schema.field(cell.name, cell.kind).key for column in declared for cell in column.cells()}
+    return [field.key for field in schema.fields if field.key in keys or (inferred and field.inferred)]
+
+
+def fit_columns(columns: Any, data: Any, *, seed: int = 0, min_count: int = 1) -> Features:
+    """Fit feature columns on training rows, to `transform` any rows afterwards.
+
+    Args:
+        columns: The feature columns.
+        data: The training rows.
+        seed: For the embeddings' initial values.
+        min_count: As in training. The result is never saved, so by default it keeps every value.
+    """
+    check_count("min_count", min_count)
     forks.require("polars")
     declared = flatten(columns)
     schema, frame = tables.load(tables.open_table(data), request_for(declared, tables.Request()))
-    encoder = Encoder.fit(Summary.of(schema, frame), declared)
+    if min_count > 1:
+        frame = with_row_ids(frame, feature_keys(schema, declared))
+    encoder = Encoder.fit(Summary.of(schema, frame, min_count=min_count), declared)
     rng = np.random.default_rng(seed)
     return Features(
         encoder.narrow(schema), encoder, {name: group.initial(rng) for name, group in encoder.tables.items()}

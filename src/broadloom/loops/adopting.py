@@ -8,9 +8,14 @@ from typing import Any
 
 import jax
 import numpy as np
+import polars as pl
 
 from broadloom.analysis.remembering import remember
 from broadloom.arrays import Params, leaves
+from broadloom.columns import Cell, Encoder, Fitter, FrameInputs
+from broadloom.columns.copies import ROW_ID, with_row_ids
+from broadloom.columns.inputs import bounded_slices
+from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
 from broadloom.loops.dataset import Dataset
@@ -19,9 +24,11 @@ from broadloom.models.own import OwnNetwork
 from broadloom.nn import Sequential
 from broadloom.nn.foreign import Foreign
 from broadloom.objective import Objective
-from broadloom.options import Options
+from broadloom.options import MIN_COUNT, Options
 from broadloom.predictor import Member, Predictor
 from broadloom.trained import Record, Trained
+
+_PIECE_CELLS = 500_000
 
 
 def to_model(
@@ -31,6 +38,7 @@ def to_model(
 
     A `Sequential` needs its trained `params`; an Equinox module holds its own. `history` has a dict of figures for
     each epoch. `loss` matters if it was "poisson", for the network's output is then the logarithm of its prediction.
+    What the columns learnt from fewer distinct rows than the dataset's `min_count`, by default 3, is left out.
     """
     forks.require("polars")
     layers = Sequential(network)
@@ -48,11 +56,47 @@ def to_model(
     if not all(np.isfinite(value).all() for value in jax.tree.leaves(trained)):
         raise BroadloomError("Training diverged: some parameters are not finite. Lower the learning rate.")
     tables, deep = (trained["0"], trained | {"0": {}}) if layers.columns is not None else ({}, trained)
-    made = OwnNetwork.around(layers, packing.width, objective).fed(packing.order, packing.width)
+    min_count = dataset.fitted_rows.origin.min_count or MIN_COUNT
+    summary = replace(dataset.fitted_rows.summary(packing.declared), min_count=min_count)
+    trim = Fitter(summary, "trim")
+    encoder = Encoder(tuple(map(trim, packing.encoder.deep)))
+    tables = _safe_tables(tables, packing.encoder, encoder, dataset.fitted_rows.frame(summary.schema), min_count)
+    order = _remaining_inputs(packing.encoder, encoder)[packing.order]
+    made = OwnNetwork.around(layers, packing.width, objective).fed(order, len(encoder.inputs_of("deep")))
     entries = _entries(history)
-    record = Record("own", dataset.rows, "no rows", history=entries, epoch=entries[-1]["epoch"] if entries else 0)
-    predictor = Predictor(packing.encoder, objective, [Member(made, {"deep": deep}, tables)])
-    return Model.of(remember(Trained(packing.schema, predictor, record), dataset.summary.sample))
+    epoch = entries[-1]["epoch"] if entries else 0
+    options = {} if min_count == MIN_COUNT else {"min_count": min_count}
+    record = Record("own", dataset.rows, "no rows", history=entries, epoch=epoch, options=options)
+    schema = encoder.publishable(packing.schema, summary)
+    predictor = Predictor(encoder, objective, [Member(made, {"deep": deep}, tables)])
+    return Model.of(remember(Trained(schema, predictor, record), summary.sample))
+
+
+def _safe_tables(tables: Params, fitted: Encoder, trimmed: Encoder, frame: pl.DataFrame, min_count: int) -> Params:
+    """The tables for the trimmed encoder, with zeros in the rows that too few distinct rows of `frame` use."""
+    frame = with_row_ids(frame, [part.key for part in trimmed.parts if isinstance(part, Cell)]) if tables else frame
+    safe = {}
+    for name, group in trimmed.tables.items():
+        by_column = fitted.tables[name].split(tables[name])
+        safe[name] = group.stack(
+            {key: by_column[key][: column.source.size] for key, (column, _) in group.spans.items()}
+        )
+        distinct = DistinctRows(group.rows, min_count)
+        for piece in bounded_slices(frame, _PIECE_CELLS, frame.width):
+            distinct.add(group.shape.ids(group.encode(FrameInputs(piece))), piece[ROW_ID].to_numpy().astype(np.int32))
+        safe[name][guarded_ids(group) & (distinct.counts < min_count) & (min_count > 1)] = 0
+    return safe
+
+
+def _remaining_inputs(fitted: Encoder, trimmed: Encoder) -> np.ndarray:
+    """For each input of the fitted encoder, its position among the trimmed one's, or -1."""
+
+    def inputs(encoder: Encoder) -> list[tuple[int, str]]:
+        places = {id(column): place for place, column in enumerate(encoder.deep)}
+        return [(places[id(column)], name) for column, name in encoder.inputs_of("deep")]
+
+    positions = {key: position for position, key in enumerate(inputs(trimmed))}
+    return np.array([positions.get(key, -1) for key in inputs(fitted)])
 
 
 def objective_for(dataset: Dataset, loss: Any) -> Objective:

@@ -22,7 +22,7 @@ from broadloom.training.intake import open_rows
 
 _OPTIONS = (
     "names", "skip_rows", "encoding", "sheet", "task", "categorical", "ignore", "weight", "class_names",
-    "positive_class", "sample", "seed", "columns",
+    "positive_class", "sample", "seed", "columns", "min_count",
 )  # fmt: skip
 
 
@@ -53,7 +53,7 @@ class Dataset:
             raise BroadloomError(f"This Dataset has no option {name!r}. {suggest(name, allowed)}")
         given = Options.parse({"target": target, **options})
         if like is None:
-            rows = Rows(Origin(open_rows(data, given), request_of(given)))
+            rows = Rows(Origin(open_rows(data, given), request_of(given), given.min_count))
             recipe = _Recipe(rows, rows)
             rows.origin.schema()
         else:
@@ -171,7 +171,12 @@ class Dataset:
     @property
     def summary(self) -> Summary:
         """Of the rows that columns are fitted on."""
-        return self._recipe.teacher.summary(self._recipe.teacher.origin.schema(self._recipe.columns or ()))
+        return self._recipe.teacher.summary(self._recipe.columns or ())
+
+    @property
+    def fitted_rows(self) -> Rows:
+        """The rows that columns are fitted on."""
+        return self._recipe.teacher
 
     def arrays(self) -> Any:
         """All rows as one batch, in the table's order."""

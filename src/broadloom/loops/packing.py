@@ -10,7 +10,8 @@ import polars as pl
 
 from broadloom import columns, tables
 from broadloom.arrays import Array, Params, namespace
-from broadloom.columns import Column, Encoder, FrameInputs, Summary, request_for
+from broadloom.columns import Column, Encoder, FrameInputs, Summary, feature_keys, request_for
+from broadloom.columns.copies import with_row_ids
 from broadloom.errors import BroadloomError, notice
 from broadloom.host import forks
 from broadloom.tables import LABEL, Field, Schema
@@ -20,8 +21,9 @@ from broadloom.tables.schema import SERVES_AS
 class Origin:
     """A table, typed in memory. Rows without a label are left out."""
 
-    def __init__(self, table: tables.Table, request: tables.Request) -> None:
-        self.table, self._request = table, request
+    def __init__(self, table: tables.Table, request: tables.Request, min_count: int | None = None) -> None:
+        """Without a `min_count`, columns keep every value until a model is made of them."""
+        self.table, self._request, self.min_count = table, request, min_count
         self._typed: list[tuple[Schema, pl.DataFrame]] = []
 
     def schema(self, declared: tuple[Column, ...] = ()) -> Schema:
@@ -60,7 +62,7 @@ class Rows:
     def __init__(self, origin: Origin, index: np.ndarray | None = None) -> None:
         self.origin, self._index = origin, index
         self._packings: dict[tuple[Column, ...], Packing] = {}
-        self._summaries: dict[Schema, Summary] = {}
+        self._summaries: dict[tuple[Column, ...], Summary] = {}
 
     def frame(self, schema: Schema) -> pl.DataFrame:
         forks.require("polars")
@@ -87,17 +89,20 @@ class Rows:
         numbers = [name for name, field in fields.items() if _holds_numbers(field, frame[field.key])]
         return Naming(replace(schema, fields=tuple(fields.values())), frozenset(numbers))
 
-    def summary(self, schema: Schema) -> Summary:
-        if schema not in self._summaries:
-            self._summaries[schema] = Summary.of(schema, self.frame(schema))
-        return self._summaries[schema]
+    def summary(self, declared: tuple[Column, ...]) -> Summary:
+        """For fitting these feature columns."""
+        schema = self.origin.schema(declared)
+        if declared not in self._summaries:
+            frame = with_row_ids(self.frame(schema), feature_keys(schema, declared, inferred=not declared))
+            self._summaries[declared] = Summary.of(schema, frame, min_count=self.origin.min_count or 1)
+        return self._summaries[declared]
 
     def packing(self, declared: tuple[Column, ...]) -> "Packing":
         if declared not in self._packings:
             forks.require("polars")
-            schema = self.origin.schema(declared)
-            encoder = Encoder.fit(self.summary(schema), declared)
-            self._packings[declared] = Packing(encoder.narrow(schema), encoder)
+            summary = self.summary(declared)
+            encoder = Encoder.fit(summary, declared)
+            self._packings[declared] = Packing(encoder.narrow(summary.schema), encoder, declared)
         return self._packings[declared]
 
 
@@ -144,6 +149,7 @@ class Packing:
 
     schema: Schema
     encoder: Encoder
+    declared: tuple[Column, ...]
 
     @cached_property
     def order(self) -> np.ndarray:

@@ -9,11 +9,12 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from broadloom.arrays import Array, Params
-from broadloom.columns import Blocks, Column, Encoder, Summary
+from broadloom.columns import Blocks, Column, Encoder, Summary, feature_keys
 from broadloom.errors import BroadloomError
 from broadloom.nn import Training
 from broadloom.objective import Objective
 from broadloom.options import FIELDS, Options
+from broadloom.tables import Schema
 
 
 class Opening(NamedTuple):
@@ -38,6 +39,11 @@ class Network(ABC):
     transposed: ClassVar[bool] = False
     """Whether each row of the table is a column inside."""
 
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        """The names of the parameters under `deep` that no optimizer may change."""
+        return ()
+
     @abstractmethod
     def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
         """float32 NumPy parameters, for blocks like those of some training rows."""
@@ -49,6 +55,10 @@ class Network(ABC):
     def penalty(self, params: Params) -> Array:
         """What regularisation adds to the loss."""
         return 0.0
+
+    def widened(self, params: Params, bounds: np.ndarray) -> Params:
+        """Parameters whose logits can reach the least and the greatest of these scaled labels."""
+        return params
 
     def opening(self, params: Params) -> Opening | None:
         """Optional. Without it, explaining a row takes time in proportion to the square of the columns."""
@@ -70,6 +80,8 @@ class Architecture(ABC):
     name: ClassVar[str]
     bagged: ClassVar[bool] = False
     """Members validate on different folds, so every row is a training row."""
+    holds_code: ClassVar[bool] = False
+    """Its network may hold a user's code, which a checkpoint cannot."""
 
     @property
     def declared(self) -> tuple[Column, ...]:
@@ -80,6 +92,18 @@ class Architecture(ABC):
     def chooses(self) -> bool:
         """Whether it picks columns of its own."""
         return not self.declared
+
+    def feature_keys(self, schema: Schema) -> list[str]:
+        """The keys of the fields that its columns will read."""
+        return feature_keys(schema, self.declared, self.chooses)
+
+    def validating_folds(self, rows: int, folds: int, options: Options) -> int:
+        """On how many of the folds it may validate, where it has the choice."""
+        return 1
+
+    def within(self, seconds: float) -> Self:
+        """This architecture, fit for a time limit that leaves so many seconds."""
+        return self
 
     @abstractmethod
     def design(self, summary: Summary, objective: Objective) -> Design: ...

@@ -8,6 +8,7 @@ import numpy as np
 from broadloom import columns
 from broadloom.columns import Categorical, Column, Fitter, FrameInputs, Summary
 from broadloom.columns.dense import Wide
+from broadloom.columns.summary import FOLD
 from broadloom.tables import Field
 
 _FEW, _LONG_CELL = 16, 32
@@ -42,7 +43,10 @@ def wide(summary: Summary, crosses: Sequence[Categorical]) -> tuple[Column, ...]
 
 def crosses(summary: Summary, most: int = 3) -> list[Categorical]:
     """The pairs of categories that best explain what the categories cannot explain one by one."""
-    fit, inputs = Fitter(summary), FrameInputs(summary.sample)
+    fit, summary = Fitter(summary), summary.for_choices()
+    inputs, weights = FrameInputs(summary.sample), summary.weights / summary.weights.mean()
+    # Rows of one group agree whatever the pair, so under a split by group only rows of different folds count.
+    folds = summary.sample[FOLD].to_numpy().astype(np.intp) if summary.by_group else np.arange(len(weights))
     plain = [column for column in _categories(summary) if not fit(column).multi]
     plain = sorted(plain, key=lambda column: -fit(column).size)
     plain = [column for column in plain if fit(column).size < summary.sample.height / 10][:8] + _date_parts(summary)[:3]
@@ -50,19 +54,28 @@ def crosses(summary: Summary, most: int = 3) -> list[Categorical]:
     labels, target = summary.labels, summary.schema.target
     if target and target.task == "multiclass":
         labels = 1.0 * (labels == np.bincount(labels.astype(int)).argmax())
-    residual = labels - labels.mean()
+    residual = labels - np.average(labels, weights=weights)
     for values in ids * 2:
-        residual = residual - (np.bincount(values, residual) / (np.bincount(values) + 1))[values]
-    squares, found = residual**2, []
+        residual = residual - (np.bincount(values, weights * residual) / (np.bincount(values, weights) + 1))[values]
+    total, found = weights @ residual**2, []
     for a, b in combinations(range(len(plain)), 2):
-        _, cells, counts = np.unique(ids[a] * (ids[b].max() + 1) + ids[b], return_inverse=True, return_counts=True)
-        # Products of different rows' residuals in a cell have mean 0 unless the pair matters.
-        own = np.bincount(cells, squares)
-        gain = ((np.bincount(cells, residual) ** 2 - own) / (counts + 2)).sum()
-        noise = np.sqrt(2 * ((own**2 - np.bincount(cells, squares**2)).clip(0) / (counts + 2) ** 2).sum())
-        if gain > max(5 * noise, 0.01 * squares.sum()):
-            found.append((-gain, a, b, len(counts)))
+        cells = np.unique(ids[a] * (ids[b].max() + 1) + ids[b], return_inverse=True)[1]
+        gain, noise = _agreement(cells, folds, weights, residual)
+        if gain > max(5 * noise, 0.01 * total):
+            found.append((-gain, a, b, int(cells.max()) + 1))
     return [columns.crossed([plain[a], plain[b]], 32 * cells) for _, a, b, cells in sorted(found)[:most]]
+
+
+def _agreement(cells: np.ndarray, folds: np.ndarray, weights: np.ndarray, residual: np.ndarray) -> tuple[float, float]:
+    """The shrunk sum of products of residuals from different folds in one cell, and its deviation by chance.
+
+    Such products have a mean of 0 unless the cells matter.
+    """
+    parts, part_of_row = np.unique(cells * (folds.max() + 1) + folds, return_inverse=True)
+    sums, cell_of_part = np.bincount(part_of_row, weights * residual), parts // (folds.max() + 1)
+    squares, sizes = np.bincount(cell_of_part, sums**2), np.bincount(cells, weights) + 2
+    gain = ((np.bincount(cell_of_part, sums) ** 2 - squares) / sizes).sum()
+    return gain, np.sqrt(2 * ((squares**2 - np.bincount(cell_of_part, sums**4)).clip(0) / sizes**2).sum())
 
 
 def _fields(summary: Summary, *kinds: str) -> list[Field]:
@@ -73,17 +86,18 @@ def _categories(summary: Summary) -> list[Categorical]:
     chosen: list[Categorical] = []
     for field in _fields(summary, "category", "list"):
         # Values met once are better spent on teaching the unknown entry.
-        least = 1 if summary.counts(field.key).height <= 4 * _FEW else 2
+        least = 2 if summary.min_count == 1 and summary.counts(field.key).height > 4 * _FEW else None
         chosen.append(columns.Vocabulary(columns.Cell(field.name, field.kind), min_count=least))
     return chosen + [columns.Hashed(columns.Cell(f.name, f.kind), _TOKEN_BUCKETS) for f in _fields(summary, "text")]
 
 
 def _wide_categories(summary: Summary) -> list[Column]:
+    return [Wide(column, combiner=linear_combiner(summary, column)) for column in _categories(summary)]
+
+
+def linear_combiner(summary: Summary, column: Categorical) -> str:
     """The summed weights of a long cell would make every step overshoot, so those are scaled down by its length."""
-    return [
-        Wide(column, combiner="sqrtn") if column.longest(summary) > _LONG_CELL else column
-        for column in _categories(summary)
-    ]
+    return "sqrtn" if column.longest(summary) > _LONG_CELL else "sum"
 
 
 def cycles(summary: Summary, field: Field) -> list[str]:

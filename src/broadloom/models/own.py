@@ -101,6 +101,7 @@ class OwnNetwork(Network):
 class Own(Architecture):
     layers: Sequential
     name = "own"
+    holds_code = True
 
     @property
     def declared(self) -> tuple[Column, ...]:

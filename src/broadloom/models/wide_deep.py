@@ -66,6 +66,10 @@ class PlusWide(Network):
 
     inner: Network
 
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return self.inner.frozen
+
     def init(self, sample: Blocks, objective: Objective, rng: np.random.Generator) -> Params:
         return self.inner.init(sample, objective, rng)
 
@@ -74,6 +78,9 @@ class PlusWide(Network):
 
     def penalty(self, params: Params) -> Array:
         return self.inner.penalty(params)
+
+    def widened(self, params: Params, bounds: np.ndarray) -> Params:
+        return self.inner.widened(params, bounds)
 
     def opening(self, params: Params) -> Opening | None:
         return self.inner.opening(params)

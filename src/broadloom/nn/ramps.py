@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from broadloom.arrays import Array, Params, namespace
+from broadloom.columns.summary import without_single_values
 
 
 def corners(values: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -23,9 +24,13 @@ def corners(values: np.ndarray, count: int, rng: np.random.Generator) -> np.ndar
     return distinct[[0, *inner, -1]]
 
 
-def ramps(x: np.ndarray, counts: Sequence[int], rng: np.random.Generator) -> Params:
+def ramps(x: np.ndarray, counts: Sequence[int], rng: np.random.Generator, min_count: int = 1) -> Params:
     """The `line` of each ramp of x (numbers, rows): 0 below its bin and 1 above it."""
-    each = [corners(values, count, rng) for values, count in zip(x, counts, strict=True) if count]
+    each = [
+        corners(without_single_values(np.sort(values), min_count), count, rng)
+        for values, count in zip(x, counts, strict=True)
+        if count
+    ]
     starts = np.concatenate([np.zeros(0), *(points[:-1] for points in each)])
     widths = np.concatenate([np.zeros(0), *(np.diff(points) for points in each)])
     slopes = np.where(widths > 0, 1 / np.maximum(widths, 1e-4), 0)

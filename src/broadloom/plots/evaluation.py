@@ -101,7 +101,7 @@ def predicted_actual(report: Contents) -> Figure:
     part = _numbers(report)
     made, axes = canvas(f"predicted {words.short(report.target, 30)}", "actual", *_SMALL)
     axes.plot(part.predicted, part.actual, alpha=_opacity(part), **_DOTS)
-    axes.plot(*[[min(part.predicted), max(part.predicted)]] * 2, **_GUIDE)
+    axes.plot(*[[min(part.predicted, default=0), max(part.predicted, default=0)]] * 2, **_GUIDE)
     return made
 
 

@@ -12,12 +12,13 @@ from broadloom.tables.parse import cells
 from broadloom.tables.parse.rows import read_rows
 from broadloom.tables.reading import read
 from broadloom.tables.request import Hint, Request
-from broadloom.tables.schema import LABEL, WEIGHT, Field, Kind, Layout, Schema, Target, Task
+from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Field, Kind, Layout, Schema, Target, Task
 from broadloom.tables.table import Table
 from broadloom.tables.writing import check_output, write_table
 
 __all__ = [
     "LABEL",
+    "UNSEEN_CLASS",
     "WEIGHT",
     "Field",
     "Hint",

@@ -11,7 +11,7 @@ from broadloom.tables.io.fragment import BATCH_BYTES, Batch, prefetched
 from broadloom.tables.parse.casting import BatchCaster
 from broadloom.tables.parse.conventions import Conventions
 from broadloom.tables.parse.labels import LabelEncoder, read_weights
-from broadloom.tables.schema import LABEL, WEIGHT, Field, Schema
+from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Field, Schema
 from broadloom.tables.table import Table
 
 _MAX_LISTED = 10
@@ -31,7 +31,7 @@ def read(
     Args:
         table: The rows.
         schema: How to read them.
-        labels: Whether to add `LABEL`, and `WEIGHT` if the table has that column.
+        labels: Whether to add `LABEL`, `UNSEEN_CLASS` for a classifier, and `WEIGHT` if the table has that column.
         keep: Columns to pass on unchanged, as `keep:NAME`.
         batch_bytes: Roughly how much to read at a time.
         new_blanks: Whether to give a notice of blanks in columns that had none in training.
@@ -99,7 +99,7 @@ class FrameReader:
     def __call__(self, batch: Batch) -> pl.DataFrame:
         columns = self._casters[-1](batch)
         if self._label_encoder:
-            columns[LABEL] = self._label_encoder(batch)
+            columns[LABEL], columns[UNSEEN_CLASS] = self._label_encoder(batch)
         elif self._target:
             columns[LABEL] = columns.pop(self._target.reading.key)
         if field := self._weight:

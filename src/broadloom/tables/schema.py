@@ -17,6 +17,8 @@ Task = Literal["regression", "binary", "multiclass"]
 
 LABEL = "label"
 WEIGHT = "weight"
+UNSEEN_CLASS = "unseen class"
+"""For a classifier: marks the rows whose label is none of the classes. Their `LABEL` is NaN, as for a blank."""
 SERVES_AS: dict[Kind, tuple[Kind, ...]] = {"category": ("category", "list", "text"), "number": ("number", "list")}
 """The readings that can meet a need. A list meets one for numbers as the weights of another list's values."""
 

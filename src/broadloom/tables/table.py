@@ -1,7 +1,7 @@
 """Rows from any source, as raw cells."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +29,8 @@ class Table:
     """The source tells numbers from text. Otherwise `1` is a number, even though it arrives as text."""
     independent_rows: bool = False
     """The rows were handed over one by one, as in a request, so each must mean what it would alone."""
+    between_batches: Callable[[], None] | None = None
+    """Called before each batch of a part but its first. It may raise an error to end a reading that takes too long."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -79,7 +81,10 @@ class Table:
             batch_bytes: Roughly how much to read at a time.
         """
         for part in self.parts:
-            yield from _batches(part, names, numbers, batch_bytes)
+            for number, batch in enumerate(_batches(part, names, numbers, batch_bytes)):
+                if number and self.between_batches:
+                    self.between_batches()
+                yield batch
 
     def sample(self, n: int, seed: int = 0) -> "Table":
         """Choose `n` rows at random, in their order, holding about one batch more than that at a time."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -16,7 +16,7 @@ from broadloom.training import rounds
 from broadloom.training.engine import Engine
 from broadloom.training.jobs import Result
 from broadloom.training.layout import Packer
-from broadloom.training.shares import Share, Survey
+from broadloom.training.shares import Share, Survey, SurveyRequest
 from broadloom.training.split import Split
 from broadloom.training.store import Store, add_up
 from broadloom.training.supply import Supply
@@ -61,8 +61,8 @@ class ClusterSupply(Supply):
         self._runs: list[Engine] = []
         self._counts: np.ndarray | None = None
 
-    def survey(self, split: Split, counted: Collection[str], apart: bool) -> Survey | None:
-        surveys = self._workers.each(_survey, lambda share, _: (self._shares[share], split, counted, apart))
+    def survey(self, split: Split, request: SurveyRequest) -> Survey | None:
+        surveys = self._workers.each(_survey, lambda share, _: (self._shares[share], split, request))
         self._rows = [survey.rows if survey else 0 for survey in surveys]
         return reduce(Survey.merge, found) if (found := [survey for survey in surveys if survey]) else None
 
@@ -102,6 +102,9 @@ class ClusterSupply(Supply):
 
     def total(self, function: Callable[..., Any], *args: Any) -> Any:
         return add_up(self._each(_call, lambda *_: (Store.total, function, *args)))
+
+    def each_store(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        return self._each(_call, lambda *_: (function, *args))
 
     def visits(
         self, engine: Engine, trainees: Sequence[Trainee], clock: Clock, epoch: int, position: int
@@ -201,8 +204,8 @@ def _some(partition: Any, target: str, rows: int, labels: int, seed: int) -> Any
     return partition[drawn | (firsts & (firsts.cumsum() <= labels))]
 
 
-def _survey(kept: dict[Any, Any], share: Share, split: Split, counted: Collection[str], apart: bool) -> Survey | None:
-    return share.survey(split, counted, apart)
+def _survey(kept: dict[Any, Any], share: Share, split: Split, request: SurveyRequest) -> Survey | None:
+    return share.survey(split, request)
 
 
 def _on_store(kept: dict[Any, Any], share: int, encoding: _Encoding | None, function: Any, *args: Any) -> Any:

@@ -16,6 +16,8 @@ from broadloom.training.store import Slab
 from broadloom.training.trainee import Clock, Trainee
 
 _CHUNK_ROWS, _GPU_CHUNK_ROWS, _CHUNK_BYTES = 16_384, 131_072, 32 << 20
+_CHUNK_PRODUCTS = 2_000_000_000
+"""A core takes a few tenths of a second for a chunk with this many. Only between chunks can it stop."""
 _SCORE_ROWS, _GPU_SCORE_ROWS = 1024, 32_768
 _WORTH_COMPILING, _READING = 150_000_000, 100
 """NumPy scores rows unless a check takes more multiplications. Reading a value of a row counts as a hundred."""
@@ -36,9 +38,13 @@ class Engine:
         else:
             self._lanes = [runtime.one_core(lane) for lane in range(min(len(trainees), cores()))]
         rows = min(_GPU_CHUNK_ROWS if self.gpu else _CHUNK_ROWS, _CHUNK_BYTES // (4 * width))
+        rows = rows if self.gpu else min(rows, _CHUNK_PRODUCTS // weights)
         shape = (max(1, rows // batch), batch, width)
         self._dealer = DeviceDealer(shape, self.gpu) if self.gpu else Dealer(shape)
         self._score_shape = (max(1, min(_GPU_SCORE_ROWS if self.gpu else _SCORE_ROWS, rows)), width)
+        self.stopping: Callable[[], bool] = lambda: False
+        """Whether `train` should break off."""
+        self.broke_off = False
         self.pool = ThreadPoolExecutor(max(2, len(self._lanes)))
 
         size = len(trainees) if self.gpu else 1
@@ -69,11 +75,11 @@ class Engine:
             runtime.in_huge_pages(leaf)
 
     def train(self, trainees: Sequence[Trainee], slab: Slab, visit: tuple[int, ...], clock: Clock) -> None:
-        """Take each member once through a slab."""
+        """Take each member through the rest of a slab, unless it has to break off."""
         advance = self._advance.result()
 
         def run(*team: Trainee) -> None:
-            feeds = [trainee.chunks(slab, visit, self._dealer, clock) for trainee in team]
+            feeds = [trainee.chunks(slab, visit, self._dealer, clock, self.stopping) for trainee in team]
             for chunks in zip_longest(*feeds, fillvalue=self._idle):
                 states, settings = [trainee.state for trainee in team], [trainee.settings for trainee in team]
                 results = advance[team[0].lane](states, settings, list(chunks))
@@ -83,13 +89,18 @@ class Engine:
 
         if self.gpu:
             run(*trainees)
-            return
-        active = [trainee for trainee in trainees if not trainee.exhausted]
+        else:
+            self.each(run, self._balanced([trainee for trainee in trainees if not trainee.exhausted]))
+        self.broke_off = self.stopping() or any(trainee.cut_short for trainee in trainees)
+        for trainee in () if self.broke_off else trainees:
+            trainee.result.slab_steps = 0
+
+    def _balanced(self, active: Sequence[Trainee]) -> Sequence[Trainee]:
         loads = np.bincount([trainee.lane for trainee in active], minlength=len(self._lanes))
         if np.ptp(loads) > 1:  # members have finished unevenly
             for lane, trainee in enumerate(active):
                 self.place(trainee, lane)
-        self.each(run, active)
+        return active
 
     def logits(self, trainee: Trainee, rows: np.ndarray) -> np.ndarray:
         most, weights = self._score_shape[0], (_weights(trainee), trainee.settings.fixed)

@@ -1,37 +1,37 @@
 """From a table and options to a trained model."""
 
-import math
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
-import numpy as np
-import polars as pl
-
 from broadloom import tables
-from broadloom.columns import Summary, Vocabulary, request_for
+from broadloom.columns import Encoder, FrameInputs, Summary, Vocabulary, request_for
+from broadloom.columns.copies import CopyFinder
+from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Tally
-from broadloom.models import Architecture, architecture_of
-from broadloom.options import Options
+from broadloom.models import Architecture, Design, Network, architecture_of
+from broadloom.objective import Objective
+from broadloom.options import MIN_COUNT, Options
 from broadloom.predictor import Predictor
 from broadloom.spec import request_of
-from broadloom.tables import LABEL
+from broadloom.tables import LABEL, WEIGHT
 from broadloom.trained import Record, Trained
-from broadloom.training import ensemble, intake  # noqa: F401 (`ensemble` registers its plan)
+from broadloom.training import ensemble, entities, intake, validation  # noqa: F401 (`ensemble` registers its plan)
 from broadloom.training.checkpoints import Checkpoint
 from broadloom.training.identity import identity
-from broadloom.training.layout import FOLD, Packer, RowLayout
+from broadloom.training.layout import Packer, RowLayout
 from broadloom.training.plans import Outcome, plan
-from broadloom.training.scoring import labels_and_weights
 from broadloom.training.session import Session
-from broadloom.training.split import VALID_ROWS, Split
+from broadloom.training.shares import Share, SurveyRequest
 from broadloom.training.supply import Supply
+from broadloom.training.time_limit import TimeLimit
+from broadloom.training.validation import HeldOut
 from broadloom.training.warm import WarmStart
 from broadloom.training.watch import Watch
 
-_TIME_FOR_TRAINING = 0.94
-"""The share of a time limit; the rest is for the last validation and for saving."""
+_PIECE_CELLS = 500_000
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,7 @@ class Fitted:
 
     model: Trained
     summary: Summary
-    held_out: list[tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]]
-    """Validation rows: their encoding, answers from members that never trained on them, labels and weights."""
+    held_out: HeldOut
 
 
 def fit(data: tables.Source, options: Options, started: float) -> Fitted:
@@ -54,46 +53,38 @@ def fit(data: tables.Source, options: Options, started: float) -> Fitted:
     if options.target is None:
         raise BroadloomError("No target was given. Name the column to predict with `target`.")
     with ExitStack() as stack:
-        table, schema, random, supply = _open(data, architecture, options, stack)
+        time_limit = TimeLimit(started, options.time_limit)
+        earlier = architecture.previous.schema if isinstance(architecture, WarmStart) else None
+        table, share, supply = _open(data, architecture, options, earlier, time_limit, stack)
         checkpoint = stack.enter_context(
             Checkpoint(options.checkpoint_dir, identity(data, table, options, supply.reading))
         )
-        assert schema.target is not None
-        if options.threshold is not None and schema.target.task != "binary":
-            raise BroadloomError(f"threshold needs a binary target, and {schema.target.name!r} is not one. Drop it.")
-        survey = supply.survey(random, _counted(architecture, schema, options), not architecture.bagged)
-        taken = intake.settle(survey, random, options, table, architecture.bagged)
-        summary, split = taken.summary, taken.split
-        del survey
-
-        objective = architecture.objective(summary, options)
-        design = architecture.design(summary, objective)
-        encoder = architecture.encoder(design, summary, objective)
-        checkpoint.settle(encoder)
-        used = encoder.narrow(schema)
-        given = _validation_rows(options, used, split.folds)
-        layout = RowLayout.of(encoder, taken.everything, *([] if given is None else [Summary.of(used, given, ())]))
-        packer = Packer(encoder, layout, objective, summary.weight / summary.rows)
-        supply.encode(schema.only({split.key, *(field.key for field in used.fields)}), split, packer, taken.rows)
-
-        deadline = started + _TIME_FOR_TRAINING * options.time_limit if options.time_limit else math.inf
-        encoded = None if given is None else np.concatenate([packer(piece) for piece in packer.slices(given)])
+        if (saved := checkpoint.decided("schema")) and not _reads_alike(tables.Schema.from_dict(saved), share.schema):
+            table, share, supply = _open(data, architecture, options, tables.Schema.from_dict(saved), time_limit, stack)
         watch = stack.enter_context(Watch(options))
-        session = Session(
-            options, summary, taken.rows, split, taken.refits, packer, supply, encoded, deadline, checkpoint, watch
-        )
-        outcome = plan(architecture, design, session)
-    if watch.interrupted:
-        notice("Training was interrupted. This is the best model so far.")
-    saved = encoder.publishable(used, summary).with_blanks(taken.everything.blanks)
-    return _finish(architecture.name, saved, session, outcome)
+        training = _Training(architecture, options, time_limit, checkpoint, watch)
+
+        setup = training.set_up(share, supply, table.origin)
+        if not checkpoint.continues_with(setup.encoder):
+            setup = training.set_up(share, supply, table.origin)
+        found = entities.find(share, table, setup.rows.everything, setup.objective) if training.splits_freely else None
+        schema = share.schema
+        del share  # the typed rows are freed as soon as they are encoded
+        fitted = training.train(setup, supply)
+        if found and training.has_time_again:
+            fitted = replace(fitted, model=training.scored_on_new(found, schema, fitted.model))
+    return fitted
 
 
 def _open(
-    data: Any, architecture: Architecture, options: Options, stack: ExitStack
-) -> tuple[tables.Table, tables.Schema, Split, Supply]:
-    """Decide what the columns mean, and where the rows will be kept."""
-    like = architecture.previous.schema if isinstance(architecture, WarmStart) else None
+    data: Any,
+    architecture: Architecture,
+    options: Options,
+    like: tables.Schema | None,
+    time_limit: TimeLimit,
+    stack: ExitStack,
+) -> tuple[tables.Table, Share, Supply]:
+    """Decide what the columns mean, unless they are to be read `like` earlier ones, and where the rows will be kept."""
     partitioned = data if hasattr(data, "npartitions") else None
     if partitioned is not None and options.cluster is None:
         raise BroadloomError("A Dask DataFrame trains on a cluster. Give `cluster`, or call its compute() first.")
@@ -104,46 +95,165 @@ def _open(
         data = (
             cluster.absolute(data) if partitioned is None else cluster.deciding_rows(partitioned, options, team.client)
         )
-    table = intake.open_rows(data, options, like)
+    table = replace(intake.open_rows(data, options, like), between_batches=time_limit.check_reading)
     streamed = options.cluster is not None or not intake.fits_in_memory(table, options)
     if like:
         share = intake.read_share_as(like, table, options, streamed)
     else:
         share = intake.read_share(table, request_for(architecture.declared, request_of(options)), options, streamed)
+    assert share.schema.target is not None
+    if options.threshold is not None and share.schema.target.task != "binary":
+        raise BroadloomError(f"threshold needs a binary target, and {share.schema.target.name!r} is not one. Drop it.")
     if options.cluster is None:
         supply = Supply(share)
     else:
         supply = cluster.ClusterSupply(share, table, None if options.sample else partitioned, team, options)
     stack.callback(supply.close)
-    return table, share.schema, intake.first_split(share, architecture.bagged), supply
+    return table, share, supply
 
 
-def _finish(name: str, schema: tables.Schema, session: Session, outcome: Outcome) -> Fitted:
-    options, packer = session.options, session.packer
-    record = Record(
-        model=name,
-        rows=session.rows,
-        split=session.split.description,
-        refitted=outcome.refitted,
-        history=tuple(outcome.history),
-        epoch=outcome.epoch,
-        batch_size=outcome.batch_size,
-        optimizers=outcome.optimizers,
-        options=options.plain(),
-        choices=outcome.choices,
-        signal=session.watch.signal,
-    )
-    predictor = Predictor(packer.encoder, packer.objective, outcome.members, outcome.temperature, outcome.doubt)
-    model = Trained(schema, predictor, record, options.threshold)
-    tally, held_out = Tally(packer.objective, options.threshold), []
-    for rows, answers in outcome.held_out:
-        labels, weights = labels_and_weights(rows)
-        held_out.append((packer.layout.unpack(rows), answers, packer.objective.unscale(labels), weights))
-        tally.update(*held_out[-1][1:])
-    if tally.rows:
-        evaluation = model.evaluation(tally, session.split.description, schema.weight is not None)
-        model = replace(model, record=replace(record, validation=asdict(evaluation)))
-    return Fitted(model, session.summary, held_out)
+def _reads_alike(saved: tables.Schema, inferred: tables.Schema) -> bool:
+    """Whether inference still reads the saved columns as it did. A saved schema holds fewer rare values."""
+
+    def readings(schema: tables.Schema) -> set[tables.Field]:
+        return {
+            replace(field, spellings=(), stray_digests=(), stray_share=0.0, had_blanks=True) for field in schema.fields
+        }
+
+    return saved.target == inferred.target and readings(saved) <= readings(inferred)
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """All that is settled before the rows are encoded."""
+
+    rows: intake.Intake
+    objective: Objective
+    network: Network
+    encoder: Encoder
+
+
+@dataclass(frozen=True)
+class _Training:
+    architecture: Architecture
+    options: Options
+    time_limit: TimeLimit
+    checkpoint: Checkpoint
+    watch: Watch
+    provisional: bool = False
+    """The model will only be scored."""
+
+    def set_up(self, share: Share, supply: Supply, origin: str) -> _Setup:
+        """Pass over the rows once, split them, and fit the columns."""
+        architecture, options, decide = self.architecture, self.options, self.checkpoint.decide
+        keys = architecture.feature_keys(share.schema)
+        copies = decide("copies", lambda: CopyFinder.fit(keys, share.first_rows()))
+        random = intake.first_split(share, copies, architecture.bagged)
+        counted = _counted(architecture, share.schema, options)
+        request = SurveyRequest(counted, options.min_count or MIN_COUNT, not architecture.bagged)
+        rows = intake.settle(supply.survey(random, request), random, options, origin, architecture.bagged)
+
+        split = rows.split
+        count = decide("validating", lambda: architecture.validating_folds(rows.summary.distinct, split.folds, options))
+        summary = replace(rows.summary, validating=split.valid_folds(count))
+        objective = decide("objective", lambda: architecture.objective(summary, options))
+        design = cache(lambda: architecture.within(self.time_limit.left).design(summary, objective))
+        network = design().network if architecture.holds_code else decide("network", lambda: design().network)
+        encoder = decide("encoder", lambda: architecture.encoder(design(), summary, objective))
+        return _Setup(replace(rows, summary=summary), objective, network, encoder)
+
+    def train(self, setup: _Setup, supply: Supply) -> Fitted:
+        """Encode the rows, train the plan's members, and score them."""
+        options, rows, encoder, split = self.options, setup.rows, setup.encoder, setup.rows.split
+        summary, used = rows.summary, encoder.narrow(rows.summary.schema)
+        schema = encoder.publishable(used, summary).with_blanks(rows.everything.blanks)
+        self.checkpoint.decide("schema", schema.to_dict)
+
+        keys = {*(field.key for field in used.fields), *split.copies.keys, *([split.field.key] if split.field else [])}
+        given = validation.given_rows(options, summary.schema, used, split)
+        layout = RowLayout.of(encoder, rows.everything, *([Summary.of(used, given.frame, ())] if given else []))
+        packer = Packer(encoder, layout, setup.objective, summary.weight / summary.rows)
+        supply.encode(summary.schema.only(keys), split, packer, rows.everything.rows)
+        session = Session(
+            options=options,
+            summary=summary,
+            rows=rows.everything.rows,
+            split=split,
+            refits=rows.refits,
+            packer=packer,
+            supply=supply,
+            given=given.encoded(packer, options) if given else None,
+            time_limit=self.time_limit,
+            checkpoint=self.checkpoint,
+            watch=self.watch,
+            provisional=self.provisional,
+        )
+        outcome = plan(self.architecture, Design(setup.network), session)
+
+        predictor = Predictor(encoder, setup.objective, outcome.members, outcome.temperature, outcome.doubt)
+        model = Trained(schema, predictor, self._record(rows, outcome), options.threshold)
+        held_out = validation.unpacked(outcome, packer)
+        if self.provisional:
+            return Fitted(model, summary, held_out)
+        model, gain = validation.scored(model, held_out, session, given)
+        if self.watch.interrupted:
+            notice("Training was interrupted. This is the best model so far.")
+        elif not session.stopped:
+            self.time_limit.check_model(gain)
+        if not gain:
+            notice(validation.no_gain_message(model))
+        return Fitted(model, summary, held_out)
+
+    def _record(self, rows: intake.Intake, outcome: Outcome) -> Record:
+        split = rows.split
+        return Record(
+            model=self.architecture.name,
+            rows=rows.table_rows,
+            split=split.describe(outcome.validated_folds),
+            split_kind=split.kind,
+            split_column=split.field.name if split.field else None,
+            refitted=outcome.refitted,
+            history=tuple(outcome.history),
+            epoch=outcome.epoch,
+            batch_size=outcome.batch_size,
+            optimizers=outcome.optimizers,
+            options=self.options.plain(),
+            choices=outcome.choices,
+            signal=self.watch.signal,
+        )
+
+    @property
+    def splits_freely(self) -> bool:
+        """Whether the user has left it open what new rows will be like."""
+        options = self.options
+        told = (options.valid, options.group_column, options.time_column, options.warm_start)
+        return all(each is None for each in told) and options.split != "none"
+
+    @property
+    def has_time_again(self) -> bool:
+        """Whether another training like the one so far would be in time, and welcome."""
+        return not self.watch.interrupted and self.time_limit.left > (self.time_limit.seconds or 0) / 2
+
+    def scored_on_new(self, found: entities.Entities, schema: tables.Schema, model: Trained) -> Trained:
+        """The model with its score for new entities, from models that are trained alike on the other entities."""
+        time_column = model.record.split_column
+        options = replace(self.options, time_column=time_column, split=None if time_column else "random")
+        tally = Tally(model.predictor.objective, model.threshold)
+        for known, new in found.splits():
+            trial = replace(self, options=options, checkpoint=Checkpoint(None, {}), provisional=True)
+            share = Share(known, schema, intake.memory_for(options), options.seed)
+            with closing(Supply(share)) as supply:
+                setup = trial.set_up(share, supply, f"a part of the values of {found.column!r}")
+                predictor = trial.train(setup, supply).model.predictor
+            if self.watch.interrupted:
+                return model
+            for rows in bounded_slices(new, _PIECE_CELLS, new.width + len(model.classes)):
+                weights = rows[WEIGHT].to_numpy() if WEIGHT in rows.columns else None
+                tally.update(predictor(FrameInputs(rows)), rows[LABEL].to_numpy(), weights)
+            if not self.has_time_again:
+                break
+        on_new = model.evaluation(tally, f"new values of {found.column}", schema.weight is not None)
+        return validation.with_new_entities(model, on_new, found.column)
 
 
 def _counted(architecture: Architecture, schema: tables.Schema, options: Options) -> set[str]:
@@ -153,16 +263,3 @@ def _counted(architecture: Architecture, schema: tables.Schema, options: Options
     learnt = [part for column in architecture.declared for part in column.walk() if isinstance(part, Vocabulary)]
     names = [column.cell.name for column in learnt] + ([options.group_column] if options.group_column else [])
     return {schema.field(name, "category").key for name in names}
-
-
-def _validation_rows(options: Options, schema: tables.Schema, fold: int) -> pl.DataFrame | None:
-    if options.valid is None:
-        return None
-    table = tables.open_table(options.valid, like=schema)
-    rows = table.sample(4 * VALID_ROWS, options.seed) if table.estimated_bytes > 64 << 20 else table
-    frames = [frame.filter(frame[LABEL].is_not_nan()) for frame in tables.read(rows, schema, labels=True)]
-    if not sum(frame.height for frame in frames):
-        raise BroadloomError(
-            f"No row of {table.origin} has a value of {options.target!r}. Give labelled rows to validate on."
-        )
-    return pl.concat(frames).with_columns(pl.lit(float(fold)).alias(FOLD))

@@ -7,12 +7,12 @@ import polars as pl
 
 from broadloom import tables
 from broadloom.columns import Summary
+from broadloom.columns.copies import CopyFinder
 from broadloom.errors import BroadloomError, notice
 from broadloom.host import forks, resources
 from broadloom.options import Options
 from broadloom.parallel import batch_bytes
 from broadloom.training import split as splits
-from broadloom.training.layout import FOLD
 from broadloom.training.shares import Share, Survey
 from broadloom.training.split import FOLDS, VALID_ROWS, Split
 
@@ -76,11 +76,11 @@ def time_field(schema: tables.Schema, name: str) -> tables.Field | None:
     return readings.get("date") or readings.get("number")
 
 
-def first_split(share: Share, bagged: bool) -> Split:
+def first_split(share: Share, copies: CopyFinder, bagged: bool) -> Split:
     """The random split that the first pass uses. A large table holds out a smaller share."""
     source = share.source
-    rows = source.height if isinstance(source, pl.DataFrame) else source.estimated_bytes // (20 * len(source.names))
-    return splits.at_random(FOLDS if bagged else int(np.clip(rows // VALID_ROWS, FOLDS, 1000)))
+    rows = source.estimated_bytes // (20 * len(source.names)) if share.streamed else source.height
+    return Split(copies, share.seed, FOLDS if bagged else int(np.clip(rows // VALID_ROWS, FOLDS, 1000)))
 
 
 @dataclass(frozen=True)
@@ -90,45 +90,46 @@ class Intake:
     """Of the rows that the saved model learns from."""
     everything: Summary
     refits: bool
-
-    @property
-    def rows(self) -> int:
-        return self.everything.rows
+    table_rows: int
+    """How many rows of the table are used."""
 
 
-def settle(survey: Survey | None, random: Split, options: Options, table: tables.Table, bagged: bool) -> Intake:
-    """Choose the split, now that the rows have been seen."""
+def settle(survey: Survey | None, random: Split, options: Options, origin: str, bagged: bool) -> Intake:
+    """Choose the split, now that the rows of the table `origin` have been seen."""
+    if survey and survey.counts.weightless and not survey.counts.used:
+        raise BroadloomError(f"Every row has weight 0 in {survey.kept.schema.weight!r}. Give some rows weight.")
     if survey is None or survey.rows < 2:
-        raise BroadloomError(
-            f"{table.origin} has fewer than two rows with a value of {options.target!r}. Give more rows."
-        )
-    if survey.unlabelled:
-        notice(f"Left out {survey.unlabelled:,} rows without a value of {options.target!r}.")
+        raise BroadloomError(f"{origin} has fewer than two rows with a value of {options.target!r}. Give more rows.")
+    if survey.counts.unlabelled:
+        notice(f"Left out {survey.counts.unlabelled:,} rows without a value of {options.target!r}.")
     everything = survey.kept.merge(survey.held)
-    split = _choose(everything, survey.head, random, options, table)
-    if split.key:
-        folds = pl.Series(FOLD, split.assign(everything.sample, np.random.default_rng(0)), pl.Float64)
-        everything = replace(everything, sample=everything.sample.with_columns(folds), by_time=split.kind == "time")
-    refits = split.kind in ("time", "group") or (split.kind == "random" and survey.rows <= _REFIT_ROWS)
-    holds_out = split.kind == "random" and not refits and not bagged
-    return Intake(split, survey.kept if holds_out else everything, everything, refits)
-
-
-def _choose(summary: Summary, head: pl.DataFrame, random: Split, options: Options, table: tables.Table) -> Split:
-    schema = summary.schema
+    split = _folds(everything, survey.head, random, options)
+    if split.field:
+        sample = split.placed(everything.sample, np.random.default_rng(0))
+        everything = replace(everything, sample=sample, by_time=split.kind == "time", by_group=split.kind == "group")
     if options.valid is not None:
-        return replace(random, kind="given", description="the validation data")
+        split = replace(split, validation="given")
+    elif options.split == "none" or (split.kind == "random" and everything.distinct < _TOO_FEW_TO_SPLIT):
+        split = replace(split, validation="none")
+    validates = split.validation == "folds"
+    refits = validates and (split.kind != "random" or everything.distinct <= _REFIT_ROWS)
+    holds_out = validates and not refits and not bagged
+    return Intake(split, survey.kept if holds_out else everything, everything, refits, survey.counts.used)
+
+
+def _folds(summary: Summary, head: pl.DataFrame, random: Split, options: Options) -> Split:
+    """Target statistics follow the folds too, so a time column counts even where other rows, or none, validate."""
+    schema = summary.schema
     if options.group_column:
-        return splits.by_group(schema.field(options.group_column, "category"), summary, options.seed)
-    if options.time_column and options.split is None:
-        field = time_field(schema, table.find(options.time_column))
+        return splits.by_group(random, schema.field(options.group_column, "category"), summary)
+    if options.time_column and options.split != "random":
+        field = time_field(schema, schema.field(options.time_column).name)
         assert field is not None
-        return splits.by_time(field, summary)
-    if options.split == "none" or summary.rows < _TOO_FEW_TO_SPLIT:
-        return replace(random, kind="none", description="no rows")
-    if options.split is None and (field := splits.ordering_date(summary, head)):
+        return splits.by_time(random, field, summary)
+    is_open = options.valid is None and options.split is None and summary.distinct >= _TOO_FEW_TO_SPLIT
+    if is_open and (field := splits.ordering_date(summary, head)):
         notice(
             f"The rows come in order of {field.name!r}, so the latest ones validate. `--split random` overrides that."
         )
-        return splits.by_time(field, summary)
+        return splits.by_time(random, field, summary)
     return random

@@ -20,6 +20,7 @@ SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+@stored("Course")
 @dataclass(frozen=True)
 class Course:
     """How one member trains: for `steps` if given, else for `epochs`, unless patience or time runs out first."""
@@ -79,13 +80,17 @@ class Result:
     tables: dict[str, np.ndarray] = field(default_factory=dict)
     """The trained tables, by group."""
     logits: np.ndarray | None = None
-    """For the rows of `Session.validation(job.valid)`."""
+    """For the rows of `Session.validation(job.valid)`, from an epoch that they did not choose."""
     loss: float = math.inf
-    """On those rows, in the network's scale."""
+    """Of the kept weights on those rows, in the network's scale."""
+    half_losses: tuple[float, float] = (math.inf, math.inf)
+    """For each half of those rows, the least loss so far of the other half."""
     epoch: float = 0
     """Where the weights are from."""
     history: tuple[dict[str, Any], ...] = ()
     steps: int = 0
+    slab_steps: int = 0
+    """Those of the steps that were taken in a slab that is not finished."""
     diverged: bool = False
     done: bool = False
     mark: float = math.inf

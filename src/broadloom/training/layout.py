@@ -10,13 +10,17 @@ import polars as pl
 
 from broadloom.arrays import Array
 from broadloom.columns import Encoder, FrameInputs, Summary
+from broadloom.columns.copies import ROW_ID
 from broadloom.columns.groups import Encoded, Shape
 from broadloom.columns.inputs import bounded_slices
+from broadloom.columns.summary import FOLD
 from broadloom.objective import Objective
 from broadloom.tables import LABEL, WEIGHT
+from broadloom.training.blocks import BLOCK, RowBlocks
 
-FOLD = "fold"
-LABEL_AT, WEIGHT_AT, FOLD_AT = 0, 1, 2
+_HEAD = ((LABEL, "float32"), (WEIGHT, "float32"), (FOLD, "int32"), (ROW_ID, "int32"), (BLOCK, "float32"))
+"""What every row starts with, before its features."""
+LABEL_AT, WEIGHT_AT, FOLD_AT, ROW_ID_AT, BLOCK_AT = range(len(_HEAD))
 _ALWAYS_WHOLE, _MEASURED_ROWS, _SLICE_VALUES = 64, 1024, 2_000_000
 
 
@@ -44,7 +48,7 @@ class RowLayout:
             usual = 8 * math.ceil(np.quantile(distinct.get(name, 0), 0.99) / 8)
             widths[name] = widths[f"{name}/weights"] = min(room, max(_ALWAYS_WHOLE, usual))
         features = ((name, widths[name], array.dtype.name) for name, array in example.items())
-        return cls(((LABEL, 1, "float32"), (WEIGHT, 1, "float32"), (FOLD, 1, "int32"), *features))
+        return cls((*((name, 1, dtype) for name, dtype in _HEAD), *features))
 
     @cached_property
     def width(self) -> int:
@@ -61,7 +65,7 @@ class RowLayout:
 
 @dataclass(frozen=True, eq=False)
 class Packer:
-    """Turns typed frames that have a FOLD column into matrices."""
+    """Turns typed frames that have the columns FOLD, ROW_ID and BLOCK into matrices."""
 
     encoder: Encoder
     layout: RowLayout
@@ -71,7 +75,13 @@ class Packer:
     def __call__(self, frame: pl.DataFrame) -> np.ndarray:
         labels = frame[LABEL].to_numpy()
         weights = frame[WEIGHT].to_numpy() / self.mean_weight if WEIGHT in frame.columns else np.ones(len(labels))
-        extra = {LABEL: self.objective.scale(labels).clip(-1e30, 1e30), WEIGHT: weights, FOLD: frame[FOLD].to_numpy()}
+        extra = {
+            LABEL: self.objective.scale(labels).clip(-1e30, 1e30),
+            WEIGHT: weights,
+            FOLD: frame[FOLD].to_numpy(),
+            ROW_ID: frame[ROW_ID].to_numpy().astype(np.int32),
+            BLOCK: frame[BLOCK].to_numpy().clip(-1e30, 1e30),
+        }
         encoded = self.encoder.encode(FrameInputs(frame)) | {name: values[:, None] for name, values in extra.items()}
         rows = np.zeros((frame.height, self.layout.width), np.int32)
         views = self.layout.unpack(rows)
@@ -85,6 +95,21 @@ class Packer:
     def slices(self, frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Pieces small enough that encoding one takes little memory."""
         return bounded_slices(frame, _SLICE_VALUES, self.layout.width)
+
+
+def labels_and_weights(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scaled labels and the weights of encoded rows."""
+    labels, weights = (rows[:, at].view(np.float32).astype(np.float64) for at in (LABEL_AT, WEIGHT_AT))
+    return labels, weights
+
+
+def blocks_of(rows: np.ndarray, by_time: bool) -> RowBlocks:
+    return RowBlocks(rows[:, BLOCK_AT].view(np.float32), by_time)
+
+
+def observations(rows: np.ndarray) -> np.ndarray:
+    """An int64 for each encoded row, which only its copies share: its row id together with its label."""
+    return np.ascontiguousarray(rows[:, [ROW_ID_AT, LABEL_AT]]).view(np.int64)[:, 0]
 
 
 def _squeezed(shape: Shape, name: str, encoded: Encoded, room: int) -> Encoded:

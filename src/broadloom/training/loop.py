@@ -7,6 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
+from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.errors import DivergedError, notice
 from broadloom.models import Network
 from broadloom.parallel import one_blas_thread
@@ -15,6 +16,9 @@ from broadloom.training.engine import Engine
 from broadloom.training.jobs import Job, Result
 from broadloom.training.session import Session
 from broadloom.training.trainee import Clock, Trainee, prepare
+
+_SOUND_STEPS = 400
+"""After this many steps, a network for a small table is near its best."""
 
 
 def run(
@@ -28,27 +32,39 @@ def run(
     if (replayed := session.checkpoint.replay()) is not None:
         return replayed
     batch = min(batch, max(4096, 1 << session.rows.bit_length()))  # more would only be padding
-    made = [
-        prepare(network, session.loss, session.packer, session.sample, job, batch, session.rows, session.options.seed)
-        for job in jobs
-    ]
+    packer, seed = session.packer, session.options.seed
+    guarded = rare.guarded_groups(packer.encoder, session.summary.min_count)
+    made = [prepare(network, session.loss, packer, session.sample, j, batch, session.rows, seed, guarded) for j in jobs]
     trainees = [trainee for _, trainee in made]
-    random_starts = [
-        {name: table for name, table in trainee.state.tables.items() if name.startswith("deep") and not job.tables}
+    starts = [
+        {name: table for name, table in trainee.state.tables.items() if name.startswith("deep") or name in job.tables}
         for job, trainee in zip(jobs, trainees, strict=True)
     ]
     engine = Engine(made[0][0], trainees, batch, session.options.device, session.scored_rows)
+    engine.stopping = lambda: session.watch.interrupted
     try:
+        frozen = {fold: _too_rare(session, guarded, fold) for fold in {job.valid for job in jobs}}
+        for trainee in trainees:
+            trainee.freeze(frozen[trainee.valid])
         with session.watch.running(engine.gpu), one_blas_thread():
-            _Run(session, engine, jobs, trainees).to_end(session.deadline if deadline is None else deadline)
+            _Run(session, engine, jobs, trainees).to_end(session.time_limit.deadline if deadline is None else deadline)
             results = [trainee.result for trainee in trainees]
-            for result, start in zip(results, random_starts, strict=True):
-                rare.tidy(result, session.packer.encoder, start)
+            for job, result, start in zip(jobs, results, starts, strict=True):
+                rare.tidy(result, packer.encoder, start, frozen[job.valid], fresh=job.trains_unknown)
             _report_divergence(results)
             session.checkpoint.finish(results)
     finally:
         engine.pool.shutdown()
     return results
+
+
+def _too_rare(session: Session, groups: Sequence[str], fold: int | None) -> dict[str, np.ndarray]:
+    """For each of these groups, marks the table rows that too few distinct rows outside the fold use."""
+    encoder, min_count, found = session.packer.encoder, session.summary.min_count, {}
+    for name in groups:
+        counters = session.supply.each_store(rare.distinct_rows, encoder, session.packer.layout, name, fold, min_count)
+        found[name] = guarded_ids(encoder.groups[name]) & (DistinctRows.merged(counters).counts < min_count)
+    return found
 
 
 class _Run:
@@ -66,22 +82,31 @@ class _Run:
     def to_end(self, deadline: float) -> None:
         session, trainees = self.session, self.trainees
         self.engine.wait()
-        clock = Clock(time.time(), deadline)
+        clock, steps_before = Clock(time.time(), deadline), trainees[0].result.steps
         while not all(trainee.result.done for trainee in trainees):
-            if self.epoch and not self.position:
-                self._forget()
             share = self._epoch(clock)
-            if share == 1 and not session.watch.interrupted:
+            cut_short = any(trainee.cut_short for trainee in trainees)
+            if share == 1 and not session.watch.interrupted and not cut_short:
                 self.epoch, self.position = self.epoch + 1, 0
                 self._check(self.epoch)
+                self._forget()
                 session.checkpoint.save(trainees, self.epoch, 0)
-            else:
-                if session.watch.interrupted:
-                    session.checkpoint.interrupt(trainees, self.epoch, self.position)
-                    session.watch.saved()
-                for trainee in trainees:
-                    trainee.out_of_time = True
-                self._check(round(self.epoch + share, 3))
+                continue
+            if session.watch.interrupted or cut_short:
+                session.checkpoint.interrupt(trainees, self.epoch, self.position)
+                session.watch.saved()
+            if cut_short:
+                self._note_lack_of_time((time.time() - clock.start) / max(trainees[0].result.steps - steps_before, 1))
+            for trainee in trainees:
+                trainee.out_of_time = True
+            self._check(round(self.epoch + share, 3))
+
+    def _note_lack_of_time(self, seconds_per_step: float) -> None:
+        slowest = min((t for t in self.trainees if t.cut_short), key=lambda trainee: trainee.result.steps)
+        steps, sound = slowest.result.steps, min(slowest.planned, _SOUND_STEPS)
+        if steps < sound:
+            self.session.time_limit.lacking = (sound - steps) * seconds_per_step
+            self.session.time_limit.cut = steps / sound
 
     def _epoch(self, clock: Clock) -> float:
         """Train to the end of the epoch, if nothing ends it sooner. Returns the share of it that is done."""
@@ -89,7 +114,7 @@ class _Run:
         with closing(session.supply.visits(self.engine, trainees, clock, self.epoch, self.position)) as visits:
             for self.position, share in visits:
                 session.watch.advance(self.epoch + share, min(t.progress for t in trainees), clock.progress())
-                if session.watch.interrupted or all(trainee.exhausted for trainee in trainees):
+                if session.watch.interrupted or self.engine.broke_off or all(trainee.exhausted for trainee in trainees):
                     break
                 if share < 1:  # a finished epoch is saved after its check
                     session.checkpoint.save(trainees, self.epoch, self.position)
@@ -105,7 +130,7 @@ class _Run:
 
         check(due)
         entries = [t.result.history[-1] for t in due if t.course.shown and not t.result.diverged]
-        if entries and session.watch.epoch(entries):
+        if entries and not session.provisional and session.watch.epoch(entries):
             check([t for job, t in pairs if job.follows is None and t.valid is not None and not t.result.history])
             for _, trainee in pairs:
                 if not trainee.result.params and trainee.valid is None:

@@ -13,7 +13,7 @@ from broadloom.models import Architecture, Design
 from broadloom.optimizers import Optimizer, OwnOptimizer
 from broadloom.options import Options
 from broadloom.predictor import Member
-from broadloom.training import loop
+from broadloom.training import loop, memory
 from broadloom.training.jobs import Course, Job, Result
 from broadloom.training.session import Session
 
@@ -35,6 +35,7 @@ class Outcome:
     """Encoded validation rows, each with `Objective.answer`s from members that never trained on them."""
     refitted: bool = False
     """The members have learnt from the validation rows too."""
+    validated_folds: int = 1
     temperature: float = 1.0
     doubt: float = 0.0
     choices: Mapping[str, Any] = field(default_factory=dict)
@@ -57,15 +58,15 @@ def train_alike(
     options, encoder, batch = session.options, session.packer.encoder, batch_for(session)
     weights = weights or [1 / len(starts)] * len(starts)
     optimizers = optimizers_for(options, batch, bool(encoder.deep), bool(encoder.wide), calm)
-    own = any(isinstance(optimizer, OwnOptimizer) for optimizer in optimizers.values())
-    course = _course(options, math.ceil(session.rows / batch), session.split.kind != "none", own)
-    if session.split.kind == "time":  # if the latest period is unlike the rest, validation is best too early
-        course = replace(course, least_steps=_PATIENT_STEPS)
+    named = {part: optimizer for part, optimizer in optimizers.items() if isinstance(optimizer, Optimizer)}
+    optimizers |= session.checkpoint.decide("optimizers", lambda: named)
+    course = session.checkpoint.decide("course", lambda: _course(session, batch, len(named) < len(optimizers)))
+    refits = session.refits and not session.provisional
     jobs = [
         replace(start, course=course, optimizers=optimizers, valid=session.split.valid_fold(), seed=number)
         for number, start in enumerate(starts)
     ]
-    twins = [replace(job, valid=None, follows=number) for number, job in enumerate(jobs)] if session.refits else []
+    twins = [replace(job, valid=None, follows=number) for number, job in enumerate(jobs)] if refits else []
     results = loop.run(session, network, jobs + twins, batch)
     leaders, saved = results[: len(jobs)], results[-len(jobs) :]
     if not all(result.params for result in results):
@@ -76,12 +77,14 @@ def train_alike(
         answers = [session.packer.objective.answer(result.logits) for result in leaders]
         held_out = [(rows, np.average(answers, axis=0, weights=weights))]
     described = {part: optimizer.describe() for part, optimizer in optimizers.items()}
-    return Outcome(members, leaders[0].history, saved[0].epoch, batch, described, held_out, session.refits)
+    return Outcome(members, leaders[0].history, saved[0].epoch, batch, described, held_out, refits)
 
 
 def batch_for(session: Session) -> int:
-    most = 256 if session.rows <= 10**6 else 1024
-    return session.options.batch_size or int(np.clip(2 ** round(math.log2(session.rows / 128)), 32, most))
+    rows, options = session.distinct_rows, session.options
+    most = min(256 if rows <= 10**6 else 1024, memory.largest_batch(options, session.packer.objective.outputs))
+    usual = int(np.clip(2 ** round(math.log2(rows / 128)), 32, most))
+    return session.checkpoint.decide("batch", lambda: options.batch_size or usual)
 
 
 def member_of(network: Any, job: Job, result: Result, weight: float = 1.0) -> Member:
@@ -90,8 +93,11 @@ def member_of(network: Any, job: Job, result: Result, weight: float = 1.0) -> Me
     return Member(network, result.params, result.tables | fixed, weight)
 
 
-def _course(options: Options, steps_per_epoch: int, validated: bool, own_optimizer: bool) -> Course:
-    stops_early = validated and options.epochs is None
+def _course(session: Session, batch: int, own_optimizer: bool) -> Course:
+    options, steps_per_epoch = session.options, math.ceil(session.rows / batch)
+    stops_early = session.split.validation != "none" and options.epochs is None
+    # If the latest period is unlike the rest, validation is best too early.
+    least_steps = _PATIENT_STEPS if session.split.kind == "time" else 0
     schedule = options.schedule or ("constant" if own_optimizer else "plateau" if stops_early else "cosine")
     if own_optimizer and schedule != "constant":
         raise BroadloomError("schedule does not apply to an Optax optimizer. Give that a schedule of its own.")
@@ -102,12 +108,12 @@ def _course(options: Options, steps_per_epoch: int, validated: bool, own_optimiz
                     f"{name} needs early stopping, so validation rows and no `epochs`. Drop one of them."
                 )
         epochs = options.epochs or max(10, math.ceil(_UNVALIDATED_STEPS / steps_per_epoch))
-        return Course(epochs, schedule=schedule, forget_rare=True)
+        return Course(epochs, schedule=schedule, forget_rare=True, least_steps=least_steps)
     patience = options.patience or max(
         1 if steps_per_epoch > 5 * _PATIENT_STEPS else 3, _PATIENT_STEPS // steps_per_epoch
     )
     most = min(1000, max(10, _MOST_STEPS // steps_per_epoch))
-    return Course(most, schedule=schedule, patience=patience, forget_rare=True)
+    return Course(most, schedule=schedule, patience=patience, forget_rare=True, least_steps=least_steps)
 
 
 def optimizers_for(

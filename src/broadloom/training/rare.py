@@ -1,12 +1,15 @@
 """Ids that training met rarely, or never."""
 
+from collections.abc import Mapping
+
 import jax
 import numpy as np
 
 from broadloom.columns import Encoder
+from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.training.jobs import Job, Result
-from broadloom.training.layout import RowLayout
-from broadloom.training.store import Slab
+from broadloom.training.layout import ROW_ID_AT, RowLayout
+from broadloom.training.store import Slab, Store
 from broadloom.training.trainee import Trainee
 
 _HALF_KEPT = 8.0
@@ -33,6 +36,24 @@ def kept_shares(counts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
+def guarded_groups(encoder: Encoder, min_count: int) -> list[str]:
+    """The groups of trained tables that may have rows with too few distinct training rows behind them."""
+    trained = {name: group for name, group in encoder.tables.items() if group.role != "fixed"}
+    return [name for name, group in trained.items() if min_count > 1 and guarded_ids(group).any()]
+
+
+def distinct_rows(
+    store: Store, encoder: Encoder, layout: RowLayout, name: str, without: int | None, most: int
+) -> DistinctRows:
+    """For each row of a group's table, the distinct rows that use it, outside the fold `without`."""
+    group = encoder.groups[name]
+    distinct = DistinctRows(group.rows, most)
+    for slab in store.slabs():
+        rows = slab.rows if without is None else slab.rows[slab.folds != without]
+        distinct.add(group.shape.ids(layout.unpack(rows)), rows[:, ROW_ID_AT])
+    return distinct
+
+
 def forget(trainee: Trainee, job: Job, kept: dict[str, np.ndarray]) -> None:
     """Move rare ids back towards where they started, so that they cannot recognise their own rows next epoch.
 
@@ -49,12 +70,26 @@ def forget(trainee: Trainee, job: Job, kept: dict[str, np.ndarray]) -> None:
         trainee.state.tables[name], trainee.state.moments[name] = table, moments
 
 
-def tidy(result: Result, encoder: Encoder, start: dict[str, np.ndarray]) -> None:
-    """Drop the tables' padding, and let each id that still has its random start stand for the unknown one."""
+def tidy(
+    result: Result, encoder: Encoder, start: Mapping[str, np.ndarray], frozen: Mapping[str, np.ndarray], fresh: bool
+) -> None:
+    """Make a member's trained tables fit to be saved.
+
+    Args:
+        result: The member. Its tables lose their padding.
+        encoder: Its columns.
+        start: The tables as they started, at least those that did not start as zeros.
+        frozen: For some tables, marks the rows that were not to learn. Weight decay may have moved them all the same.
+        fresh: The start was random. Each id that still has its start then comes to stand for the unknown one.
+    """
     for name, table in result.tables.items():
         group = encoder.groups[name]
-        result.tables[name] = table[: group.rows]
-        for column, first in group.spans.values() if name in start else ():
+        result.tables[name] = table = table[: group.rows]
+        if name not in start:
+            continue
+        if name in frozen:
+            table[frozen[name]] = start[name][: group.rows][frozen[name]]
+        for column, first in group.spans.values() if fresh else ():
             if column.source.unknown:
                 span = slice(first, first + column.source.size)
                 table[span][(table[span] == start[name][span]).all(axis=1)] = table[first + 1]

@@ -10,7 +10,7 @@ import numpy as np
 from broadloom.objective import Objective, row_losses
 from broadloom.training.engine import Engine
 from broadloom.training.jobs import Result
-from broadloom.training.layout import LABEL_AT, WEIGHT_AT
+from broadloom.training.layout import WEIGHT_AT, blocks_of, labels_and_weights
 from broadloom.training.trainee import Trainee
 
 _PLATEAUS = 3
@@ -24,6 +24,8 @@ _EXPLODED = 1e6
 class Scorer:
     objective: Objective
     loss_function: Any
+    by_time: bool = False
+    """The rows are split by time."""
 
     def loss(self, logits: np.ndarray, rows: np.ndarray) -> float:
         """The weighted mean loss of encoded rows, in the network's scale."""
@@ -40,12 +42,6 @@ class Scorer:
             metric.update(answers, truth, weights)
             found[name] = None if math.isnan(value := metric.result()) else value
         return found
-
-
-def labels_and_weights(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scaled labels and the weights of encoded rows."""
-    labels, weights = (rows[:, at].view(np.float32).astype(np.float64) for at in (LABEL_AT, WEIGHT_AT))
-    return labels, weights
 
 
 def check(
@@ -68,13 +64,31 @@ def check(
         entry |= {f"valid_{name}": value for name, value in scorer.metrics(logits, valid).items()}
         result.worsened |= score > result.loss
         if (score < result.loss or trainee.course.keeps_last) and keep(trainee, engine, epoch):
-            result.loss, result.logits = score, logits
+            result.loss = score
+        if trainee.course.keeps_last or result.logits is None:
+            result.logits = logits
+        if not trainee.course.keeps_last:
+            _cross_fit(result, scorer, logits, valid)
         _be_patient(trainee, score)
     elif result.done:
         keep(trainee, engine, epoch)
     if result.done and scorer.objective.loss != "custom" and min(loss, result.loss) > _EXPLODED:
         result.diverged, result.params = True, {}
     result.history += (entry,)
+
+
+def _cross_fit(result: Result, scorer: Scorer, logits: np.ndarray, valid: np.ndarray) -> None:
+    """Give each half of the validation rows its logits from the epoch that is best on the other half.
+
+    The best of many epochs flatters the rows that picked it. A half with nothing to pick for it gets the last epoch.
+    """
+    assert result.logits is not None
+    kept, best = np.array(result.logits), list(result.half_losses)
+    for half, (scored, choosing) in enumerate(blocks_of(valid, scorer.by_time).halves()):
+        loss = scorer.loss(logits[choosing], valid[choosing, : WEIGHT_AT + 1]) if choosing.any() else math.inf
+        if loss <= best[half]:
+            kept[scored], best[half] = logits[scored], loss
+    result.logits, result.half_losses = kept, (best[0], best[1])
 
 
 def keep(trainee: Trainee, engine: Engine, epoch: float) -> bool:

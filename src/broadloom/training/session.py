@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 
 from broadloom.columns import Summary
+from broadloom.errors import notice
 from broadloom.options import Options
+from broadloom.training import memory
+from broadloom.training.blocks import RowBlocks
 from broadloom.training.checkpoints import Checkpoint
-from broadloom.training.layout import WEIGHT_AT, Packer
+from broadloom.training.layout import Packer, blocks_of, observations
 from broadloom.training.scoring import Scorer
 from broadloom.training.split import VALID_ROWS, Split
+from broadloom.training.store import Slab
 from broadloom.training.supply import Supply
+from broadloom.training.time_limit import TimeLimit
 from broadloom.training.watch import Watch
 
 _SAMPLE_ROWS = 1024
@@ -32,10 +37,11 @@ class Session:
     supply: Supply
     given: np.ndarray | None
     """The encoded rows of the `valid` option."""
-    deadline: float
-    """When training must end, by `time.time()`."""
+    time_limit: TimeLimit
     checkpoint: Checkpoint
     watch: Watch
+    provisional: bool = False
+    """The model will only be scored, so a plan may skip whatever merely polishes it."""
     stopped: bool = False
     """A callback asked to stop."""
     _rows: dict[tuple[int | None, bool], np.ndarray] = field(default_factory=dict)
@@ -50,32 +56,63 @@ class Session:
         """The name of the loss, or the user's function."""
         return self.options.loss if callable(self.options.loss) else self.packer.objective.loss
 
+    @property
+    def distinct_rows(self) -> int:
+        """About how many rows there are without their copies, which is what the length of training suits."""
+        return max(1, round(self.rows * self.summary.distinct / self.summary.rows))
+
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.packer.objective, self.loss)
+        return Scorer(self.packer.objective, self.loss, self.split.kind == "time")
 
     @cached_property
     def sample(self) -> np.ndarray:
         """Some encoded rows, for networks to size and scale their first parameters on."""
-        sample = self.summary.sample
+        sample = self.summary.distinct_sample
         return self.packer(sample.gather_every(-(-sample.height // _SAMPLE_ROWS)))
+
+    @cached_property
+    def most_scored_rows(self) -> int:
+        """How many validation rows are worth scoring and fit in memory, with an answer for each class."""
+        return min(2 * VALID_ROWS, memory.scored_rows(self.options, self.packer))
 
     @property
     def scored_rows(self) -> int:
         """About how many rows a check scores."""
-        valid = min(self.rows // self.split.folds, 2 * VALID_ROWS) if self.given is None else len(self.given)
-        return valid + min(self.rows, _SAMPLE_ROWS)
+        valid = self.rows // self.split.folds if self.given is None else len(self.given)
+        return min(valid, self.most_scored_rows) + min(self.rows, _SAMPLE_ROWS, self.most_scored_rows)
 
     def validation(self, fold: int | None) -> np.ndarray | None:
         """The encoded rows that validate on a fold: all of it, or a sample if it is very large."""
-        if fold is None or fold == self.split.folds:
-            return None if fold is None else self.given
+        if fold is None:
+            return None
         if (fold, False) not in self._rows:
-            self._rows[fold, False] = self.supply.rows_of(fold, 2 * VALID_ROWS)
-        return self._rows[fold, False] if self._rows[fold, False][:, WEIGHT_AT].any() else None
+            is_given = fold == self.split.folds
+            rows = self._given_without_copies() if is_given else self.supply.rows_of(fold, self.most_scored_rows)
+            self._rows[fold, False] = rows
+        return self._rows[fold, False] if len(self._rows[fold, False]) else None
 
     def seen(self, fold: int | None) -> np.ndarray:
         """A sample of the encoded rows outside a fold, for the training metrics in the history."""
         if (fold, True) not in self._rows:
-            self._rows[fold, True] = self.supply.rows_of(-1 if fold is None else fold, _SAMPLE_ROWS, others=True)
+            most = min(_SAMPLE_ROWS, self.most_scored_rows)
+            self._rows[fold, True] = self.supply.rows_of(-1 if fold is None else fold, most, others=True)
         return self._rows[fold, True]
+
+    def blocks(self, rows: np.ndarray) -> RowBlocks:
+        return blocks_of(rows, self.split.kind == "time")
+
+    def _given_without_copies(self) -> np.ndarray:
+        assert self.given is not None
+        copied = self.supply.total(_occurrences, observations(self.given)) > 0
+        if copied.all():
+            notice("Every validation row is also a training row, so the validation scores flatter the model.")
+            return self.given
+        if copied.any():
+            notice(f"Left out {copied.sum():,} validation rows that are copies of training rows.")
+        return self.given[~copied]
+
+
+def _occurrences(slab: Slab, wanted: np.ndarray) -> np.ndarray:
+    """1 for each of the wanted observations that the slab holds, else 0."""
+    return np.isin(wanted, observations(slab.rows), kind="sort").astype(np.int32)

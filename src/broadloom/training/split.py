@@ -1,86 +1,146 @@
-"""Giving every row its fold: stratified, by time or by group."""
+"""Giving every row its fold: stratified, by time or by group. The copies of a row always share one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from broadloom.columns import FrameInputs, Summary
+from broadloom.columns.copies import ROW_ID, CopyFinder, first_copies, mix
 from broadloom.columns.inputs import Values
+from broadloom.columns.summary import FOLD
 from broadloom.errors import BroadloomError
-from broadloom.tables import LABEL, Field
+from broadloom.tables import LABEL, WEIGHT, Field
+from broadloom.training.blocks import BLOCK, hashed_blocks
 
 FOLDS = 8
 VALID_ROWS = 65_536
 """Enough to validate on. More folds keep the validation rows of a large table near this."""
+_OWN_FOLD = "own fold"
+"""For the parts of a row that stands for many observations: the fold that each was drawn for."""
 
 
 @dataclass(frozen=True)
 class Split:
     """Folds are numbered from 0. The number `folds` itself stands for rows from outside the training table."""
 
-    kind: str
-    """random, time, group, given or none."""
-    description: str
+    copies: CopyFinder
+    seed: int = 0
     folds: int = FOLDS
-    key: str = ""
+    kind: str = "random"
+    """How rows get their folds: random, time or group."""
+    validation: str = "folds"
+    """What validates: some of the `folds`, `given` rows, or `none`."""
+    field: Field | None = None
+    """The time or the group."""
     edges: tuple[float, ...] = ()
+    """The times at which the folds after the first start."""
     groups: Values | None = None
+    """The largest first."""
 
-    def valid_fold(self, member: int = 0) -> int | None:
-        """The fold that validates a member; None if nothing does."""
-        return {"none": None, "given": self.folds, "time": self.folds - 1}.get(self.kind, member % self.folds)
+    def valid_fold(self) -> int | None:
+        """The fold that validates a single network; None if nothing does."""
+        return next(iter(self.valid_folds(1)), None)
 
-    def several(self, count: int) -> "Split":
-        """Described for when so many of its folds validate."""
-        described = self.description.replace("1 row in", "1 rows in").replace("1 ", f"{count} ", 1)
-        return replace(self, description=described) if count > 1 else self
+    def valid_folds(self, wanted: int) -> tuple[int, ...]:
+        """Up to so many folds to validate on."""
+        if self.validation != "folds":
+            return (self.folds,) if self.validation == "given" else ()
+        return (self.folds - 1,) if self.kind == "time" else tuple(range(min(wanted, self.folds)))
 
-    def assign(self, frame: pl.DataFrame, rng: np.random.Generator) -> np.ndarray:
-        if self.kind == "time":
-            times = frame[self.key].to_numpy()
-            return np.where(np.isnan(times), 0, np.searchsorted(self.edges, times, side="right"))
-        if self.groups is not None:
+    def describe(self, validated: int = 1) -> str:
+        """Which rows validate, if so many folds do."""
+        if self.validation != "folds":
+            return "the validation data" if self.validation == "given" else "no rows"
+        if self.field is None:
+            return f"{validated} row{'s' * (validated > 1)} in {self.folds}, stratified at random"
+        if self.kind == "group":
+            return f"the rows of {validated} in {self.folds} values of {self.field.name}"
+        start = f"{self.edges[-1]:.15g}"
+        if self.field.kind == "date":
+            start = str(np.datetime64(int(self.edges[-1]), "s")).removesuffix("T00:00:00")
+        return f"the latest rows by {self.field.name}, from {start}"
+
+    def identified(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
+        """Labelled rows with the column ROW_ID. `first` is the position of the first one in its table."""
+        if not self.copies.holds_counts(frame):
+            return frame.with_columns(pl.Series(ROW_ID, self.copies.row_ids(frame, first)))
+        if (frame[WEIGHT].to_numpy() % 1).any():  # shares of one observation, such as p and 1 - p, stay together
+            return frame.with_columns(pl.Series(ROW_ID, self.copies.patterns(frame)))
+        return self._spread_counts(frame, first)
+
+    def _spread_counts(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
+        """Deal the observations that each row counts to the folds, as if each had a row of its own."""
+        counts = frame[WEIGHT].to_numpy().clip(0, 2**53).astype(np.int64)
+        dealt = np.random.default_rng([self.seed, first]).multinomial(counts, [1 / FOLDS] * FOLDS)
+        rows, folds = np.nonzero(dealt)
+        return frame[rows].with_columns(
+            pl.Series(WEIGHT, dealt[rows, folds], pl.Float64),
+            pl.Series(ROW_ID, mix((FOLDS * (first + rows) + folds).astype(np.uint64))),
+            pl.Series(_OWN_FOLD, folds),
+        )
+
+    def placed(self, frame: pl.DataFrame, rng: np.random.Generator, streamed: bool = False) -> pl.DataFrame:
+        """Identified rows with the columns FOLD and BLOCK. If `streamed`, other batches may hold copies of them."""
+        folds = self._folds(frame, rng, streamed)
+        return frame.drop(_OWN_FOLD, strict=False).with_columns(pl.Series(FOLD, folds, pl.Float64), self.blocks(frame))
+
+    def blocks(self, frame: pl.DataFrame) -> pl.Series:
+        """The column BLOCK of identified rows."""
+        if self.field is None:
+            return pl.Series(BLOCK, hashed_blocks(frame[ROW_ID].to_numpy()))
+        if self.kind == "group":
+            return pl.Series(BLOCK, hashed_blocks(FrameInputs(frame).hash(self.field.key)))
+        return pl.Series(BLOCK, np.nan_to_num(frame[self.field.key].to_numpy() - self.edges[-1]))
+
+    def _folds(self, frame: pl.DataFrame, rng: np.random.Generator, streamed: bool) -> np.ndarray:
+        if self.field and self.groups is not None:
             # Groups are listed largest first, and dealt from the last fold down: fold 0 never gets the largest.
             inputs = FrameInputs(frame)
-            ranks = inputs.lookup(self.key, self.groups)
-            return self.folds - 1 - np.where(ranks < 0, inputs.hash(self.key), ranks) % self.folds
-        # Each run of `folds` rows with neighbouring labels gives one row to each fold.
-        labels, runs = frame[LABEL].to_numpy(), -(-frame.height // self.folds)
-        classes = labels.clip(0, 2**15).astype(np.uint16)
-        order = np.argsort(classes, kind="stable") if (classes == labels).all() else frame[LABEL].arg_sort().to_numpy()
-        shuffles = rng.permuted(np.tile(np.arange(self.folds, dtype=np.int16), (min(runs, 1024), 1)), axis=1)
-        folds = np.empty(frame.height, np.int16)
-        folds[order] = shuffles[rng.integers(len(shuffles), size=runs)].ravel()[: frame.height] if runs else 0
-        return folds
+            ranks = inputs.lookup(self.field.key, self.groups)
+            return self.folds - 1 - np.where(ranks < 0, inputs.hash(self.field.key), ranks) % self.folds
+        if self.field:
+            times = frame[self.field.key].to_numpy()
+            return np.where(np.isnan(times), 0, np.searchsorted(self.edges, times, side="right"))
+        if _OWN_FOLD in frame.columns:
+            return frame[_OWN_FOLD].to_numpy()
+        if streamed and self.copies.keys:
+            return (mix(frame[ROW_ID].to_numpy() + np.uint64(self.seed)) % self.folds).astype(np.int16)
+        firsts = first_copies(frame)
+        if firsts.all():
+            return stratified_folds(frame[LABEL], self.folds, rng)
+        folds = stratified_folds(frame[LABEL].filter(firsts), self.folds, rng)
+        return frame[ROW_ID].replace_strict(frame[ROW_ID].filter(firsts), pl.Series(folds)).to_numpy()
 
 
-def at_random(folds: int) -> Split:
-    return Split("random", f"1 row in {folds}, stratified at random", folds)
+def stratified_folds(labels: pl.Series, count: int, rng: np.random.Generator) -> np.ndarray:
+    """A fold for each label. Each run of `count` rows with neighbouring labels gives one row to each fold."""
+    values, runs = labels.to_numpy(), -(-len(labels) // count)
+    classes = values.clip(0, 2**15).astype(np.uint16)
+    order = np.argsort(classes, kind="stable") if (classes == values).all() else labels.arg_sort().to_numpy()
+    shuffles = rng.permuted(np.tile(np.arange(count, dtype=np.int16), (min(runs, 1024), 1)), axis=1)
+    folds = np.empty(len(labels), np.int16)
+    folds[order] = shuffles[rng.integers(len(shuffles), size=runs)].ravel()[: len(labels)] if runs else 0
+    return folds
 
 
-def by_time(field: Field, summary: Summary) -> Split:
+def by_time(random: Split, field: Field, summary: Summary) -> Split:
+    """Periods with about equal numbers of rows, instead of the folds of `random`."""
     times = np.sort(summary.values(field.key))
     later = times[times > times[0]] if len(times) else times
     if not len(later):
         raise BroadloomError(f"Column {field.name!r} has only one time, so it cannot split the rows. Choose another.")
     edges = np.unique(np.maximum(times[np.arange(1, FOLDS) * len(times) // FOLDS], later[0]))
-    start = (
-        str(np.datetime64(int(edges[-1]), "s")).removesuffix("T00:00:00")
-        if field.kind == "date"
-        else f"{edges[-1]:.15g}"
-    )
-    return Split(
-        "time", f"the latest rows by {field.name}, from {start}", len(edges) + 1, field.key, tuple(edges.tolist())
-    )
+    return Split(random.copies, random.seed, len(edges) + 1, "time", field=field, edges=tuple(edges.tolist()))
 
 
-def by_group(field: Field, summary: Summary, seed: int) -> Split:
+def by_group(random: Split, field: Field, summary: Summary) -> Split:
+    """Folds of whole groups, instead of the folds of `random`."""
     if field.kind != "category" or (counts := summary.counts(field.key)).height < 2:
         raise BroadloomError(f"Column {field.name!r} does not put the rows in two or more groups. Choose another.")
-    order = np.lexsort((np.random.default_rng(seed).random(counts.height), -counts["count"].to_numpy().astype(int)))
-    folds, groups = min(FOLDS, counts.height), Values(tuple(counts["value"].gather(order)))
-    return Split("group", f"the rows of 1 in {folds} values of {field.name}", folds, field.key, groups=groups)
+    draws = np.random.default_rng(random.seed).random(counts.height)
+    groups = Values(tuple(counts["value"].gather(np.lexsort((draws, -counts["count"].to_numpy().astype(int))))))
+    return Split(random.copies, random.seed, min(FOLDS, counts.height), "group", field=field, groups=groups)
 
 
 def ordering_date(summary: Summary, head: pl.DataFrame) -> Field | None:

@@ -49,6 +49,8 @@ class Settings(NamedTuple):
     unknown_rate: Array
     fixed: dict[str, Array]
     """Tables that are not trained: (ids, folds + 1, dim), read at each row's fold."""
+    trainable: dict[str, Array]
+    """For some trained tables: a bit for each row that may learn, as `np.packbits` gives them."""
 
 
 class Chunk(NamedTuple):
@@ -155,12 +157,18 @@ def _step(
     for part in program.parts:
         name, rule = part.name, part.rule.build(settings.optimizers[part.name], rate)
         packed, new.moments[name] = update_whole(rule, state.params[name], state.moments[name], by_part[name])
+        if name == "deep" and program.network.frozen:
+            before = part.unpack(state.params[name])
+            packed = part.pack(part.unpack(packed) | {key: before[key] for key in program.network.frozen})
         new.params[name] = part.pack(with_moved(part.unpack(packed), moved, f"{name}/")) if moved else packed
     groups = {group.name: group for group in program.groups}
     for name, kind in program.table_rules:
         rule, table, moments = kind.build(settings.optimizers[name], rate), state.tables[name], state.moments[name]
         ids = groups[name].ids(encoded).reshape(-1)
         used, gradients = (block[name].reshape(len(ids), -1) for block in (gathered, by_row))
+        if name in settings.trainable:
+            bits = take(settings.trainable[name], ids >> 3).astype(jnp.int32) >> (7 - (ids & 7))
+            gradients = gradients * (bits & 1).astype(gradients.dtype)[:, None]
         if name in state.scratch:
             table, moments, new.scratch[name] = update_rows(
                 rule, table, moments, state.scratch[name], ids, used, gradients

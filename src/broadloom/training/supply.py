@@ -1,7 +1,7 @@
 """Where the loop gets its rows: this machine's share, here, or the workers' shares, in `cluster`."""
 
 import threading
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from broadloom.tables import Schema
 from broadloom.training.engine import Engine
 from broadloom.training.layout import Packer
-from broadloom.training.shares import Share, Survey
+from broadloom.training.shares import Share, Survey, SurveyRequest
 from broadloom.training.split import Split
 from broadloom.training.store import Store
 from broadloom.training.trainee import Clock, Trainee
@@ -23,8 +23,8 @@ class Supply:
         self._closed = threading.Event()
         self.reading = share.reading
 
-    def survey(self, split: Split, counted: Collection[str], apart: bool) -> Survey | None:
-        return self._share.survey(split, counted, apart)
+    def survey(self, split: Split, request: SurveyRequest) -> Survey | None:
+        return self._share.survey(split, request)
 
     def encode(self, schema: Schema, split: Split, packer: Packer, rows: int) -> None:
         """Start encoding the fields of `schema`. It goes on while the caller compiles."""
@@ -55,6 +55,10 @@ class Supply:
         """The sum of `function(slab, *args)` over all slabs, in a fixed order."""
         return self.store.total(function, *args)
 
+    def each_store(self, function: Callable[..., Any], *args: Any) -> list[Any]:
+        """`function(store, *args)` for the store of each machine."""
+        return [function(self.store, *args)]
+
     def visits(
         self, engine: Engine, trainees: Sequence[Trainee], clock: Clock, epoch: int, position: int
     ) -> Generator[tuple[int, float], None, None]:
@@ -62,7 +66,8 @@ class Supply:
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self.counts)).tolist()
         for done, slab in enumerate(self.store.slabs(order[position:]), position + 1):
             engine.train(trainees, slab, (epoch, done), clock)
-            yield done, done / len(order)
+            finished = done - engine.broke_off
+            yield finished, finished / len(order)
 
     def close(self) -> None:
         self._closed.set()

@@ -3,7 +3,7 @@
 import math
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,19 +55,26 @@ class Trainee:
         return self.result.done or self.out_of_time or self.result.steps >= self.planned
 
     @property
+    def cut_short(self) -> bool:
+        """Whether the clock ended its course."""
+        return self.out_of_time and not self.result.done and self.result.steps < self.planned
+
+    @property
     def progress(self) -> float:
         return 1.0 if self.exhausted else self.result.steps / self.planned
 
     def rates(self, progress: np.ndarray) -> np.ndarray:
         return self.course.rates(progress) * DROP**self.result.drops
 
-    def chunks(self, slab: Slab, visit: tuple[int, ...], dealer: Dealer, clock: Clock) -> Iterator[Chunk]:
-        """One shuffled pass over the slab's training rows."""
+    def chunks(
+        self, slab: Slab, visit: tuple[int, ...], dealer: Dealer, clock: Clock, stopping: Callable[[], bool]
+    ) -> Iterator[Chunk]:
+        """The rest of one shuffled pass over the slab's training rows, until `stopping()`."""
         order = np.arange(len(slab.folds)) if self.valid is None else np.flatnonzero(slab.folds != self.valid)
         np.random.default_rng([self.seed, *visit]).shuffle(order)
         most, batch, _ = dealer.shape
-        for start in range(0, len(order), most * batch):
-            if self.exhausted:
+        for start in range(self.result.slab_steps * batch, len(order), most * batch):
+            if self.exhausted or stopping():
                 return
             count = min(most, math.ceil((len(order) - start) / batch), self.planned - self.result.steps)
             # The last batch is filled up with real rows of weight 0, so that batch normalisation stays sound.
@@ -80,6 +87,13 @@ class Trainee:
                 rows, self.rates(progress).astype(np.float32), np.array([self.result.steps % 2**30, count], np.int32)
             )
             self.result.steps += count
+            self.result.slab_steps += count
+
+    def freeze(self, rows: Mapping[str, np.ndarray]) -> None:
+        """Keep the marked rows of these guarded tables from learning."""
+        for name, frozen in rows.items():
+            bits = np.packbits(~frozen)
+            self.settings.trainable[name][: len(bits)] = bits
 
     def add(self, totals: Any) -> None:
         loss, weight = np.asarray(totals).tolist()
@@ -87,9 +101,20 @@ class Trainee:
 
 
 def prepare(
-    network: Any, loss: Any, packer: Packer, sample: np.ndarray, job: Job, batch: int, rows: int, seed: int
+    network: Any,
+    loss: Any,
+    packer: Packer,
+    sample: np.ndarray,
+    job: Job,
+    batch: int,
+    rows: int,
+    seed: int,
+    guarded: Collection[str] = (),
 ) -> tuple[Program, Trainee]:
-    """A member before its first step, with its state still on the host. `sample` holds some of the `rows` rows."""
+    """A member before its first step, with its state still on the host. `sample` holds some of the `rows` rows.
+
+    The tables of the `guarded` groups get a mask of the rows that may learn, which at first allows all.
+    """
     encoder, rng = packer.encoder, np.random.default_rng([seed, job.seed])
     encoded = packer.layout.unpack(sample)
     start = {name: job.tables[name] if name in job.tables else g.initial(rng) for name, g in encoder.tables.items()}
@@ -131,6 +156,7 @@ def prepare(
             for name, table in start.items()
             if name not in state.tables
         },
+        trainable={name: np.packbits(np.ones(len(state.tables[name]), bool)) for name in guarded},
     )
     program = Program(network, loss, packer.layout, encoder.shapes, tuple(parts), tuple(table_rules))
     return program, Trainee(job.course, job.valid, int(rng.integers(2**63)), state, settings)

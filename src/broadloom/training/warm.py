@@ -17,8 +17,11 @@ from broadloom.objective import Objective
 from broadloom.optimizers import Optimizer
 from broadloom.options import FIELDS, Options
 from broadloom.predictor import Member
+from broadloom.tables import Schema
 from broadloom.trained import Trained
 from broadloom.training import loop
+from broadloom.training.ensemble.members import label_bounds
+from broadloom.training.ensemble.statistics import Tables
 from broadloom.training.jobs import Course, Job
 from broadloom.training.plans import Outcome, batch_for, plan, train_alike
 from broadloom.training.session import Session
@@ -33,6 +36,7 @@ _CATCH_UP_STEPS, _CATCH_UP_RATE = 300, 0.2
 @dataclass(frozen=True)
 class WarmStart(Architecture):
     previous: Trained
+    holds_code = True
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -54,10 +58,13 @@ class WarmStart(Architecture):
                     f"{value}. Drop the option, or train a new model."
                 )
         kept: dict[str, Any] = {n: before.get(n) for n in _OF_THE_LOSS if options.loss in (None, before.get("loss"))}
-        kept |= {"threshold": previous.threshold, "target": previous.target.name}
+        kept |= {"threshold": previous.threshold, "target": previous.target.name, "min_count": before.get("min_count")}
         if previous.predictor.objective.loss == "custom" and options.loss is None:
             raise BroadloomError("That model was trained with a loss function of your own. Give it again as `loss`.")
         return cls(previous), replace(options, **{n: v for n, v in kept.items() if getattr(options, n) is None})
+
+    def feature_keys(self, schema: Schema) -> list[str]:
+        return [field.key for field in self.previous.schema.fields]
 
     def design(self, summary: Summary, objective: Objective) -> Design:
         return Design(self.previous.predictor.members[0].network)
@@ -78,16 +85,21 @@ def _plan(warm: WarmStart, design: Design, session: Session) -> Outcome:
     grown = any(
         name not in old.encoder.tables or g.rows > old.encoder.tables[name].rows for name, g in encoder.tables.items()
     )
+    # The earlier statistics may hold these very rows' labels, so training only sees those of the new rows.
+    statistics, bounds = Tables(session), label_bounds(session)
+    in_training = statistics.without(session.split.valid_fold())
     outcomes: list[tuple[Outcome, list[Member]]] = []
     for network, group in groupby(old.members, lambda member: member.network):
         members = list(group)
         network = with_wide(network) if encoder.wide else network
-        starts = [_start(member, old.encoder, encoder, session.split.folds) for member in members]
+        if bounds is not None:
+            members = [replace(member, params=network.widened(member.params, bounds)) for member in members]
+        starts = [_start(member, old.encoder, encoder, in_training) for member in members]
         if grown:
             starts = _caught_up(session, network, starts)
         outcomes.append((train_alike(session, network, starts, _CALM, [m.weight for m in members]), members))
     first, members = outcomes[0][0], [member for outcome, _ in outcomes for member in outcome.members]
-    fixed = {name: table for name, table in old.members[0].tables.items() if encoder.tables[name].role == "fixed"}
+    fixed = statistics.merged_with(old.members[0].tables, warm.previous.record.rows)
     held_out = [
         (rows, np.sum([o.held_out[0][1] * sum(m.weight for m in some) for o, some in outcomes], axis=0))
         for rows, _ in first.held_out
@@ -98,12 +110,11 @@ def _plan(warm: WarmStart, design: Design, session: Session) -> Outcome:
     )
 
 
-def _start(member: Member, old: Encoder, new: Encoder, folds: int) -> Job:
-    """A job that begins with the member's own answers: every new id starts as a copy of the unknown one."""
-    tables: dict[str, Array] = {}
+def _start(member: Member, old: Encoder, new: Encoder, fixed: dict[str, Array]) -> Job:
+    """A job that begins with the member's weights: every new id starts as a copy of the unknown one."""
+    tables = dict(fixed)
     for name, group in new.tables.items():
         if group.role == "fixed":
-            tables[name] = np.repeat(member.tables[name][:, None], folds + 1, axis=1)
             continue
         tables[name] = np.zeros((group.rows, group.dim), np.float32)
         before = old.tables[name].split(member.tables[name]) if name in old.tables else {}

@@ -1,7 +1,9 @@
 """The default model: an ensemble of small networks whose features and training are chosen for each table."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Self
 
 from broadloom.checks import check_choice, check_count, check_number
 from broadloom.columns import Summary
@@ -11,11 +13,16 @@ from broadloom.models.auto.network import RampNetwork
 from broadloom.models.base import Architecture, Design
 from broadloom.nn.activations import ACTIVATIONS
 from broadloom.objective import Objective
+from broadloom.options import Options
 from broadloom.parallel import one_blas_thread
 
 __all__ = ["Auto", "RampNetwork"]
 
 _CROSSES = {"fast": 8, "normal": 10, "best": 16}
+_VALIDATION = {"fast": (600, 2), "normal": (3000, 4), "best": (8000, 4)}
+"""Each recipe is tried on as many folds as hold this many rows, up to this many folds."""
+_SEARCH_SECONDS = 3.0
+"""With less time left, the search for crosses would take it from the networks."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,8 @@ class Auto(Architecture):
     hidden: Sequence[int] | None = None
     activation: str = "relu"
     dropout: float | None = None
+    hurried: bool = field(default=False, repr=False)
+    """A time limit leaves no room to search for crosses."""
     name = "auto"
     bagged = True
 
@@ -40,8 +49,16 @@ class Auto(Architecture):
         for units in self.hidden or ():
             check_count("hidden", units, 1, 100_000)
 
+    def validating_folds(self, rows: int, folds: int, options: Options) -> int:
+        wanted_rows, most = _VALIDATION[self.effort]
+        most = min(most, max(1, folds // 2))  # the other folds are for finding crosses
+        return 1 if options.epochs else min(math.ceil(wanted_rows * folds / rows), most)
+
+    def within(self, seconds: float) -> Self:
+        return replace(self, hurried=seconds < _SEARCH_SECONDS)
+
     def design(self, summary: Summary, objective: Objective) -> Design:
         with one_blas_thread():
-            chosen = features.choose(summary, objective, _CROSSES[self.effort])
+            chosen = features.choose(summary, objective, 0 if self.hurried else _CROSSES[self.effort])
         hidden = tuple(self.hidden or RampNetwork.hidden)
         return Design(RampNetwork(chosen.ramps, hidden, self.activation, chosen.multiplies), chosen.columns)

@@ -43,18 +43,34 @@ class Key:
 
 
 class Search:
-    """`signals` is (count, rows). With `periods`, where each period starts in rows sorted by time."""
+    """Judges keys on some rows, none of which is a copy of another.
 
-    def __init__(self, signals: np.ndarray, periods: Sequence[int] | None = None) -> None:
-        self._signals = signals - signals.mean(axis=1, keepdims=True)
+    Args:
+        signals: What is to be explained: (count, rows).
+        weights: Of the rows, with a mean of 1. By default they are equal.
+        periods: After a split by time, where each period starts in the rows, which are sorted by time.
+        folds: After a split by group, the fold of each row. Only rows of other folds are then evidence about it.
+    """
+
+    def __init__(
+        self,
+        signals: np.ndarray,
+        weights: np.ndarray | None = None,
+        periods: Sequence[int] | None = None,
+        folds: np.ndarray | None = None,
+    ) -> None:
+        self._weights, self._folds = weights, folds
         self._periods = None if periods is None else [*map(slice, periods, [*periods[1:], None])]
+        self._signals = self._centred(signals)
 
     def smoothing(self, key: Key) -> float:
         """The variance within cells over that between them, which is the best shrinkage if both are normal."""
-        counts, squares = np.bincount(key.ids), (self._signals**2).sum(axis=0)
-        products = sum(np.bincount(key.ids, signal) ** 2 for signal in self._signals) - np.bincount(key.ids, squares)
-        between = (products / np.maximum(counts, 1)).sum() / max(np.maximum(counts - 1, 0).sum(), 1)
-        return float(np.clip(squares.mean() / max(between, 1e-12) - 1, 0.05, 5.0))
+        others, other_weight = self._sums_of_others(key, self._signals)
+        cell_weight = np.bincount(key.ids, self._weights).take(key.ids)
+        pairs = self._weighted(other_weight / cell_weight).sum()
+        between = self._dot(self._signals, others / cell_weight) / max(pairs, 1)
+        total = self._dot(self._signals, self._signals) / len(key.ids)
+        return float(np.clip(total / max(between, 1e-12) - 1, 0.05, 5.0))
 
     def find(self, columns: Sequence[Sequence[Key]], fine: Sequence[Key], most: int) -> list[Key]:
         """The best of the `fine` keys and of the crosses of `columns`, each given from coarse to less coarse."""
@@ -79,7 +95,7 @@ class Search:
             best = max(gains, key=gains.__getitem__)
             found.append(best.compact())
             guess = self._others(best, left)
-            left = left - guess * (_STEP * np.vdot(guess, left) / (np.vdot(guess, guess) + 1e-30))
+            left = left - guess * (_STEP * self._dot(guess, left) / (self._dot(guess, guess) + 1e-30))
             gains = {key: gain for key in gains if key is not best and (gain := self._gain(key, left)) > _CONVINCING}
         return found
 
@@ -98,13 +114,11 @@ class Search:
 
     def _unexplained(self, keys: Sequence[Key]) -> np.ndarray:
         """What a ridge regression leaves of the signals, with its extremes clipped."""
-        x = np.concatenate([self._alone(key) for key in keys], dtype=np.float32)
-        x -= x.mean(axis=1, keepdims=True)
-        signals = self._signals.astype(np.float32)
-        weights = np.linalg.solve(x @ x.T + _RIDGE * np.eye(len(x)), x @ signals.T)
-        left = self._signals - weights.T.astype(np.float32) @ x
-        left = left.clip(-3 * left.std(), 3 * left.std())
-        return left - left.mean(axis=1, keepdims=True)
+        x = self._centred(np.concatenate([self._alone(key) for key in keys], dtype=np.float32))
+        weighted = self._weighted(x)
+        gram, moments = weighted @ x.T, weighted @ self._signals.astype(np.float32).T
+        left = self._signals - np.linalg.solve(gram + _RIDGE * np.eye(len(x)), moments).T.astype(np.float32) @ x
+        return self._centred(left.clip(-3 * left.std(), 3 * left.std()))
 
     def _alone(self, key: Key) -> np.ndarray:
         """Roughly what a network makes of one column: (inputs, rows)."""
@@ -118,20 +132,42 @@ class Search:
 
     def _gain(self, key: Key, left: np.ndarray) -> float:
         guess = self._earlier(key, left) if self._periods else self._others(key, left)
-        agreement = max(np.vdot(guess, left), 0.0)
-        return float(agreement**2 * left.shape[1] / (np.vdot(guess, guess) * np.vdot(left, left) + 1e-30))
+        agreement = max(self._dot(guess, left), 0.0)
+        return float(agreement**2 * left.shape[1] / (self._dot(guess, guess) * self._dot(left, left) + 1e-30))
 
     def _others(self, key: Key, left: np.ndarray) -> np.ndarray:
         """The shrunk mean of the other rows in each row's cell."""
-        shares = 1 / (np.bincount(key.ids).take(key.ids) + (_SMOOTHING - 1))
-        return np.array([(np.bincount(key.ids, signal).take(key.ids) - signal) * shares for signal in left])
+        sums, weight = self._sums_of_others(key, left)
+        return sums / (weight + _SMOOTHING)
+
+    def _sums_of_others(self, key: Key, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Over the other rows in each row's cell: the weighted sums of values (count, rows), and the weight."""
+        own_parts = None if self._folds is None else key.compact().ids * (self._folds.max() + 1) + self._folds
+
+        def of_others(terms: np.ndarray | None) -> np.ndarray:
+            whole = np.bincount(key.ids, terms).take(key.ids)
+            if own_parts is not None:
+                return whole - np.bincount(own_parts, terms).take(own_parts)
+            return whole - (1 if terms is None else terms)
+
+        return np.array([of_others(terms) for terms in self._weighted(values)]), of_others(self._weights)
 
     def _earlier(self, key: Key, left: np.ndarray) -> np.ndarray:
-        """The same, from the rows of earlier periods."""
+        """The shrunk mean of the rows of earlier periods in each row's cell."""
         guess, totals = np.empty_like(left), np.zeros((len(left) + 1, key.size))
+        terms = [*self._weighted(left), self._weighted(np.ones(left.shape[1]))]
         for rows in self._periods or ():
             ids = key.ids[rows]
             guess[:, rows] = totals[:-1].take(ids, axis=1) / (totals[-1].take(ids) + 1)
-            for total, values in zip(totals, [*left[:, rows], 1.0], strict=True):
-                np.add.at(total, ids, values)
+            for total, values in zip(totals, terms, strict=True):
+                np.add.at(total, ids, values[rows])
         return guess
+
+    def _weighted(self, values: np.ndarray) -> np.ndarray:
+        return values if self._weights is None else values * self._weights.astype(values.dtype, copy=False)
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        return values - self._weighted(values).mean(axis=1, keepdims=True)
+
+    def _dot(self, a: np.ndarray, b: np.ndarray) -> float:
+        return float(np.vdot(self._weighted(a), b))

@@ -1,30 +1,37 @@
 """The columns of the automatic ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from broadloom import columns
-from broadloom.columns import Categorical, Cell, Column, Fitter, FrameInputs, Summary
+from broadloom.columns import Categorical, Cell, Column, Fitter, FrameInputs, Summary, scores
+from broadloom.columns.groups import Group
+from broadloom.columns.inputs import bounded_slices
 from broadloom.columns.numbers import Numeric
 from broadloom.columns.statistics import Combination, Frequent, Signals, statistic
+from broadloom.columns.summary import FOLD
 from broadloom.models import choosing
 from broadloom.models.auto.crosses import Key, Search
 from broadloom.objective import Objective
-from broadloom.tables import LABEL, Field
+from broadloom.tables import LABEL, WEIGHT, Field
 
 _RAMPS, _MOST_RAMPED, _ALL_RAMPS = 12, 64, 320
 _FEW, _ALL_INDICATORS, _ALL_STATISTICS = 12, 512, 192
 _TABLE_VALUES = 2_000_000
 """Of the categories' statistics for one fold, all together."""
-_PLENTY, _SEARCHED_ROWS, _SEARCHED_CELLS = 3500, 32_000, 2_000_000
+_SEARCHED_ROWS, _SEARCHED_CELLS = 32_000, 2_000_000
 _CROSSED_CLASSES = 3
 """With more, each cross is many noisy inputs, and they do more harm than good."""
 _BINS, _EXACT = (32, 96), 1024
-_TOKEN_BUCKETS = 1 << 15
+_SCORE_SIGNALS = 32
+"""The most outputs of a linear score. Each one costs a regression for every fold."""
+_ROWS_TO_TRUST_A_PENALTY, _BOLDER = 2000, 6
+_PENALTY_ROWS, _PENALTY_VALUES = 6000, 500_000
+"""Enough rows to choose the penalty of a linear score on, and the most values to encode at a time."""
 _SKEWED = 1.0
-_SEASONAL_SMOOTHING, _BAG_SMOOTHING = 0.3, 5.0
+_SEASONAL_SMOOTHING = 0.3
 
 
 @dataclass(frozen=True)
@@ -40,11 +47,11 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     fields = [field for field in summary.schema.fields if field.inferred]
     numbers = [column for field in fields for column in _numbers(summary, field)]
     categories = [field for field in fields if field.kind in ("category", "list")]
-    large = [field for field in categories if summary.counts(field.key).height > _FEW]
+    large = [field for field in categories if _learnt_values(summary, field) > _FEW]
     signals = _signals(summary, objective, _ALL_STATISTICS // (len(large) + crosses + 1) - 1)
     most = _TABLE_VALUES // (signals.dim * max(len(large), 1))
     vocabularies = {f.key: columns.Vocabulary(Cell(f.name, f.kind), max_size=most) for f in categories}
-    texts = [columns.Hashed(Cell(f.name, f.kind), _TOKEN_BUCKETS) for f in fields if f.kind == "text"]
+    texts = [columns.Vocabulary(Cell(f.name, f.kind), max_size=most) for f in fields if f.kind == "text"]
     bags = [*(vocabularies[field.key] for field in large if field.kind == "list"), *texts]
 
     sample = _Sample(summary, objective, signals)
@@ -59,8 +66,9 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
     if summary.by_time and entities and seasons:
         # As a department's sales in this week last year: a sample holds too few such pairs of rows to show it.
         entity = max(entities, key=sample.search.worth)
-        seasonal = [Combination((entity.column, season.column)) for season in seasons[:3]]
-        found += [] if entity in found else [entity]
+        seasonal = [pair for season in seasons[:3] for pair in _seasonal(summary, sample, entity, season, plain)]
+        parents = [key for key in (entity, *plain.values()) if any(key.column == pair.sources[0] for pair in seasonal)]
+        found += [key for key in parents if key not in found]
 
     chosen = (
         *numbers,
@@ -69,31 +77,63 @@ def choose(summary: Summary, objective: Objective, crosses: int) -> Features:
         *(statistic(key.column, signals, sample.search.smoothing(key)) for key in found),
         *(replace(statistic(key.column, signals, 1.0), spare=True) for key in spare),
         *(statistic(column, signals, _SEASONAL_SMOOTHING, relative=True) for column in seasonal),
-        *(statistic(column, signals, _BAG_SMOOTHING) for column in bags),
+        *(score for column in bags for score in sample.linear_scores(column, summary)),
     )
     ramped = [place for place, count in enumerate(counts) if count > 2]
     if len(ramped) > _MOST_RAMPED:
         ramped = sorted(ramped, key=lambda place: -sample.worth(numbers[place]))[:_MOST_RAMPED]
-    each = min(_RAMPS, _ALL_RAMPS // max(len(ramped), 1), 2 + summary.rows // 100)
+    each = min(_RAMPS, _ALL_RAMPS // max(len(ramped), 1), 2 + summary.distinct // 100)
     ramps = tuple(min(each, _rounded(count - 1)) if place in ramped else 0 for place, count in enumerate(counts))
     return Features(chosen, ramps, signals.level > 0 and objective.loss != "poisson")
 
 
+def _seasonal(
+    summary: Summary, sample: "_Sample", entity: Key, season: Key, plain: Mapping[str, Key]
+) -> list[Combination]:
+    """The entity in each season. If that has too few rows to be kept, also the same in coarser cells."""
+    pairs = [Combination((entity.column, season.column))]
+    cells = len(np.unique(entity.ids)) * len(np.unique(season.ids))
+    if summary.distinct / cells < 2 * summary.min_count and summary.min_count > 1:
+        categories = [plain[cell.key] for cell in entity.column.cells()]
+        if len(categories) > 1:
+            pairs.append(Combination((max(categories, key=sample.search.worth).column, season.column)))
+        if getattr(season.column, "part", None) == "week":
+            pairs.append(Combination((entity.column, columns.date_part(season.column.cells()[0].name, "month"))))
+    return pairs
+
+
 class _Sample:
-    """The rows that keys are judged on. Where rows are plenty, those that will validate first are not among them."""
+    """The rows that keys are judged on. Neither copies nor rows that will validate are among them."""
 
     def __init__(self, summary: Summary, objective: Objective, signals: Signals) -> None:
-        sample, folds, usable = summary.sample, summary.sample["fold"].to_numpy(), summary.weights > 0
-        spare = usable & (folds != (folds.max() if summary.by_time else 0))
-        most = min(_SEARCHED_ROWS * (3 if summary.by_time else 1), _SEARCHED_CELLS // sample.width)
-        chosen = np.flatnonzero(spare if spare.sum() > _PLENTY else usable)
-        chosen = np.random.default_rng(0).permutation(chosen)[:most]
+        summary = summary.for_choices()
+        folds = summary.sample[FOLD].to_numpy().astype(np.intp)
+        most = min(_SEARCHED_ROWS * (3 if summary.by_time else 1), _SEARCHED_CELLS // summary.sample.width)
+        chosen = np.random.default_rng(0).permutation(len(folds))[:most]
         chosen = chosen[np.lexsort((chosen, folds[chosen]))]
-        rows = replace(summary, sample=sample[chosen])
-        values = signals.shown(signals.of(objective.scale(rows.labels))).T[:_CROSSED_CLASSES]
-        periods = np.unique(folds[chosen], return_index=True)[1].tolist() if summary.by_time else None
-        self.search = Search(np.ascontiguousarray(values), periods)
-        self._fit, self._inputs, self._by_time = Fitter(rows), FrameInputs(rows.sample), summary.by_time
+        self._rows, self._folds = replace(summary, sample=summary.sample[chosen]), folds[chosen]
+        self._labels, self._signals = objective.scale(self._rows.labels), signals
+        self._weights = self._rows.weights / self._rows.weights.mean()
+        self.search = Search(
+            np.ascontiguousarray(signals.shown(signals.of(self._labels)).T[:_CROSSED_CLASSES]),
+            self._weights if WEIGHT in summary.sample.columns else None,
+            np.unique(self._folds, return_index=True)[1].tolist() if summary.by_time else None,
+            self._folds if summary.by_group else None,
+        )
+        self._fit, self._inputs, self._by_time = Fitter(self._rows), FrameInputs(self._rows.sample), summary.by_time
+
+    def linear_scores(self, column: Categorical, summary: Summary) -> list[scores.LinearScore]:
+        """The score of a text or list column, tuned on these rows."""
+        signals = replace(self._signals, most=_SCORE_SIGNALS, backwards=False)
+        score = scores.LinearScore(column, signals.count, choosing.linear_combiner(summary, column), None, signals)
+        rows = slice(None, None, -(-len(self._folds) // _PENALTY_ROWS))
+        group, frame = Group("bag", [self._fit(score)]), self._rows.sample[rows]
+        pieces = (group.encode(FrameInputs(piece)) for piece in bounded_slices(frame, _PENALTY_VALUES, frame.width))
+        x = scores.bag_matrix(((piece["bag/0"], piece["bag/0/weights"]) for piece in pieces), group.rows)
+        tuned = score.tuned(x, self._labels[rows], self._weights[rows], self._folds[rows])
+        # Half of a small table tends to ask for too much penalty, so the networks get a bolder score as well.
+        is_small = summary.distinct < _ROWS_TO_TRUST_A_PENALTY
+        return [tuned, replace(tuned, penalty=tuned.penalty / _BOLDER)] if is_small else [tuned]
 
     def key(self, column: Categorical) -> Key:
         fitted = self._fit(column)
@@ -144,11 +184,17 @@ def _is_flag(x: np.ndarray) -> bool:
     return bool(len(x) and ((x == x.min()) | (x == x.max())).all())
 
 
+def _learnt_values(summary: Summary, field: Field) -> int:
+    return int((summary.counts(field.key)["count"] >= summary.min_count).sum())
+
+
 def _frequent(summary: Summary, field: Field, fields: int) -> int:
     """How many of a category's values get an input of their own."""
-    counts = summary.counts(field.key)["count"]
-    most = min(max(16, summary.rows // 2000, 64 * (field.kind == "list")), 128, max(4, _ALL_INDICATORS // fields))
-    return min(most, _rounded(int((counts >= np.clip(summary.rows // 200, 2, 20) * (counts.len() > _FEW)).sum())))
+    counts, rows = summary.counts(field.key)["count"], summary.distinct
+    most = min(max(16, rows // 2000, 64 * (field.kind == "list")), 128, max(4, _ALL_INDICATORS // fields))
+    # Without a target statistic, an indicator is all that a value has.
+    least = np.clip(rows // 200, 2, 20) if _learnt_values(summary, field) > _FEW else 0
+    return min(most, _rounded(int((counts >= least).sum())))
 
 
 def _rounded(count: int) -> int:

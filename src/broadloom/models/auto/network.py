@@ -37,6 +37,10 @@ class RampNetwork(Network):
     """For a skewed amount: effects multiply instead of adding."""
     transposed = True
 
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return "lines", "output"
+
     def init(
         self,
         sample: Blocks,
@@ -44,10 +48,14 @@ class RampNetwork(Network):
         rng: np.random.Generator,
         emphasis: np.ndarray | None = None,
         bounds: np.ndarray | None = None,
+        min_count: int = 1,
     ) -> Params:
-        """`emphasis` has a factor for each input, the ramps first. Predicted logits stay within `bounds`."""
+        """`emphasis` has a factor for each input, the ramps first. Predicted logits stay within `bounds`.
+
+        No corner of a ramp is a value that fewer than `min_count` rows of the sample hold.
+        """
         x = self._inputs(sample)
-        parts = [ramps.ramps(sample.numbers.T, self.ramps, rng)] if len(self._owners) else []
+        parts = [ramps.ramps(sample.numbers.T, self.ramps, rng, min_count)] if len(self._owners) else []
         statistics = [] if sample.fixed is None else [ramps.standardised(sample.fixed.T, _STATISTIC_LIMIT)]
         plain = sum(block.shape[1] for block in sample[:4] if block is not None)
         lines = map_params(lambda *each: np.concatenate(each), *parts, ramps.unchanged(plain, _LIMIT), *statistics)
@@ -75,6 +83,13 @@ class RampNetwork(Network):
         own = (self.folded(params) if "scale" in params["deep"] else params)["deep"]
         x = ramps.line(own["lines"], self._inputs(blocks))
         return self._rest(own, own["kernels"]["0"] @ x, own["direct"] @ x, training)
+
+    def widened(self, params: Params, bounds: np.ndarray) -> Params:
+        output = dict(params["deep"]["output"])
+        if "low" in output:
+            low, high = bounds.astype(np.float32)
+            output |= {"low": np.minimum(output["low"], low), "high": np.maximum(output["high"], high)}
+        return params | {"deep": params["deep"] | {"output": output}}
 
     def opening(self, params: Params) -> Opening:
         own, units = params["deep"], self.hidden[0]

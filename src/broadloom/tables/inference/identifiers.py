@@ -9,6 +9,8 @@ from broadloom.tables.parse.text import tokenize
 
 # A full postal address has about this many words. Longer cells are prose, whatever they hold.
 _MAX_WORDS = 12
+# Names average fewer words. Longer cells of rare words are text, of which a model keeps only the words that recur.
+_MAX_NAME_WORDS = 3.5
 # The share of cells that must have a shape. The rest allows for `Unknown` and for cells that were typed carelessly.
 _MIN_SHAPE_SHARE = 0.85
 # A word can teach a model something once it is in this many rows.
@@ -59,7 +61,8 @@ def identify_people(name: str, sample: Sequence[str]) -> bool:
     title = set(words_of(name))
     if title & _TEXT_WORDS:
         return False
-    if title & _ADDRESS_WORDS or _recurring_share(words) < _MIN_RECURRING_SHARE:
+    is_short = sum(map(len, words)) <= _MAX_NAME_WORDS * len(words)
+    if title & _ADDRESS_WORDS or (is_short and _recurring_share(words) < _MIN_RECURRING_SHARE):
         return True
     return _are_names(texts, expected=bool(title & _PERSON_WORDS))
 

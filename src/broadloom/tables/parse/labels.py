@@ -35,16 +35,17 @@ class LabelEncoder:
         self._unknown = BadCells()
         self._known = 0
 
-    def __call__(self, batch: Batch) -> pl.Series:
-        """Each row's class as a float, or NaN if it has none."""
+    def __call__(self, batch: Batch) -> tuple[pl.Series, pl.Series]:
+        """Each row's class as a float, or NaN if it has none; and whether its label is none of the classes."""
         raw = batch.columns[self._target.name]
         labels = raw if raw.dtype == pl.Float64 else series.as_text(raw)
         indices = series.map_distinct(labels, self._index, pl.Float64)
-        if indices.null_count() > raw.null_count():
-            self._unknown.add(raw, indices.is_null() & raw.is_not_null(), batch)
+        unseen = indices.is_null() & raw.is_not_null()
+        if unseen.any():
+            self._unknown.add(raw, unseen, batch)
         indices = series.with_nan_for_missing(indices)
         self._known += len(indices) - series.count_missing(indices)
-        return indices
+        return indices, unseen
 
     def _index(self, value: str | float) -> float | None:
         """NaN for a missing label, and None for one that is none of the classes."""
@@ -63,7 +64,7 @@ class LabelEncoder:
         return index
 
     def report(self) -> None:
-        """Tell of the labels that were mapped or left out, and refuse if half of them are unknown."""
+        """Tell of the labels that were mapped or unknown, and refuse if half of them are unknown."""
         name, unknown = self._target.name, self._unknown
         if self._mapped:
             pairs = sorted(self._mapped.items())[:_MAX_LISTED]
@@ -73,7 +74,7 @@ class LabelEncoder:
             found = f"Target {name!r} has a label that is none of the classes ({classes}) in {unknown.count:,} rows"
             if unknown.count >= self._known:
                 raise BroadloomError(f"{found}: {unknown}. Spell the labels as in training.")
-            notice(f"{found}, which are left out: {unknown}.")
+            notice(f"{found}: {unknown}. They count as wrong, and nothing is learnt from them.")
 
 
 def read_weights(batch: Batch, field: Field) -> pl.Series:

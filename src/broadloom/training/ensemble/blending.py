@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from broadloom.arrays import softmax
-from broadloom.training.layout import WEIGHT_AT
+from broadloom.training.layout import WEIGHT_AT, blocks_of
 from broadloom.training.scoring import Scorer
 
 _MOST_VALUES = 200_000
@@ -14,13 +14,16 @@ _NEAR = 0.2
 _TEMPERATURES = np.geomspace(0.5, 2, 25)
 _CONVINCING = 2.0
 """The rise in log-likelihood that a temperature must bring. Chance gives half a chi-squared."""
+_FEWEST_ROWS = 256
+"""However many classes there are, the choice rests on this many rows."""
 
 
 class Blender:
     """For encoded validation rows. Answers are those of `Objective.answer`."""
 
     def __init__(self, scorer: Scorer, rows: np.ndarray) -> None:
-        self._scorer, self._every = scorer, -(-len(rows) * scorer.objective.outputs // _MOST_VALUES)
+        self._scorer, self._all_rows = scorer, rows
+        self._every = -(-len(rows) // max(_FEWEST_ROWS, _MOST_VALUES // scorer.objective.outputs))
         self._rows = np.ascontiguousarray(rows[:: self._every, : WEIGHT_AT + 1])
 
     def loss(self, answers: np.ndarray, temperature: float = 1.0) -> float:
@@ -35,6 +38,8 @@ class Blender:
         """Add the candidate that helps the mean most, `count` times over (Caruana et al., 2004)."""
         losses = np.array([self.loss(each) for each in answers])
         near = np.flatnonzero(losses <= losses.min() + _NEAR * abs(losses.min())).tolist()
+        if len(near) == 1:
+            return near * count
         picks, total = [], np.zeros_like(answers[0])
         for size in range(1, count + 1):
             best = near[np.argmin([self.loss((total + answers[place]) / size) for place in near])]
@@ -42,15 +47,45 @@ class Blender:
             total += answers[best]
         return picks
 
-    def calibrated(self, answers: np.ndarray) -> tuple[float, np.ndarray]:
-        """A temperature, and the answers under it."""
-        temperature = self._temperature(answers)
-        return temperature, answers if temperature == 1 else softmax(np.log(answers + 1e-300) / temperature)
+    def temperature(self, answers: np.ndarray) -> float:
+        """1, unless the rows show that the probabilities are too bold or too timid.
 
-    def _temperature(self, answers: np.ndarray) -> float:
-        """1, unless the rows show that the probabilities are too bold or too timid."""
-        if self._scorer.objective.task == "regression" or self._scorer.objective.loss == "custom":
+        After a split by time it is always 1. The trials then err because they have not seen the latest period, which
+        says nothing about members that have.
+        """
+        objective = self._scorer.objective
+        if objective.task == "regression" or objective.loss == "custom" or self._scorer.by_time:
             return 1.0
         gains = len(self._rows) * (self.loss(answers) - np.array([self.loss(answers, t) for t in _TEMPERATURES]))
         trust = max(0.0, 1 - _CONVINCING / max(gains.max(), 1e-9))
         return float(_TEMPERATURES[gains.argmax()] ** trust)
+
+    def temperature_for_ensemble(self, answers: Sequence[np.ndarray], picks: Sequence[int]) -> float:
+        """For several members of the picked recipes, where the picks may be a single network.
+
+        Averaging softens probabilities by itself. So they are only softened as far as the mean of the two best
+        candidates needs it too.
+        """
+        temperature = self.temperature(mixed(answers, picks))
+        if temperature <= 1:
+            return temperature
+        best_two = np.argsort([self.loss(each) for each in answers])[:2].tolist()
+        return float(np.clip(self.temperature(mixed(answers, best_two)), 1, temperature))
+
+    def cross_fitted(self, answers: Sequence[np.ndarray], count: int) -> np.ndarray:
+        """The rows' answers under a mixture of `count` picks and a temperature that the other half of them chose."""
+        found = np.empty_like(answers[0])
+        for scored, choosing in blocks_of(self._all_rows, self._scorer.by_time).halves():
+            picks, temperature = list(range(len(answers))), 1.0
+            if choosing.any():
+                other, theirs = Blender(self._scorer, self._all_rows[choosing]), [each[choosing] for each in answers]
+                picks = other.pick(theirs, count)
+                temperature = other.temperature(mixed(theirs, picks))
+            mean = mixed([each[scored] for each in answers], picks)
+            found[scored] = mean if temperature == 1 else softmax(np.log(mean + 1e-300) / temperature)
+        return found
+
+
+def mixed(answers: Sequence[np.ndarray], picks: Sequence[int]) -> np.ndarray:
+    """The mean of the picked answers."""
+    return sum(answers[place] for place in picks) / len(picks)  # type: ignore[return-value]

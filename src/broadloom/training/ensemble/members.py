@@ -18,16 +18,23 @@ from broadloom.models.auto import Auto, RampNetwork
 from broadloom.optimizers import Optimizer, OwnOptimizer
 from broadloom.predictor import Member
 from broadloom.tables import LABEL
-from broadloom.training import loop
+from broadloom.training import loop, memory
+from broadloom.training.checkpoints import Checkpoint
 from broadloom.training.ensemble.muon import muon
 from broadloom.training.ensemble.recipes import Recipe, batch_for
 from broadloom.training.ensemble.statistics import Tables
 from broadloom.training.jobs import Course, Job, Result
-from broadloom.training.scoring import labels_and_weights
+from broadloom.training.layout import labels_and_weights
 from broadloom.training.session import Session
 
 _WARMUP, _CHECKS = 0.15, 8
 _MANY_NUMBERS, _SIGNALS, _FAINT = 100, 12, 0.01
+_TELLING_COUNTS = 0.5
+"""Where the logarithms of a statistic's counts deviate less, they mostly tell the folds apart. They stay that quiet."""
+_WIDE_INPUTS = 2000
+"""With this many inputs, setting members up and compiling take twice as long."""
+_COMPILING_SECONDS, _PRODUCTS_PER_SECOND = 1.0, 2e10
+"""A guess at the pace of two cores, until a round has shown it."""
 
 Order = tuple[Recipe, int | None]
 """A recipe, and the fold to validate it on."""
@@ -36,50 +43,65 @@ Order = tuple[Recipe, int | None]
 class Workshop:
     def __init__(self, auto: Auto, network: RampNetwork, session: Session) -> None:
         self._auto, self._network, self._session = auto, network, session
-        self.batch = session.options.batch_size or batch_for(session.rows)
+        self._outputs = session.packer.objective.outputs
+        usual = min(batch_for(session.distinct_rows), memory.largest_batch(session.options, self._outputs))
+        self.batch = session.checkpoint.decide("batch", lambda: session.options.batch_size or usual)
         self.steps_per_epoch = math.ceil(session.rows / self.batch)
         self._inputs = [column for column, _ in session.packer.encoder.inputs_of("deep")]
         self.width = len(self._inputs) + sum(network.ramps)
         self.tables = Tables(session)
         self._made: Counter[Order] = Counter()
         self._compiled: dict[tuple[int, ...], float] = {}
-        self._pace = 0.0
+        self._pace = 1 / _PRODUCTS_PER_SECOND
 
     def sized(self, recipe: Recipe) -> Recipe:
         """For this table, and with what the options fix."""
-        recipe = recipe.sized(self._session.rows, self.batch)
+        recipe = recipe.sized(self._session.distinct_rows, self.batch, self._session.rows)
         if epochs := self._session.options.epochs:
             recipe = recipe.lasting(epochs * self.steps_per_epoch)
         dropout = recipe.dropout if self._auto.dropout is None else self._auto.dropout
         return replace(recipe, dropout=dropout, hidden=tuple(self._auto.hidden or recipe.hidden))
 
-    def train(self, orders: Sequence[Order], share: float = 1.0) -> list[Result]:
-        """Members of one shape, side by side, within a share of the time that is left."""
+    def train(self, orders: Sequence[Order], share: float = 1.0, checkpointed: bool = True) -> list[Result]:
+        """Members of one shape, side by side, within a share of the time that is left.
+
+        Rounds that only a time limit calls for are not `checkpointed`, for a resumed run may have another limit.
+        """
         session, start, hidden = self._session, time.time(), orders[0][0].hidden
+        if not checkpointed:
+            session = replace(session, checkpoint=Checkpoint(None, {}))
+        replayed = session.checkpoint.has_next_result
         jobs = [self._job(recipe, fold) for recipe, fold in orders]
-        deadline = start + share * (session.deadline - start)
+        deadline = start + share * (session.time_limit.deadline - start)
         results = loop.run(session, replace(self._network, hidden=hidden), jobs, self.batch, deadline)
-        if hidden in self._compiled:
+        self._session.stopped |= session.stopped
+        if hidden in self._compiled and not replayed:
             work = sum(result.steps for result in results) * self._size(hidden)
             self._pace = (time.time() - start) / max(work, 1)
-        self._compiled.setdefault(hidden, time.time() - start)
+        if not replayed:
+            self._compiled.setdefault(hidden, time.time() - start)
         return results
 
-    def has_time_for(self, recipes: Sequence[Recipe]) -> bool:
-        """By the pace so far. A resumed run must repeat its rounds, so with checkpoints the clock only hurries them."""
+    def seconds_for(self, recipes: Sequence[Recipe]) -> float:
+        """About how long members of these recipes would take, by the pace so far."""
         work = sum(recipe.steps * self._size(recipe.hidden) for recipe in recipes)
         new_shapes = {recipe.hidden for recipe in recipes} - self._compiled.keys()
-        seconds = work * self._pace + len(new_shapes) * min(self._compiled.values(), default=0)
-        return bool(self._session.options.checkpoint_dir) or time.time() + seconds < self._session.deadline
+        guess = _COMPILING_SECONDS * (1 + self.width / _WIDE_INPUTS)
+        return work * self._pace + len(new_shapes) * min(self._compiled.values(), default=guess)
+
+    def weights_of(self, recipe: Recipe) -> int:
+        """About how many weights a member trains."""
+        tables = self._session.packer.encoder.tables.values()
+        layers = sum(inputs * units for inputs, units in pairwise([self.width, *recipe.hidden, self._outputs]))
+        return layers + self.width * self._outputs + sum(g.rows * g.dim for g in tables if g.role != "fixed")
 
     def member(self, recipe: Recipe, result: Result, weight: float) -> Member:
         network = replace(self._network, hidden=recipe.hidden)
         return Member(network, network.folded(result.params), result.tables | self.tables.for_prediction, weight)
 
     def init(self, recipe: Recipe, fold: int | None) -> Callable[[Blocks, np.random.Generator], Params]:
-        network, objective, bounds = replace(self._network, hidden=recipe.hidden), self._session.packer.objective, None
-        if objective.task == "regression" and objective.loss not in ("poisson", "custom"):
-            bounds = objective.scale(np.array(self._session.summary.ranges[LABEL])).clip(-1e30, 1e30)
+        network, objective = replace(self._network, hidden=recipe.hidden), self._session.packer.objective
+        bounds = label_bounds(self._session)
         emphasis = np.ones(self.width)
         emphasis[: sum(network.ramps)] = recipe.emphasis.ramps
         for place, column in enumerate(self._inputs, sum(network.ramps)):
@@ -92,13 +114,26 @@ class Workshop:
             relevance = self._relevance(fold)
             factors = np.concatenate([np.repeat(relevance, network.ramps), relevance])
             emphasis[: len(factors)] *= factors
-        return lambda sample, rng: network.init(sample, objective, rng, emphasis, bounds)
+
+        def init(sample: Blocks, rng: np.random.Generator) -> Params:
+            min_count = self._session.summary.min_count
+            return network.init(sample, objective, rng, emphasis * self._quiet_counts(sample), bounds, min_count)
+
+        return init
+
+    def _quiet_counts(self, sample: Blocks) -> np.ndarray:
+        """A factor for each input, which is below 1 only for the counts of statistics that hardly vary."""
+        factors = np.ones(self.width)
+        for place, column in enumerate(self._inputs, sum(self._network.ramps)):
+            is_last = place + 1 == self.width or self._inputs[place + 1 - self.width] is not column
+            if is_last and isinstance(column, Statistic) and not column.signals.backwards:
+                factors[place] = min(1.0, sample.fixed[:, place - self.width].std() / _TELLING_COUNTS)
+        return factors
 
     def _relevance(self, fold: int | None) -> np.ndarray:
         """For each number, from near 0 to 1: how far its correlation with the target stands out from chance."""
         packer, rows = self._session.packer, self._session.seen(fold)
-        x, (labels, weights) = packer.layout.unpack(rows)["numbers"], labels_and_weights(rows)
-        x, labels = x[weights > 0], labels[weights > 0]
+        x, labels = packer.layout.unpack(rows)["numbers"], labels_and_weights(rows)[0]
         y = Signals(() if packer.objective.task == "regression" else packer.objective.baseline, _SIGNALS).of(labels)
         x, y = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9) for values in (x, y))
         squares = ((x.T @ y) ** 2).max(axis=1) / len(x)
@@ -132,4 +167,13 @@ class Workshop:
     def _size(self, hidden: Sequence[int]) -> int:
         """What a step costs, in proportion. Muon's part grows with a layer's width once more."""
         widths = [self.width, *hidden]
-        return sum(inputs * units * (self.batch + 4 * units) for inputs, units in pairwise(widths))
+        hidden_layers = sum(inputs * units * (self.batch + 4 * units) for inputs, units in pairwise(widths))
+        return hidden_layers + (self.width + widths[-1]) * self._outputs * self.batch
+
+
+def label_bounds(session: Session) -> np.ndarray | None:
+    """The least and the greatest scaled label, if predictions are to stay between them."""
+    objective = session.packer.objective
+    if objective.task != "regression" or objective.loss in ("poisson", "custom"):
+        return None
+    return objective.scale(np.array(session.summary.ranges[LABEL])).clip(-1e30, 1e30)

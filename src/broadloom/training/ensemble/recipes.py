@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
+
+from broadloom.storage import stored
 
 _USUAL_ROWS, _USUAL_BATCH = 20_000, 512
 _GROWTH = 0.6
@@ -16,7 +17,9 @@ _FEWEST_STEPS = 0.15
 _LONG_RUN = 1000
 
 
-class Emphasis(NamedTuple):
+@stored("Emphasis")
+@dataclass(frozen=True)
+class Emphasis:
     """How loud some inputs start: the ramps, and the target statistics of categories and of crosses."""
 
     ramps: float
@@ -26,6 +29,7 @@ class Emphasis(NamedTuple):
     """Among very many numbers, those that do not correlate with the target start almost silent."""
 
 
+@stored("Recipe")
 @dataclass(frozen=True)
 class Recipe:
     """As for a table of 20,000 rows, until it is `sized`."""
@@ -39,9 +43,10 @@ class Recipe:
     emphasis: Emphasis
     hidden: tuple[int, ...] = (64, 64)
 
-    def sized(self, rows: int, batch: int) -> "Recipe":
+    def sized(self, rows: int, batch: int, all_rows: int = 0) -> "Recipe":
+        """For a table with so many distinct rows. It takes at least one pass over `all_rows`, which counts copies."""
         growth = max((rows / _USUAL_ROWS) ** _GROWTH, _FEWEST_STEPS)
-        steps = max(self.steps * growth * min(batch_for(rows), _USUAL_BATCH), rows) / batch
+        steps = max(self.steps * growth * min(batch_for(rows), _USUAL_BATCH), all_rows or rows) / batch
         # Over a long run the same rates would only add noise, and forget the start.
         calm = math.sqrt(min(1, max(_LONG_RUN, self.steps) / steps))
         return self._slowed(math.ceil(steps), calm, calm**2)
@@ -61,6 +66,7 @@ class Recipe:
         )
 
 
+@stored("Round")
 @dataclass(frozen=True)
 class Round:
     """Recipes that are tried side by side, from the most cautious to the boldest."""
@@ -77,13 +83,13 @@ class Round:
         return old - new > self.lead * abs(old) or first - min(old, new) > self.gap * abs(first)
 
 
+@stored("Effort")
 @dataclass(frozen=True)
 class Effort:
     rounds: tuple[Round, ...]
     members: int
-    valid_rows: int
-    """Each recipe is tried on as many folds as hold this many rows, up to `folds`."""
-    folds: int
+    unvalidated: tuple[Recipe, ...]
+    """What trains where no rows can validate."""
 
 
 # fmt: off
@@ -99,10 +105,11 @@ WIDE = Recipe("wide",                    700, 0.035, 0.014, 0.003, 0.00, Emphasi
 # fmt: on
 
 _FIRST = Round((STRICT, CAREFUL, SHORT, MEDIUM))
+_LONG, _WIDE, _UNVALIDATED = (DAMPED, LONG), (WIDE_DAMPED, WIDE), (CAREFUL, SHORT)
 EFFORTS = {
-    "fast": Effort((_FIRST,), 2, 600, 2),
-    "normal": Effort((_FIRST, Round((DAMPED, LONG), 0.01, 0.3), Round((WIDE_DAMPED, WIDE), 0.06, 0.4)), 6, 3000, 4),
-    "best": Effort((_FIRST, Round((DAMPED, LONG), -0.01, 0.1), Round((WIDE_DAMPED, WIDE), -0.01, 0.3)), 16, 8000, 8),
+    "fast": Effort((_FIRST,), 2, _UNVALIDATED),
+    "normal": Effort((_FIRST, Round(_LONG, 0.01, 0.3), Round(_WIDE, 0.06, 0.4)), 6, _UNVALIDATED),
+    "best": Effort((_FIRST, Round(_LONG, -0.01, 0.1), Round(_WIDE, -0.01, 0.3)), 16, _UNVALIDATED),
 }
 
 

@@ -8,14 +8,17 @@ from itertools import groupby
 
 import numpy as np
 
+from broadloom.columns import LinearScore
 from broadloom.columns.statistics import Statistic
 from broadloom.errors import notice
 from broadloom.models import Design
 from broadloom.models.auto import Auto, RampNetwork
 from broadloom.parallel import one_blas_thread
+from broadloom.training import memory
 from broadloom.training.ensemble.blending import Blender
 from broadloom.training.ensemble.members import Workshop
-from broadloom.training.ensemble.recipes import CAREFUL, EFFORTS, SHORT, Recipe, affordable
+from broadloom.training.ensemble.quick import QuickModel
+from broadloom.training.ensemble.recipes import EFFORTS, SHORT, Recipe, affordable
 from broadloom.training.jobs import Course, Job, Result
 from broadloom.training.plans import Outcome, plan, train_alike
 from broadloom.training.session import Session
@@ -27,8 +30,13 @@ _LARGE = 2_000_000
 """From this many rows, members hardly differ, and a few are enough."""
 _MANY_INPUTS = 600
 """With more, trials are costly, and get fewer folds."""
+_SQUEEZE = 1.25
+"""A network that is hurried through its schedule in this much less time is still sound."""
 _TRIAL_TIME = 0.6
 """The share of the remaining time that a round of trials may take."""
+
+Mixture = dict[Recipe, tuple[int, list[Result]]]
+"""Each recipe's part of the whole, and its members."""
 
 
 @dataclass(frozen=True)
@@ -53,14 +61,16 @@ def _plan(auto: Auto, design: Design, session: Session) -> Outcome:
     sources = [
         column.source for column in session.packer.encoder.deep if isinstance(column, Statistic) and not column.spare
     ]
+    multiplies = getattr(outcome.members[0].network, "multiplies", False)
     features = {
         "inputs": f"{workshop.width:,}",
         "target statistics": [source.label for source in sources if len(source.cells()) == 1],
+        "linear scores": list({c.label: c for c in session.packer.encoder.deep if isinstance(c, LinearScore)}),
         "crosses": list(dict.fromkeys(source.label for source in sources if len(source.cells()) > 1)),
-        "target": "a skewed amount, so effects multiply" if design.network.multiplies else "",
+        "target": "a skewed amount, so effects multiply" if multiplies else "",
     }
     choices = {name: value for name, value in {**features, **outcome.choices}.items() if value}
-    doubt = 0.0 if session.packer.objective.task == "regression" else 1 / (session.rows + 1)
+    doubt = 0.0 if session.packer.objective.task == "regression" else 1 / (session.distinct_rows + 1)
     return replace(outcome, choices=choices, doubt=doubt)
 
 
@@ -75,57 +85,121 @@ def _by_hand(workshop: Workshop, network: RampNetwork, session: Session) -> Outc
 
 class _Ensemble:
     def __init__(self, auto: Auto, workshop: Workshop, session: Session) -> None:
-        self.workshop, self.session, self.effort = workshop, session, EFFORTS[auto.effort]
+        self.workshop, self.session = workshop, session
+        self.effort = session.checkpoint.decide("effort", lambda: EFFORTS[auto.effort])
         self.size = self.effort.members if session.rows < _LARGE else max(2, self.effort.members // 4 * 2)
         self.finals: defaultdict[Recipe, list[Result]] = defaultdict(list)
         """The members that learnt from all rows."""
-        wanted = math.ceil(self.effort.valid_rows * session.split.folds / session.rows)
-        most = min(self.effort.folds, max(2, math.ceil(self.effort.folds * _MANY_INPUTS / workshop.width)))
-        folds = map(session.split.valid_fold, range(1 if session.options.epochs else min(wanted, most)))
+        self.hurried = False
+        """The time limit has cost the plan a round, or the end of one."""
+        folds = session.split.valid_folds(session.checkpoint.decide("trial_folds", self._trial_folds))
         self.rows = {fold: rows for fold in folds if (rows := session.validation(fold)) is not None}
 
-    def train(self) -> Outcome:
-        if not self.rows:
-            recipes = [self.workshop.sized(recipe) for recipe in (CAREFUL, SHORT)]
-            self._train_finals(recipes * (self.size // 2))
-            mixture = {recipe: (1, results) for recipe, results in self.finals.items()}
-            return self._outcome(mixture, next(iter(self.finals.values()))[0])
-        session, rows = self.session, np.concatenate(list(self.rows.values()))
-        blender = Blender(session.scorer, rows)
-        trials = self._try(blender)
-        picks = [trials[place] for place in blender.pick([trial.answers for trial in trials], self.size)]
-        recipes = affordable([trial.recipe for trial in picks])
-        while recipes and not self.workshop.has_time_for(recipes):
-            recipes = recipes[:-2]
-        self._train_finals(recipes)
+    def _trial_folds(self) -> int:
+        """How many of the validating folds are worth their time and memory."""
+        session, recipes = self.session, self.effort.rounds[0].recipes
+        folds = len(session.summary.validating)
+        weights = self.workshop.weights_of(self.workshop.sized(recipes[0]))
+        by_inputs = max(2, math.ceil(folds * _MANY_INPUTS / self.workshop.width))
+        by_members = memory.members(session.options, weights, len(recipes)) // len(recipes)
+        by_answers = max(1, session.most_scored_rows * session.split.folds // session.rows)
+        return 1 if session.provisional else min(folds, by_inputs, by_members, by_answers)
 
-        mixture, counts = {}, Counter(trial.recipe for trial in picks)
-        for trial in (trial for trial in trials if trial.recipe in counts):
+    def train(self) -> Outcome:
+        return self._within_time_limit() if self.session.time_limit.seconds else self._networks([])
+
+    def _within_time_limit(self) -> Outcome:
+        """A linear model and then the shortest networks come first, so that there is always a sound model in hand."""
+        session, time_limit = self.session, self.session.time_limit
+        recipe = replace(self.workshop.sized(SHORT), name="first short")
+        if len(self.rows) > 1 and not self._fits([recipe] * (len(self.rows) + 1)):
+            self.rows = dict([next(iter(self.rows.items()))])
+        quick = self._quick()
+        opening = self._open(recipe)
+        if opening is None and not session.checkpoint.has_next_result:
+            return self._settle_for(quick)
+        outcome = self._networks(opening or [])
+        time_limit.cut = None  # members that the clock cut short have given way to complete ones
+        if not self.rows or not self.hurried:
+            return outcome
+        blender = Blender(session.scorer, quick.held_out[0][0])
+        is_better = blender.loss(quick.held_out[0][1]) < blender.loss(outcome.held_out[0][1])
+        return self._settle_for(quick) if is_better else outcome
+
+    def _quick(self) -> Outcome:
+        """The linear model to fall back on."""
+        session, model = self.session, QuickModel(self.session, self.workshop.tables)
+        outcome = Outcome([model.member()], [], 0, 0, {}, [], choices={"members": ["1 linear, on screened inputs"]})
+        if not self.rows:
+            return outcome
+        blender = Blender(session.scorer, rows := np.concatenate(list(self.rows.values())))
+        answers = np.concatenate([model.answers(fold, own) for fold, own in self.rows.items()])
+        return self._validated(outcome, rows, blender.cross_fitted([answers], 1), blender.temperature(answers), True)
+
+    def _settle_for(self, quick: Outcome) -> Outcome:
+        notice("The time limit left the networks too little, so this is a linear model. Raise it for a better one.")
+        self.session.time_limit.cut = None
+        return quick
+
+    def _networks(self, opening: list[Trial]) -> Outcome:
+        """`opening` holds the trial to fall back on, if there is one."""
+        session = self.session
+        if not self.rows:
+            recipes = [self.workshop.sized(recipe) for recipe in self.effort.unvalidated]
+            self._train_finals(recipes * (self.size // 2))
+            # The networks that a time limit had trained first stand in for any that it then cut short.
+            complete = [recipe for recipe in recipes if self.finals[recipe] and not session.time_limit.cut]
+            mixture = {
+                r: (1, results) for r, results in self.finals.items() if results and (r in complete or not complete)
+            }
+            return self._outcome(mixture, next(iter(mixture.values()))[1][0])
+        blender = Blender(session.scorer, rows := np.concatenate(list(self.rows.values())))
+        trials = self._try(blender, opening)
+        answers = [trial.answers for trial in trials]
+        places = blender.pick(answers, self.size)
+        picks = [trials[place] for place in places]
+        if not session.provisional:
+            self._train_finals(affordable([trial.recipe for trial in picks]))
+        mixture, refitted = self._mixture(trials, Counter(trial.recipe for trial in picks))
+
+        outcome, unit = self._outcome(mixture, picks[0].results[0]), session.packer.objective.in_user_units
+        tried = [f"{trial.recipe.name} (loss {unit(trial.loss):.5g})" for trial in trials]
+        outcome = replace(outcome, choices={"recipes tried": tried, **outcome.choices})
+        temperature = blender.temperature_for_ensemble(answers, places)
+        return self._validated(outcome, rows, blender.cross_fitted(answers, self.size), temperature, refitted)
+
+    def _validated(
+        self, outcome: Outcome, rows: np.ndarray, answers: np.ndarray, temperature: float, refitted: bool
+    ) -> Outcome:
+        return replace(
+            outcome,
+            held_out=[(rows, answers)],
+            validated_folds=len(self.rows),
+            temperature=temperature,
+            choices={**outcome.choices, "temperature": round(temperature, 3) if round(temperature, 3) != 1 else None},
+            refitted=refitted and self.session.split.validation != "given",
+        )
+
+    def _mixture(self, trials: Sequence[Trial], counts: Mapping[Recipe, int]) -> tuple[Mixture, bool]:
+        """The members for the picked recipes, and whether they have learnt from all rows."""
+        mixture, picked = {}, [trial for trial in trials if trial.recipe in counts]
+        for trial in picked:
             # A member that the clock or a signal cut short is worse than a trial that ran to its end.
             finals = [result for result in self.finals[trial.recipe] if 2 * result.steps > trial.results[0].steps]
             mixture[trial.recipe] = counts[trial.recipe], finals
         if refitted := any(finals for _, finals in mixture.values()):
             mixture = {recipe: part for recipe, part in mixture.items() if part[1]}
-        for trial in (trial for trial in trials if trial.recipe in mixture):
-            if not refitted or (not session.refits and 4 * counts[trial.recipe] > self.size):
+        for trial in (trial for trial in picked if trial.recipe in mixture):
+            # In a large table, a trial is as good as a final member. Its embeddings, though, lack a fold's rows.
+            joins = not self.session.refits and 4 * counts[trial.recipe] > self.size and not trial.results[0].tables
+            if joins or not refitted:
                 mixture[trial.recipe][1].extend(trial.results[:2])
+        return mixture, refitted
 
-        temperature, answers = blender.calibrated(np.mean([trial.answers for trial in picks], axis=0))
-        outcome, unit = self._outcome(mixture, picks[0].results[0]), session.packer.objective.in_user_units
-        choices = {
-            "recipes tried": [f"{trial.recipe.name} (loss {unit(trial.loss):.5g})" for trial in trials],
-            **outcome.choices,
-            "temperature": round(temperature, 3) if round(temperature, 3) != 1 else None,
-        }
-        session.split = session.split.several(len(self.rows))
-        refitted &= session.split.kind != "given"
-        return replace(outcome, held_out=[(rows, answers)], temperature=temperature, choices=choices, refitted=refitted)
-
-    def _try(self, blender: Blender) -> list[Trial]:
+    def _try(self, blender: Blender, opening: list[Trial]) -> list[Trial]:
         """Rounds of ever longer recipes, for as long as they promise to pay."""
         session, newest = self.session, 0
         trials: list[Trial] = []
-        opening = self._open(blender) if session.options.time_limit else []
         for round_ in self.effort.rounds[: 1 if session.options.epochs else None]:
             recipes = [self.workshop.sized(recipe) for recipe in round_.recipes]
             losses = [math.sqrt(trial.loss) if session.loss == "mse" else trial.loss for trial in trials]
@@ -133,23 +207,41 @@ class _Ensemble:
             rule = replace(round_, gap=math.inf) if session.split.kind == "time" else round_
             if trials and not (0 < newest < len(trials) and rule.is_due(losses[:newest], losses[newest:])):
                 break
-            in_time = self.workshop.has_time_for(recipes * len(self.rows) + recipes[-1:] * 2)
-            if (trials or opening) and (session.should_stop or not in_time):
+            if (trials or opening) and (session.should_stop or not self._fits(recipes * len(self.rows) + recipes[-2:])):
                 break
             results = self.workshop.train([(recipe, fold) for recipe in recipes for fold in self.rows], _TRIAL_TIME)
             new = self._trials(recipes, results, blender)
             newest, trials = len(trials) or len(new) - 1, trials + new
-        return min(trials, opening, key=_best_loss) if session.should_stop else trials or opening
+        self.hurried |= session.time_limit.cut is not None
+        return (
+            min(trials, opening, key=_best_loss) if session.should_stop or session.time_limit.cut else trials or opening
+        )
 
-    def _open(self, blender: Blender) -> list[Trial]:
-        """Under a time limit: a model to fall back on, which also shows how long the rest would take."""
-        recipe = self.workshop.sized(SHORT)
-        self.workshop.train([(replace(recipe, steps=1), None)] * (len(self.rows) + 1))  # to time compiling apart
-        *results, final = self.workshop.train([(recipe, fold) for fold in (*self.rows, None)])
+    def _fits(self, recipes: Sequence[Recipe]) -> bool:
+        """Whether there is time for these members. If not, the run parts from the one that its checkpoint holds."""
+        session = self.session
+        if session.checkpoint.has_next_result or self.workshop.seconds_for(recipes) < session.time_limit.left:
+            return True
+        self.hurried = True
+        session.checkpoint.detach()
+        return False
+
+    def _open(self, recipe: Recipe) -> list[Trial] | None:
+        """Train the networks to fall back on, which also show how long the rest would take. None if time is short."""
+        time_limit, orders = self.session.time_limit, [(recipe, fold) for fold in (*self.rows, None)]
+        # The first round takes one step, to time compiling apart.
+        for round_ in ([(replace(recipe, steps=1), None)] * 2, orders):
+            needed = self.workshop.seconds_for([recipe] * len(orders))
+            if needed > _SQUEEZE * time_limit.left:
+                time_limit.lacking = needed
+                return None
+            *results, final = self.workshop.train(round_, checkpointed=False)
+        if time_limit.cut and time_limit.cut < 1 / 2:
+            return None
         self.finals[recipe] += [final] if final.params else []
-        if 4 * final.steps < recipe.steps and not self.session.should_stop:
-            notice(f"The time limit allowed {final.steps / recipe.steps:.0%} of the shortest training. Raise it.")
-        return self._trials([recipe], results, blender)
+        if not self.rows:
+            return []
+        return self._trials([recipe], results, Blender(self.session.scorer, np.concatenate(list(self.rows.values()))))
 
     def _trials(self, recipes: Sequence[Recipe], results: Sequence[Result], blender: Blender) -> list[Trial]:
         """Without those that diverged."""
@@ -162,18 +254,20 @@ class _Ensemble:
         return trials
 
     def _train_finals(self, recipes: Sequence[Recipe]) -> None:
+        while recipes and (self.rows or self.finals) and not self._fits(recipes):
+            recipes = recipes[:-2]
         ordered = sorted(recipes, key=lambda recipe: (recipe.hidden, -recipe.steps))
         groups = [list(group) for _, group in groupby(ordered, lambda recipe: recipe.hidden)]
         for done, group in enumerate(groups):
-            if self.session.should_stop:
+            if self.session.should_stop and (self.rows or self.finals):
                 return
             results = self.workshop.train([(recipe, None) for recipe in group], 1 / (len(groups) - done))
             for recipe, result in zip(group, results, strict=True):
                 if result.params:
                     self.finals[recipe].append(result)
 
-    def _outcome(self, mixture: Mapping[Recipe, tuple[int, list[Result]]], shown: Result) -> Outcome:
-        """`mixture` has each recipe's part of the whole, and its members. `shown` gives the history."""
+    def _outcome(self, mixture: Mixture, shown: Result) -> Outcome:
+        """`shown` gives the history."""
         total, members, lines = sum(part for part, _ in mixture.values()), [], []
         for recipe, (part, results) in mixture.items():
             members += [self.workshop.member(recipe, result, part / total / len(results)) for result in results]

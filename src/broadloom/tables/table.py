@@ -91,12 +91,11 @@ class Table:
         reservoir = Reservoir(n, seed)
         for batch in self.batches(self.names):
             reservoir.add(batch)
-        if reservoir.rows is None:
+        rows = reservoir.rows()
+        if rows is None:
             return self
         origin = f"the sample of {self.origin}"
-        part = FrameFragment.of(
-            reservoir.rows.columns, origin, annotations=self.annotations, separator=self.parts[0].separator
-        )
+        part = FrameFragment.of(rows.columns, origin, annotations=self.annotations, separator=self.parts[0].separator)
         return dataclasses.replace(self, parts=(part,))
 
     def shares(self, n: int) -> list["Table"]:

@@ -1,6 +1,7 @@
 """How a column of dates is written: its format, order of day and month, century and time zone."""
 
 import datetime
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 
 from broadloom.tables.inference.name_hints import words_of
 from broadloom.tables.inference.stats import ColumnStats
-from broadloom.tables.parse import cells, dates, evidence, series, zones
+from broadloom.tables.parse import cells, dates, evidence, zones
 from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST, Moment
 from broadloom.tables.schema import Field
 
@@ -23,6 +24,7 @@ _DUE_WORDS = ("matur", "expir", "due", "until", "deadline", "end", "renew", "ret
 _PAST_WORDS = ("birth", "born", "dob")
 _YEARS_BEHIND = 20  # the hundred years may end this long ago, to keep a run of years such as 1925 to 2010 whole
 
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ZONE_CELLS = 500
 # Zones whose clocks change, by which offsets such as +01:00 in winter and +02:00 in summer are recognised.
 _CHANGING_ZONES = (
@@ -92,7 +94,7 @@ def _order(column: ColumnStats) -> str:
 
 def _days(clocks: pl.Series) -> np.ndarray:
     """The distinct days among seconds since 1970."""
-    numbers = series.unique(clocks // dates.DAY).drop_nulls().to_numpy()
+    numbers = np.unique(clocks.unique().to_numpy() // dates.DAY)
     return numbers[np.abs(numbers) < 2**31].astype(np.int64).astype("datetime64[D]")
 
 
@@ -120,8 +122,13 @@ def _last_year(column: ColumnStats, field: Field, days: np.ndarray) -> int:
     return max(range(this_year - _YEARS_BEHIND, latest + 1), key=lambda end: (gap_at(end), end))
 
 
+def _are_iso_days(column: ColumnStats) -> bool:
+    """The commonest case, in which nothing is left to settle."""
+    return all(map(_ISO_DAY.fullmatch, column.sample))
+
+
 def _has_short_years(column: ColumnStats, field: Field) -> bool:
-    if column.raw.dtype.is_temporal():
+    if column.raw.dtype.is_temporal() or (field.format is None and _are_iso_days(column)):
         return False
     earlier = replace(field, last_year=field.last_year - 100)
     return column.share(lambda text: dates.moment_of(text, field) != dates.moment_of(text, earlier)) > 0
@@ -132,7 +139,7 @@ def _zone(column: ColumnStats, field: Field) -> str:
     dtype = column.raw.dtype
     if dtype.is_temporal():
         return getattr(dtype, "time_zone", None) or zones.WALL_CLOCK
-    if column.share(lambda text: (moment := dates.moment_of(text, field)) and moment.offset is not None) < 0.5:
+    if _are_iso_days(column) or column.share(lambda text: _names_zone(text, field)) < 0.5:
         return zones.WALL_CLOCK
     parsed = (dates.moment_of(cells.clean(text), field) for text in column.larger_sample(_ZONE_CELLS))
     moments = [moment for moment in parsed if moment]
@@ -144,6 +151,11 @@ def _zone(column: ColumnStats, field: Field) -> str:
             return zone
     # Training's own times without a zone must still be read.
     return "UTC" if any(moment.offset is None for moment in moments) else zones.MIXED
+
+
+def _names_zone(text: str, field: Field) -> bool:
+    moment = dates.moment_of(text, field)
+    return moment is not None and moment.offset is not None
 
 
 def _is_in(zone: str, moment: Moment) -> bool:

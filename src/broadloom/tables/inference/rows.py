@@ -123,10 +123,11 @@ class StreamedRows(TrainingRows):
         reservoir = Reservoir(size, seed=0)
         for batch in table.batches(names, (), self._batch_bytes):
             reservoir.add(batch)
-            self.last_row = batch.take(np.array([batch.height - 1])).columns
-        if reservoir.rows is None:
+            self.last_row = {name: column[-1:] for name, column in batch.columns.items()}
+        rows = reservoir.rows()
+        if rows is None:
             raise no_rows(table)
-        self.sample = reservoir.rows.columns
+        self.sample = rows.columns
 
     def unsettled(self, schema: Schema, target: str | None) -> dict[str, pl.Series]:
         left_out = _left_out_by_sample(schema)

@@ -25,6 +25,7 @@ MIN_PUBLIC_ROWS = 3
 
 _SAMPLE_CELLS = 120  # enough to tell a share to a tenth, and few enough to look at in Python
 _FIRST_LOOK = 16  # values; if none of these has a shape, the rest of the sample is not tried
+_COMMONEST = 4  # so many of the commonest values are among them in any case
 _MAX_USUAL_STRAYS = 50
 
 # A column is worth parsing as numbers if this share of it is; whether the rest are strays is decided afterwards.
@@ -132,9 +133,10 @@ class ColumnStats:
             filled = filled.filter(~filled.str.strip_chars().is_in(_USUAL_NA)) if _mostly_missing(some) else some
         values = filled.gather_every(len(filled) // _SAMPLE_CELLS or 1).to_list()
         found: Counter[str] = Counter()
-        for text, count in Counter(map(cells.spell, values)).items():
-            if not cells.is_missing(text):
-                found[cells.clean(text)] += count
+        for written, count in Counter(values if filled.dtype == pl.String else map(cells.spell, values)).items():
+            text = cells.clean(written)
+            if text.lower() not in cells.NA_TOKENS:
+                found[text] += count
         return found
 
     def larger_sample(self, size: int) -> list[str]:
@@ -142,13 +144,17 @@ class ColumnStats:
         filled = self.text.drop_nulls()
         return [text for text in filled.gather_every(len(filled) // size or 1).to_list() if not cells.is_missing(text)]
 
+    @cached_property
+    def first_look(self) -> list[str]:
+        """The commonest values of the sample, and a few of the others."""
+        values = [value for value, _ in self.sample.most_common()]
+        return values[:_COMMONEST] + values[_COMMONEST :: 1 + len(values) // _FIRST_LOOK]
+
     def share(self, matches: Callable[[str], object]) -> float:
         """Roughly what share of the filled cells match; 0 if a first look finds none that does."""
-        values = [value for value, _ in self.sample.most_common()]
-        commonest, others = values[:4], values[4 :: 1 + len(values) // _FIRST_LOOK]
-        if not any(map(matches, commonest + others)):
+        if not any(map(matches, self.first_look)):
             return 0.0
-        return sum(self.sample[value] for value in values if matches(value)) / self.sample.total()
+        return sum(count for text, count in self.sample.items() if matches(text)) / self.sample.total()
 
     def unread(self, values: pl.Series) -> dict[str, int]:
         """The cells for which `values` is null although they are not, commonest first, with their counts."""
@@ -173,7 +179,7 @@ class ColumnStats:
 
     @cached_property
     def mostly_dates(self) -> bool:
-        return self.share(is_date) >= _MIN_DATE_SHARE
+        return all(map(is_date, self.first_look or [""])) or self.share(is_date) >= _MIN_DATE_SHARE
 
     @cached_property
     def order_evidence(self) -> evidence.Evidence:
@@ -295,7 +301,8 @@ def is_date(text: str) -> bool:
 
 
 def _mostly_missing(some: pl.Series) -> bool:
-    return 2 * sum(text.strip().lower() in cells.NA_TOKENS for text in some.to_list()) > len(some)
+    counts = Counter(some.to_list())
+    return 2 * sum(count for text, count in counts.items() if text.strip().lower() in cells.NA_TOKENS) > len(some)
 
 
 def _unit_of(text: str) -> str:

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -211,6 +212,7 @@ class Shape:
 
     def __init__(self, rows: Sequence[list[str]], width: int) -> None:
         self.width = width
+        self._is_value = cache(is_value)  # a row is looked at several times, and may have thousands of cells
         self.rows = [row for row in rows if len(row) >= width]
         later = self.rows[len(self.rows) // 2 :] if len(rows) > 1 else []
         self._probe = later[:: 1 + len(later) // _PROBED_ROWS]
@@ -223,7 +225,7 @@ class Shape:
 
     def _holds_values(self, position: int) -> bool:
         filled = [row[position] for row in self._probe if row[position].lower() not in cells.NA_TOKENS]
-        return 2 * sum(map(is_value, filled)) > len(filled)
+        return 2 * sum(map(self._is_value, filled)) > len(filled)
 
     def expect(self, names: Sequence[str], like: Schema | None) -> None:
         """Take a model's word for which columns may hold words, so that no row is set aside that it could predict."""
@@ -251,7 +253,7 @@ class Shape:
 
     def _count(self, row: list[str]) -> _Counts:
         filled = self._filled(row, self.typed)
-        values = sum(is_value(row[position]) for position in filled)
+        values = sum(self._is_value(row[position]) for position in filled)
         return _Counts(len(filled) - values, values)
 
     def _recurring(self, row: list[str], positions: Sequence[int] | None = None) -> int:

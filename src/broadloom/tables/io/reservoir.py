@@ -11,17 +11,27 @@ class Reservoir:
     def __init__(self, size: int, seed: int) -> None:
         self._size = size
         self._generator = np.random.default_rng(seed)
-        self._keys = np.empty(0)
-        self.rows: Batch | None = None
-        """The sample so far."""
+        self._batches: list[Batch] = []
+        self._keys: list[np.ndarray] = []
+        self._bar = 1.0  # no row with a higher key can be in the sample
 
     def add(self, batch: Batch) -> None:
         keys = self._generator.random(batch.height)
-        bar = self._keys.max(initial=0) if len(self._keys) >= self._size else 1
-        entering = np.flatnonzero(keys < bar)
-        new = batch.take(entering)
-        self.rows = new if self.rows is None else concat_batches([self.rows, new])
-        self._keys = np.concatenate([self._keys, keys[entering]])
-        if len(self._keys) > self._size:
-            kept = np.sort(np.argpartition(self._keys, self._size)[: self._size])
-            self.rows, self._keys = self.rows.take(kept), self._keys[kept]
+        entering = np.flatnonzero(keys < self._bar)
+        self._batches.append(batch.take(entering))
+        self._keys.append(keys[entering])
+        if sum(map(len, self._keys)) > 2 * self._size:  # dropping rows copies the others, so it is done seldom
+            self._drop_highest()
+
+    def rows(self) -> Batch | None:
+        """The sample so far, or None before the first batch."""
+        if sum(map(len, self._keys)) > self._size:
+            self._drop_highest()
+        return concat_batches(self._batches) if self._batches else None
+
+    def _drop_highest(self) -> None:
+        keys = np.concatenate(self._keys)
+        kept = np.sort(np.argpartition(keys, self._size)[: self._size])
+        self._batches = [concat_batches(self._batches).take(kept)]
+        self._keys = [keys[kept]]
+        self._bar = self._keys[0].max(initial=0)

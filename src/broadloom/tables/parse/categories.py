@@ -21,6 +21,7 @@ LARGEST_EXACT = 2**53
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
 _WITH_NO_EXPONENT = re.compile(r"(-?[0-9]+\.[0-9]{3})e0")  # as `series.as_text_among_text` writes a float
 _UNCLEAN = rf"[^ -~]|^ | $|\.0+$|\.\d\d\de0$|^{cells.NA_PATTERN}$"
+_FEW_CELLS = 30  # Python reads so many in less time than Polars takes to start a query
 _LONGEST_NA_TOKEN = max(map(len, cells.NA_TOKENS))
 
 
@@ -66,6 +67,10 @@ def read_categories(column: pl.Series, field: "Field") -> pl.Series:
     if column.dtype != pl.String and field.decimal != ".":
         return series.map_distinct(column, field.canonical, pl.String)
     column = series.as_text(column)
+    if len(column) <= _FEW_CELLS:
+        return pl.Series(
+            [None if text is None else field.canonical(text) for text in column.to_list()], dtype=pl.String
+        )
     suspects = series.evaluate(column, _may_change(series.CELL, field))
     return series.mend(column, column, suspects, field.canonical)
 

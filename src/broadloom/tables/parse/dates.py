@@ -73,6 +73,7 @@ MONTH_AND_SHORT_YEAR = re.compile(r"(?P<month>[a-z]{3,9})(?:[-/ ]| ?')(?P<year>\
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:(?P<gap>[T ])\d\d:\d\d:\d\d(?P<fraction>\.\d{1,9})?(?P<zone>[+-]\d\d:\d\d|Z)?)?", re.ASCII
 )
+_DIGIT = re.compile(r"\d")
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -94,6 +95,8 @@ def parse_date(text: str, order: str = "", last_year: int = POSIX_LAST_YEAR, mon
         last_year: The latest year that two digits can stand for.
         monthly: Whether `Mar-24` is a month.
     """
+    if not _DIGIT.search(text):
+        return None
     text = " ".join(unicodedata.normalize("NFKC", text).lower().split())
     for shape in [*_SHAPES, MONTH_AND_SHORT_YEAR] if monthly else _SHAPES:
         if match := shape.fullmatch(text):

@@ -26,6 +26,8 @@ def parse_duration(text: str) -> float | None:
     >>> parse_duration("1 day, 0:00:30"), parse_duration("1:30 PM"), parse_duration("PT90M")
     (86430.0, 48600.0, 5400.0)
     """
+    if text.isalpha():
+        return None
     for shape in _SHAPES:
         if match := shape.fullmatch(text):
             return _seconds_of(match.groupdict())

@@ -130,6 +130,8 @@ def order_evidence(column: pl.Series) -> Evidence:
     if column.dtype != pl.String:
         return Evidence()
     dates = column.filter(column.str.contains(_DAY_AND_MONTH))
+    if dates.is_empty():
+        return Evidence(len(column) - column.null_count())
     first, other = (part.cast(pl.Int8) for part in dates.str.extract_groups(_DAY_AND_MONTH).struct.unnest())
     day_first = first.is_between(1, 31) & other.is_between(1, 12)
     month_first = first.is_between(1, 12) & other.is_between(1, 31)

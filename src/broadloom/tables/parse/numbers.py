@@ -45,6 +45,8 @@ def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
         text = _normalised(text)
         if text.lower() in cells.NA_TOKENS or text.lower().lstrip("+-") in _NOT_FINITE:
             return math.nan
+        if text.isalpha():
+            return None
         text = _without_groups(_without_signs(text.removesuffix(_normalised(unit))), decimal)
         if not _PLAIN.fullmatch(text):
             return None

@@ -1,6 +1,7 @@
 """Typing a few rows in plain Python, which takes less time than a single call to Polars."""
 
 import datetime
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,8 @@ def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> dict[str, li
 
 def _number(value: Any, field: Field) -> float:
     if type(value) in _NUMBERS:
+        if field.points_limit is None and not field.markers:
+            return float(value) if math.isfinite(value) else math.nan
         if field.points_limit is not None and abs(value) > field.points_limit:
             raise _NeedsTableError
         return read_float(float(value), field)

@@ -189,7 +189,7 @@ class Bucketized(Categorical):
             distinct = x[1:][x[1:] > x[:-1]]
             picked = np.unique(x[np.arange(1, self.quantiles) * len(x) // self.quantiles])
             edges = distinct if len(distinct) < self.quantiles else np.unique(np.maximum(picked, distinct[0]))
-            edges = _around_enough_rows(edges, x, summary.min_count)
+            edges = _between_values(_around_enough_rows(edges, x, summary.min_count), x)
         typical = 1 + int(np.searchsorted(edges, x[len(x) // 2], side="right"))
         return replace(self, boundaries=tuple(edges.tolist()), blank=0 if self.source.flagged else typical)
 
@@ -203,6 +203,13 @@ class Bucketized(Categorical):
         if math.isinf(low) != math.isinf(high):
             return f"{self.label} < {high:.10g}" if math.isinf(low) else f"{self.label} >= {low:.10g}"
         return f"{self.label} in [{low:.10g}, {high:.10g})"
+
+
+def _between_values(edges: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Move each edge from a value to halfway to the one below, so that rounding, as to float32, changes no bucket."""
+    below = ordered[ordered.searchsorted(edges) - 1]
+    halfway = below / 2 + edges / 2
+    return np.where(halfway > below, halfway, edges)  # neighbouring floats have nothing between them
 
 
 def _around_enough_rows(edges: np.ndarray, ordered: np.ndarray, min_count: int) -> np.ndarray:

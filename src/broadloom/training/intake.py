@@ -61,7 +61,8 @@ def read_share(table: tables.Table, request: tables.Request, options: Options, s
 def read_share_as(schema: tables.Schema, table: tables.Table, options: Options, streamed: bool) -> Share:
     """Read a table as an earlier model's was, adding the columns that split or weigh the rows."""
     weight = table.find(options.weight) if options.weight else schema.weight
-    schema = replace(schema, weight=weight if weight and table.has(weight) else None)
+    layout = replace(schema.layout, encoding=table.layout.encoding, sheet=table.layout.sheet)
+    schema = replace(schema, weight=weight if weight and table.has(weight) else None, layout=layout)
     if named := options.time_column or options.group_column:
         fields = read_share(table.quiet, tables.Request(), options, True).schema.fields
         known = {field.key for field in schema.fields}

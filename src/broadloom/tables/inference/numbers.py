@@ -12,6 +12,10 @@ from broadloom.tables.schema import Field
 # 12% can be held as 0.12 or as 12. Ten times the largest of training's values is halfway between the two scales.
 _HALFWAY = 10
 _MIN_FRACTION_SHARE = 0.75  # bare numbers are fractions if this share of them is no more than 1
+# Otherwise numbers up to 10 may be growth as fractions, or interest in points. A percentage that is over twice the
+# largest of them as it is written must be the first.
+_MAX_FRACTION = 10
+_OUT_OF_RANGE = 2
 _SCALE_CELLS = 1000
 _MIN_CURRENCY_SHARE = 0.95  # of the cells that name a currency; with fewer, the column mixes several
 
@@ -81,7 +85,10 @@ def _percent_limits(column: ColumnStats, largest: float) -> tuple[float | None, 
     some = column.finite[:: 1 + len(column.finite) // _SCALE_CELLS]
     some = np.abs(some[some != 0])
     are_fractions = np.count_nonzero(some <= 1) >= _MIN_FRACTION_SHARE * len(some)
-    return (0.0 if are_fractions else _HALFWAY * largest), None
+    if are_fractions:
+        return 0.0, None
+    could_be_fractions = largest <= _MAX_FRACTION and not column.is_whole
+    return (_OUT_OF_RANGE * largest if could_be_fractions else None), None
 
 
 def _currency(column: ColumnStats) -> str:

@@ -73,7 +73,7 @@ class TableStats:
         """The decimal mark that some columns prove, and none contradicts."""
         written = [column for column in self.columns.values() if column.raw.dtype == pl.String]
         numbers = [column for column in written if column.mostly_numbers]
-        if not any(column.may_prove_comma for column in numbers):
+        if not self.table.layout.semicolons and not any(column.may_prove_comma for column in numbers):
             return None
         return evidence.agreed((column.decimal_evidence for column in numbers), self._min_proofs)
 
@@ -227,18 +227,18 @@ class ColumnStats:
         """The decimal mark: by the column's own cells, or else the other columns', or else the separator."""
         if self.hint.decimal or self.raw.dtype != pl.String or not self.mostly_numbers:
             return self.hint.decimal or "."
-        if not self.may_prove_comma and self.table.decimal != ",":
+        has_semicolons = self.table.table.layout.semicolons
+        if not (self.may_prove_comma or has_semicolons or self.table.decimal == ","):
             return "."
         own = self.decimal_evidence
-        has_semicolons = self.table.table.layout.semicolons
         if not own.ambiguous:  # no cell here depends on it, but a later one may
             shown = own.testimony(1) or self.table.decimal
             return shown or (own.leader if has_semicolons else None) or "."
         if mark := own.verdict() or self.table.decimal or own.weak_verdict():
             return mark
         commas_are_slips = not own.proofs[","] or own.are_slips(",")
-        suggests_comma = has_semicolons and (own.proofs[","] or "," in own.examples[""])
-        if suggests_comma or not commas_are_slips:
+        # Semicolons suggest a decimal comma, but do not prove one.
+        if (has_semicolons and not own.proofs["."]) or not commas_are_slips:
             raise evidence.unknown_decimal(self.name, own, self.origin)
         return "."
 

@@ -15,7 +15,7 @@ from broadloom.errors import BroadloomError, notice
 from broadloom.tables.parse import evidence as proofs
 from broadloom.tables.parse import series
 from broadloom.tables.parse.evidence import Evidence
-from broadloom.tables.parse.numbers import plain_numbers
+from broadloom.tables.parse.numbers import read_numbers
 from broadloom.tables.schema import Field, Layout
 from broadloom.tables.table import Table
 
@@ -23,7 +23,7 @@ from broadloom.tables.table import Table
 _MIN_PROOFS_IN_MEMORY = 20
 _ENOUGH_PROOFS = 1000  # after these, the rest of a table is not searched
 _SEARCH_BYTES = 1 << 20
-_POINTS, _FRACTIONS = "points", "fractions"  # whether 12% is written 12 or 0.12
+_LARGER, _SAME = "larger", "same"  # the scale of a column of percentages, beside training's
 
 
 class Conventions:
@@ -57,7 +57,7 @@ class Conventions:
             return self._with_order(field, cells)
         if not field.declared:
             field = self._with_decimal(field, cells)
-        return field if field.points_limit is None else self._with_percent_scale(field)
+        return self._with_percent_scale(field) if _has_two_scales(field) else field
 
     def _search(self, count: Callable[[pl.Series], Evidence], names: Sequence[str]) -> dict[str, Evidence]:
         """The evidence in some columns, from the top of the table until there is enough."""
@@ -80,7 +80,7 @@ class Conventions:
         if not own.ambiguous:
             return field
         mark = own.verdict(self._min_proofs) or proofs.agreed(columns.values(), self._min_proofs)
-        mark = mark or self._mark_by_separator(field, own, list(columns.values()))
+        mark = mark or self._mark_by_separator(columns | {field.name: own})
         written = "," if "," in own.examples[""] else "."
         if field.whole and mark == written and own.proofs[written] < own.ambiguous:
             return field  # training's numbers were whole, so these are thousands, whatever stands beside them
@@ -93,15 +93,16 @@ class Conventions:
             return field if mark else self._as_in_training(field, own, "." if field.decimal == "," else ",")
         return self._otherwise(adapted, own, f"{mark!r} as the decimal mark")
 
-    def _mark_by_separator(self, field: Field, own: Evidence, columns: list[Evidence]) -> str | None:
+    def _mark_by_separator(self, columns: dict[str, Evidence]) -> str | None:
         """Semicolons part the cells where the comma marks decimals, so after a change of separator one proof does."""
         if self._separator != ("," if self._training.semicolons else ";"):
             return None
         mark, other = (",", ".") if self._separator == ";" else (".", ",")
-        if any(column.proofs[other] for column in columns):
+        if any(column.proofs[other] for column in columns.values()):
             return None
-        would_be_fractions = field.whole and other in own.examples[""]
-        return mark if would_be_fractions else proofs.agreed(columns, 1)
+        whole = (columns[field.name] for field in self._fields if field.whole and field.name in columns)
+        would_be_fractions = any(other in column.examples.get("", "") for column in whole)
+        return mark if would_be_fractions else proofs.agreed(columns.values(), 1)
 
     def _with_order(self, field: Field, cells: pl.Series) -> Field:
         own = self._search(proofs.order_evidence, [field.name])[field.name]
@@ -129,9 +130,10 @@ class Conventions:
 
     def _with_percent_scale(self, field: Field) -> Field:
         own = self._search(lambda cells: _percent_evidence(cells, field), [field.name])[field.name]
-        if own.ambiguous and own.verdict(self._min_proofs) == _POINTS:
-            return self._otherwise(replace(field, points_limit=0.0), own, "percentages without their sign")
-        return self._as_in_training(field, own, _POINTS)
+        if not own.ambiguous or own.verdict(self._min_proofs) != _LARGER:
+            return self._as_in_training(field, own, _LARGER)
+        adapted = replace(field, percent_limit=0.0, points_limit=None if field.points_limit is None else 0.0)
+        return self._otherwise(adapted, own, "numbers that are a hundred times larger")
 
     def _as_in_training(self, field: Field, own: Evidence, other: str = "") -> Field:
         """Keep training's convention, and say so if some cells follow the `other`."""
@@ -168,24 +170,32 @@ def _groups_thousands(field: Field, mark: str) -> bool:
 def _has_ambiguous(field: Field, cells: pl.Series) -> bool:
     if field.kind == "date":
         return _has_order(field) and proofs.order_evidence(series.unique(cells)).ambiguous > 0
-    if field.points_limit is not None and _percent_evidence(cells, field).ambiguous:
+    if _has_two_scales(field) and _percent_evidence(cells, field).ambiguous:
         return True
     if cells.dtype != pl.String or field.declared or not _has_decimals(field):
         return False
     return bool(cells.str.contains(proofs.AMBIGUOUS_NUMBER).any())
 
 
+def _has_two_scales(field: Field) -> bool:
+    """Whether only its size tells if a number must be divided by 100."""
+    return bool(field.points_limit or field.percent_limit)
+
+
 def _percent_evidence(cells: pl.Series, field: Field) -> Evidence:
-    """In a column of percentages, a large bare number can only count points, and a small one could be a fraction."""
-    if cells.dtype != pl.String and not cells.dtype.is_numeric():
-        return Evidence()
-    bare = plain_numbers(cells, field) if cells.dtype == pl.String else cells.cast(pl.Float64)
-    signed = bare.null_count() - cells.null_count()
-    bare = bare.filter(
-        bare.is_finite() & (bare != 0) & ~bare.is_in(pl.Series(field.markers, dtype=pl.Float64).implode())
-    )
-    is_large = bare.abs() > field.points_limit
-    found = {_POINTS: bare.filter(is_large), "": bare.filter(~is_large)}
-    examples = {convention: f"{values[0]:g}" for convention, values in found.items() if len(values)}
-    counts = +Counter({_POINTS: len(found[_POINTS]), _FRACTIONS: signed})
-    return Evidence(len(cells) - cells.null_count(), len(found[""]), counts, examples)
+    """Of the cells that lack training's percent sign, or have one that training lacked, a small one is ambiguous."""
+    limit = field.points_limit or field.percent_limit
+    if cells.dtype == pl.String:
+        has_sign = cells.str.contains("%", literal=True)
+        unlike = cells.filter(~has_sign if field.points_limit else has_sign)
+    else:
+        unlike = cells if field.points_limit else cells.clear()
+    filled = len(cells) - cells.null_count()
+    if unlike.is_empty():
+        return Evidence(filled, proofs=Counter({_SAME: filled}))
+    sizes = read_numbers(unlike, replace(field, percent_limit=None, points_limit=None)).abs()
+    sizes = sizes.filter(sizes.is_finite() & (sizes > 0))
+    found = {_LARGER: sizes.filter(sizes > limit), "": sizes.filter(sizes <= limit)}
+    examples = {scale: f"{values[0]:g}" for scale, values in found.items() if len(values)}
+    counts = +Counter({_LARGER: len(found[_LARGER]), _SAME: filled - (len(unlike) - unlike.null_count())})
+    return Evidence(filled, len(found[""]), counts, examples)

@@ -133,14 +133,14 @@ def read_numbers(column: pl.Series, field: "Field") -> pl.Series:
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return _read_floats(_as_float64(column, field), field)
     column = series.as_text(column)
-    values = _read_floats(plain_numbers(column, field), field)
+    values = _read_floats(_plain_numbers(column, field), field)
     if values.null_count() == column.null_count():
         return values
     odd = values.is_null() & column.is_not_null()
     return series.mend(values, column, odd, lambda text: read_number(text, field))
 
 
-def plain_numbers(column: pl.Series, field: "Field") -> pl.Series:
+def _plain_numbers(column: pl.Series, field: "Field") -> pl.Series:
     """The cells of text that Polars can parse itself, and null for the others."""
     if field.decimal == ",":  # a point may group thousands, so a cell with one must fail here
         column = column.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)

@@ -53,7 +53,7 @@ def _number(value: Any, field: Field) -> float:
     other_mark = "," if field.decimal == "." else "."
     if number is None or (other_mark in text and evidence.proves_decimal(text, other_mark)):
         raise _NeedsTableError
-    if field.points_limit is not None and "%" not in text and abs(number) > field.points_limit / 100:
+    if field.percent_limit if "%" in text else field.points_limit:  # its scale depends on its size
         raise _NeedsTableError
     return number
 

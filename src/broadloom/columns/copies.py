@@ -16,12 +16,17 @@ import numpy as np
 import polars as pl
 
 from broadloom.columns.inputs import holds_lists, murmur_hashes
+from broadloom.parallel import ahead, lanes
 from broadloom.storage import stored
 from broadloom.tables import LABEL, WEIGHT
 
 ROW_ID = "row id"
 """A column of 64-bit hashes that are equal for the copies of a row, and for no other rows."""
 
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+"""2^64 divided by the golden ratio, whose multiples spread evenly."""
+_PIECE_ROWS = 65_536
+"""The hashes of so many rows stay in a core's cache."""
 _CONTINUOUS = 0.02
 """Labels are continuous if two rows share a label less often than this."""
 _JUDGED_ROWS = 30_000
@@ -73,10 +78,18 @@ class CopyFinder:
 
     def patterns(self, frame: pl.DataFrame) -> np.ndarray:
         """A uint64 hash of each row's features. Unlike Polars' own, it is the same in every version."""
-        hashes = np.zeros(frame.height, np.uint64)
-        for key in self.keys:
-            hashes = mix(hashes + cell_hashes(frame[key]))
-        return hashes
+
+        def of_piece(piece: pl.DataFrame) -> np.ndarray:
+            hashes = np.zeros(piece.height, np.uint64)
+            for key in self.keys:
+                hashes += cell_hashes(piece[key])
+                hashes ^= hashes >> np.uint64(32)  # whole numbers differ only in the upper bits of a float
+                hashes *= _ODD
+            return mix(hashes)
+
+        if frame.height <= _PIECE_ROWS:
+            return of_piece(frame)
+        return np.concatenate(list(ahead(of_piece, frame.iter_slices(_PIECE_ROWS), lanes())))
 
     def holds_counts(self, frame: pl.DataFrame) -> bool:
         """Whether the rows are aggregated: a pattern has one row for each of its labels, weighted by its count."""
@@ -159,12 +172,16 @@ def with_row_ids(frame: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:
 
 def first_copies(frame: pl.DataFrame) -> np.ndarray:
     """Marks one row for each row id. Rows without the column ROW_ID are all distinct."""
-    return frame[ROW_ID].is_first_distinct().to_numpy() if ROW_ID in frame.columns else np.ones(frame.height, bool)
+    firsts = np.ones(frame.height, bool)
+    if ROW_ID in frame.columns:
+        rows = _repeated(row_ids := frame[ROW_ID].to_numpy())
+        firsts[rows] = pl.Series(row_ids[rows]).is_first_distinct().to_numpy()
+    return firsts
 
 
 def mix(values: np.ndarray) -> np.ndarray:
     """Scramble uint64 values one to one, as the generator SplitMix64 does."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = values + _ODD
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values ^= values >> np.uint64(shift)
         values *= np.uint64(factor)
@@ -183,7 +200,15 @@ def cell_hashes(cells: pl.Series) -> np.ndarray:
 
 def _counts(values: np.ndarray) -> np.ndarray:
     """For each value, how often it occurs."""
+    counts, rows = np.ones(len(values), np.int64), _repeated(values)
+    counts[rows] = pl.DataFrame({"value": values[rows]}).select(pl.len().over("value")).to_series().to_numpy()
+    return counts
+
+
+def _repeated(values: np.ndarray) -> np.ndarray:
+    """The places of the values that occur more than once. Usually they are few, and sorting finds them soonest."""
     ordered = np.sort(values)
-    if (ordered[1:] != ordered[:-1]).all():  # the usual case, which sorting finds several times sooner
-        return np.ones(len(values), np.int64)
-    return pl.DataFrame({"value": values}).select(pl.len().over("value").cast(pl.Int64)).to_series().to_numpy()
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeats):
+        return np.zeros(0, np.intp)
+    return np.flatnonzero(pl.Series(values).is_in(pl.Series(repeats).unique().implode()).to_numpy())

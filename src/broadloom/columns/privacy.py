@@ -9,6 +9,9 @@ from broadloom.columns.categorical import Bucketized, Vocabulary
 from broadloom.columns.combined import Weighted
 from broadloom.columns.groups import Group
 
+_PIECE_VALUES = 100_000
+"""Most cells fill up within the first pieces, and the rows of later ones then cost a single look-up."""
+
 
 class DistinctRows:
     """Counts the distinct rows in each of many cells, up to `most`, by remembering that many row ids for each."""
@@ -20,8 +23,13 @@ class DistinctRows:
 
     def add(self, cells: np.ndarray, row_ids: np.ndarray) -> None:
         """Count rows with these int32 ids (rows,), each in its cells (rows, slots)."""
-        rows, slots = np.nonzero(self.counts.take(cells) < self.most)
-        cells, row_ids = cells[rows, slots], row_ids[rows]
+        step = max(1, _PIECE_VALUES // cells.shape[1])
+        for start in range(0, len(cells), step):
+            piece = cells[start : start + step].ravel()
+            uses = np.flatnonzero(self.counts.take(piece, mode="clip") < self.most)
+            self._add_uses(piece[uses], row_ids[start + uses // cells.shape[1]])
+
+    def _add_uses(self, cells: np.ndarray, row_ids: np.ndarray) -> None:
         for place, remembered in enumerate(self._row_ids):
             # Each cell whose next free place is this one takes any of its new rows.
             free = self.counts[cells] == place

@@ -64,7 +64,7 @@ def usable_rows(frame: pl.DataFrame) -> tuple[pl.DataFrame, RowCounts]:
     labelled = ~np.isnan(frame[LABEL].to_numpy())
     usable = labelled & (frame[WEIGHT].to_numpy() > 0) if WEIGHT in frame.columns else labelled
     counts = RowCounts(int(usable.sum()), int((~labelled).sum()), int((labelled & ~usable).sum()))
-    frame = frame.drop(UNSEEN_CLASS, strict=False)
+    frame = pl.DataFrame([column for column in frame.iter_columns() if column.name != UNSEEN_CLASS])
     return frame if usable.all() else frame.filter(usable), counts
 
 

@@ -64,9 +64,9 @@ class Split:
     def identified(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
         """Labelled rows with the column ROW_ID. `first` is the position of the first one in its table."""
         if not self.copies.holds_counts(frame):
-            return frame.with_columns(pl.Series(ROW_ID, self.copies.row_ids(frame, first)))
+            return frame.hstack([pl.Series(ROW_ID, self.copies.row_ids(frame, first))])
         if (frame[WEIGHT].to_numpy() % 1).any():  # shares of one observation, such as p and 1 - p, stay together
-            return frame.with_columns(pl.Series(ROW_ID, self.copies.patterns(frame)))
+            return frame.hstack([pl.Series(ROW_ID, self.copies.patterns(frame))])
         return self._spread_counts(frame, first)
 
     def _spread_counts(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
@@ -83,7 +83,9 @@ class Split:
     def placed(self, frame: pl.DataFrame, rng: np.random.Generator, streamed: bool = False) -> pl.DataFrame:
         """Identified rows with the columns FOLD and BLOCK. If `streamed`, other batches may hold copies of them."""
         folds = self._folds(frame, rng, streamed)
-        return frame.drop(_OWN_FOLD, strict=False).with_columns(pl.Series(FOLD, folds, pl.Float64), self.blocks(frame))
+        # Unlike `with_columns`, this does not copy a table that was read in several pieces.
+        others = [column for column in frame.iter_columns() if column.name not in (_OWN_FOLD, FOLD, BLOCK)]
+        return pl.DataFrame([*others, pl.Series(FOLD, folds, pl.Float64), self.blocks(frame)])
 
     def blocks(self, frame: pl.DataFrame) -> pl.Series:
         """The column BLOCK of identified rows."""

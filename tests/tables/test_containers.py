@@ -6,6 +6,7 @@ import decimal
 import gzip
 import json
 import os
+import pickle
 import random
 import zlib
 
@@ -179,6 +180,21 @@ def test_a_nested_object_may_be_null_or_ignored_as_a_whole():
     assert list(load(pd.DataFrame(rows), hints={"home": tables.Hint("ignore")})[0].readings) == ["x"]
     with pytest.raises(BroadloomError, match=r"no column 'home\.city'"):
         read({"x": 1}, schema)
+
+
+def test_a_model_that_read_objects_as_text_still_gets_their_text():
+    schema, frame = load({"home": ["{'city': 'York'}", "{'city': 'Bath'}"]})
+    assert_frame_equal(read([{"home": {"city": "York"}}, {"home": {"city": "Bath"}}], schema), frame)
+
+
+def test_a_table_survives_pickling_and_is_decided_alike_when_streamed(tmp_path):
+    rows = random_rows(random.Random(3), list(TYPES), 200)
+    for index, contain in enumerate(CONTAINERS.values()):
+        table = tables.open_table(contain(rows, tmp_path / str(index)))
+        schema, frame = tables.load(table, tables.Request("y"))
+        copy = pickle.loads(pickle.dumps(table))
+        assert tables.survey(copy, tables.Request("y"), batch_bytes=20_000) == schema
+        assert_frame_equal(read(copy, schema, labels=True, batch_bytes=20_000), frame)
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table"])

@@ -158,6 +158,13 @@ def test_two_digit_years_stay_in_one_run(name, first, last):
     assert values(trained([f"25/06/{year}" for year in years], name), written[::10]) == expected[::10]
 
 
+def test_an_ambiguous_date_that_a_sample_misses_is_refused(monkeypatch):
+    monkeypatch.setattr("broadloom.tables.inference.rows._MEMORY_SAMPLE_ROWS", 20)
+    monkeypatch.setattr("broadloom.tables.inference.rows._MIN_SAMPLED_ROWS", 100)
+    with pytest.raises(BroadloomError, match="'03/04/2024' has the day or the month first"):
+        load({"x": ["2024-01-01", "2024-02-05"] * 2000 + ["03/04/2024"]})
+
+
 def test_day_numbers_and_timestamps_in_a_column_of_dates():
     later = [45355, "45355.5", 20240304, 1709510400, 1709510400000]
     noon = seconds(2024, 3, 4, 12)

@@ -20,7 +20,7 @@ def towns(path, **options):
     return {town for batch in table.batches(["town"], (), 20_000) for town in batch.columns["town"]}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_accents_far_down_a_file(encoding, end, tmp_path):
     content = ('"town",x\n' + PLAIN + ACCENTS + PLAIN).replace("\n", end).encode(encoding)

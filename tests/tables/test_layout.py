@@ -3,7 +3,6 @@
 import zipfile
 
 import numpy as np
-import polars as pl
 import pytest
 import xlsxwriter
 from table_helpers import load, plain, read, write
@@ -97,9 +96,12 @@ def test_a_header_may_be_made_of_years(header, tmp_path):
     assert read(write(tmp_path, f"{header}\n{rows[0]}\n"), schema).equals(frame[:1])
 
 
-def test_a_first_row_of_years_above_more_years_is_data(tmp_path):
-    with pytest.raises(BroadloomError, match="no header"):
-        load(write(tmp_path, "".join(f"{1950 + 3 * i},{1990 + i}\n" for i in range(9))))
+def test_a_year_is_a_name_only_above_other_values(tmp_path):
+    assert load(write(tmp_path, "name,2020\na,1.5\nb,2.5\na,3\n"))[0].layout.names == ("name", "2020")
+    years = "".join(f"{1950 + 3 * i},{1990 + i}\n" for i in range(9))
+    for content in (years, "ann,1950\nbob,3400\nkim,880\nlee,4100\n"):
+        with pytest.raises(BroadloomError, match="no header"):
+            load(write(tmp_path, content))
 
 
 def test_merged_cells_fill_their_rows(tmp_path):
@@ -123,7 +125,7 @@ def test_a_sheet_is_chosen_and_remembered(tmp_path, cli, caplog):
     assert load(path)[1]["number:x"][0] == 0 and "--sheet chooses another" in caplog.text
     for sheet in ("new", 2):
         assert tables.load(tables.open_table(path, sheet=sheet), Request())[1]["number:x"][0] == 50
-    assert read(path, tables.load(tables.open_table(path, sheet="New"), Request())[0])["number:x"][0] == 50
+    assert read(path, tables.load(tables.open_table(path, sheet=2), Request())[0])["number:x"][0] == 50
     assert "50, 51, 52" in cli("inspect", path, "--sheet", "New")[1]
     with pytest.raises(BroadloomError, match=r"no sheet 'Neu'.*Did you mean 'New'"):
         tables.open_table(path, sheet="Neu")
@@ -170,8 +172,9 @@ def test_a_workbook_of_large_percentages_agrees_with_its_export(tmp_path):
     assert read(write(tmp_path, "growth\n150.0%\n3.0%\n"), schema).to_series().to_list() == [1.5, 0.03]
 
 
-def test_an_empty_row_of_a_workbook_keeps_its_place_in_a_prediction(tmp_path):
+def test_an_empty_row_of_a_workbook_is_predicted_if_training_had_such_blanks(tmp_path, caplog):
     path = workbook(tmp_path / "a.xlsx", {"Sheet": [["id", "x"], [7, 1.5], [], [9, 2.5]]})
     schema, frame = load(path)
-    found = read(path, schema, keep=["id"])
-    assert frame.height == 2 and plain(found["number:x"]) == [1.5, None, 2.5] and found["keep:id"].dtype == pl.Int64
+    assert read(path, schema).equals(frame) and "row 3 was set aside: it is empty" in caplog.text
+    found = read(path, load({"x": [0.5, None, 3.5]})[0], keep=["id"])
+    assert plain(found["number:x"]) == [1.5, None, 2.5] and found["keep:id"].to_list() == [7, None, 9]

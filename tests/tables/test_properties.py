@@ -134,6 +134,13 @@ def test_a_failed_write_leaves_the_earlier_file(name, tmp_path):
     assert path.read_text() == "earlier" and os.listdir(tmp_path) == [name]
 
 
+def test_a_file_that_the_shell_opened_is_appended_to(tmp_path):
+    path = write(tmp_path, "earlier\n", "log")
+    with path.open("a") as log:
+        tables.write_table([pl.DataFrame({"a": [1]})], f"/dev/fd/{log.fileno()}")
+    assert path.read_text() == "earlier\na\n1\n"
+
+
 def test_an_input_is_never_the_output(tmp_path):
     path = write(tmp_path, "a\n1\n")
     (tmp_path / "link.csv").symlink_to(path)

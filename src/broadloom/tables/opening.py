@@ -86,6 +86,8 @@ def _open_files(patterns: Sequence[Pattern], options: ReadOptions) -> Table:
     layout = Layout(tuple(dict.fromkeys([*first.names, *first.constants])), semicolons=first.separator == ";")
     if isinstance(first, CsvFragment | SheetFragment):
         layout = dataclasses.replace(layout, headerless=not first.header.cells, preamble=first.header.has_preamble)
+    if isinstance(first, SheetFragment) and options.sheet:  # it may have been chosen by its number
+        options = dataclasses.replace(options, sheet=first.sheet)
     if options.like is None:
         _check_same_columns(parts, layout.names)
     return Table(tuple(parts), _with_choices(layout, options), tuple(paths), first.typed)

@@ -73,8 +73,7 @@ class FrameReader:
             self._fields += (dataclasses.replace(self._target.reading, had_blanks=True),)
         elif self._target:
             self._label_encoder = LabelEncoder(self._target)
-        self._conventions: Conventions | None = None
-        self._casters = [BatchCaster(self._fields)]
+        self._casters: list[BatchCaster] = []
 
     @property
     def names(self) -> list[str]:
@@ -90,21 +89,21 @@ class FrameReader:
             plain.add(self._target.name)
         return plain - {field.name for field in self._fields if field.kind != "number"}
 
-    def begin(self, table: Table) -> None:
-        """Prepare for the batches of one file or frame, which may follow other conventions than training did."""
-        fields = [*self._fields, self._weight] if self._weight else self._fields
-        self._conventions = Conventions(table, fields, self._schema.layout)
-        self._casters.append(BatchCaster(self._fields, self._conventions.adapt))
+    def begin(self, table: Table, fields: Sequence[Field] | None = None) -> None:
+        """Prepare for the batches of one file or frame, whose conventions may matter for these `fields`, or for all."""
+        if fields is None:
+            fields = [*self._fields, self._weight] if self._weight else self._fields
+        self._casters.append(BatchCaster(self._fields, Conventions(table, fields, self._schema.layout)))
 
     def __call__(self, batch: Batch) -> pl.DataFrame:
-        columns = self._casters[-1](batch)
+        caster = self._casters[-1]
+        columns = caster(batch)
         if self._label_encoder:
             columns[LABEL], columns[UNSEEN_CLASS] = self._label_encoder(batch)
         elif self._target:
             columns[LABEL] = columns.pop(self._target.reading.key)
-        if field := self._weight:
-            if self._conventions:
-                field = self._conventions.adapt(field, batch.columns[field.name])
+        if self._weight:
+            field = caster.conventions.adapt(self._weight, batch.columns[self._weight.name])
             columns[WEIGHT] = read_weights(batch, field)
         return pl.DataFrame(columns) if columns else pl.DataFrame(height=batch.height)
 

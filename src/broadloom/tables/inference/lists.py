@@ -24,9 +24,11 @@ _ITEMS_PER_CELL = 4  # a bar is rare in prose, so items need not recur much if t
 def list_field(column: ColumnStats, reason: str) -> Field:
     """The field that reads a column as lists."""
     separator = column.hint.separator or _any_separator(column) or "|"
-    items = series.as_text(series.flatten(split_lists(column.raw, separator)))
+    lists = split_lists(column.raw, separator)
+    items = series.as_text(series.flatten(lists))
     field = spelt_field(column.name, items.alias("value").value_counts(), column.hint.case_sensitive)
-    return replace(field, kind="list", reason=reason, separator=separator, truth=())
+    had_blanks = field.had_blanks or bool((lists.list.len().fill_null(0) == 0).any())
+    return replace(field, kind="list", reason=reason, had_blanks=had_blanks, separator=separator, truth=())
 
 
 def _is_bracketed(column: ColumnStats) -> bool:

@@ -43,7 +43,7 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     if coded and not table.typed:
         rows = _with_text(table, rows, coded)
         inference.decide({name: rows.columns[name] for name in coded})
-    return _typed(inference.finish(), dataclasses.replace(rows, canonical=source.canonical))
+    return _typed(table, inference.finish(), dataclasses.replace(rows, canonical=source.canonical))
 
 
 def survey(table: Table, request: Request, *, batch_bytes: int = BATCH_BYTES) -> Schema:
@@ -204,10 +204,15 @@ def _with_text(table: Table, rows: Batch, names: Sequence[str]) -> Batch:
     return dataclasses.replace(rows, columns={**rows.columns, **written.columns})
 
 
-def _typed(schema: Schema, rows: Batch) -> tuple[Schema, pl.DataFrame]:
+def _typed(table: Table, schema: Schema, rows: Batch) -> tuple[Schema, pl.DataFrame]:
     """Cast the rows, and note in the schema exactly which fields have blanks."""
-    uncounted = tuple(dataclasses.replace(field, had_blanks=False) for field in schema.fields)
+    uncounted = tuple(
+        f if f.kind in ("text", "list") else dataclasses.replace(f, had_blanks=False) for f in schema.fields
+    )
     reader = FrameReader(dataclasses.replace(schema, fields=uncounted), True, schema.weight is not None)
+    # A sample may have missed the few dates that need an order of day and month.
+    unordered = [field for field in uncounted if field.kind == "date" and not field.order]
+    reader.begin(dataclasses.replace(table, independent_rows=False), unordered)
     frame = reader(rows)
     reader.report()
     return dataclasses.replace(schema, fields=uncounted).with_blanks(reader.new_blanks), frame

@@ -1,6 +1,7 @@
 """One column from any library, as a Polars series of one of the few types that parsing knows."""
 
 import datetime
+import decimal
 import json
 import math
 from typing import Any
@@ -165,10 +166,13 @@ def _items(value: Any) -> list[str | None] | None:
 
 def _of_mixed(values: list[Any], types: set[type]) -> pl.Series:
     texts = pl.Series([_text(value) for value in values], dtype=pl.String)
-    for kind in types & {float, datetime.timedelta}:
+    for kind in types & {float, decimal.Decimal, datetime.timedelta}:
         rows = [row for row, value in enumerate(values) if type(value) is kind]
-        typed = pl.Series([values[row] for row in rows], dtype=_DTYPES[kind])
-        texts = texts.scatter(rows, series.as_text_among_text(typed))
+        if kind is datetime.timedelta:
+            spelt = series.as_text_among_text(pl.Series([values[row] for row in rows]))
+        else:
+            spelt = series.unambiguous(texts.gather(rows))
+        texts = texts.scatter(rows, spelt)
     return texts
 
 

@@ -19,7 +19,7 @@ from broadloom.tables.io.columns import to_series
 from broadloom.tables.io.footer import FooterFinder
 from broadloom.tables.io.fragment import BATCH_BYTES, Batch
 from broadloom.tables.io.frames import FrameFragment
-from broadloom.tables.io.header import FIRST_ROWS, EmptyFileError, Header, Row, find_header
+from broadloom.tables.io.header import FIRST_ROWS, EmptyFileError, Header, Row, expects_blank_rows, find_header
 from broadloom.tables.io.options import ReadOptions
 from broadloom.tables.io.source import ByteSource
 from broadloom.tables.io.xlsx import Archive
@@ -40,6 +40,7 @@ _Range = tuple[tuple[int, int], tuple[int, int]]
 class SheetFragment(FrameFragment):
     """The table on one sheet."""
 
+    sheet: str
     header: Header
     uncalculated: Mapping[str, int]
     """For each column with formulas that have no values, the number of the first such row."""
@@ -63,6 +64,7 @@ class SheetFragment(FrameFragment):
 class _Sheet:
     """All that is known of a sheet. Rows and columns are counted from 0, and `cells` begins at `corner`."""
 
+    name: str
     cells: _Cells
     corner: tuple[int, int]
     merged: Sequence[_Range]
@@ -96,6 +98,7 @@ def open_workbook(source: ByteSource, options: ReadOptions) -> SheetFragment:
         annotations={names[column]: "percent" for column in sheet.percent_columns if column in names},
         columns=_columns(body, header.names),
         row_numbers=[number for number, _ in body],
+        sheet=sheet.name,
         header=header,
         uncalculated={names[c]: row + 1 for c, row in sheet.uncalculated.items() if c in names and row in rows},
     )
@@ -116,6 +119,7 @@ def _load(source: ByteSource, options: ReadOptions) -> _Sheet:
         has_merges = not content.startswith(b"PK") or b"opendocument" not in content[:100]  # calamine has none for ODS
         sheet = _main_sheet([book.get_sheet_by_name(name, load_merged_cells=has_merges) for name in names], source)
         return _Sheet(
+            sheet.name,
             sheet.to_python(),
             sheet.start,
             sheet.merged_cell_ranges if has_merges else [],
@@ -212,10 +216,13 @@ def _without_footer(
 
 
 def _is_data(number: int, row: list[Any], header: Header, options: ReadOptions, origin: str) -> bool:
-    """An empty row teaches nothing, but keeps its place among rows to predict, as it would in the sheet's export."""
+    """An empty row is a gap, unless it could be a row of blanks to predict."""
     width = len(header.names)
     if _is_empty(row):
-        return options.like is not None
+        is_data = width == 1 or expects_blank_rows(options.like)
+        if options.like and not is_data:
+            notice(f"{origin}, row {number} was set aside: it is empty.")
+        return is_data
     if not _is_empty(row[width:]):
         raise BroadloomError(
             f"{origin}, row {number} has a cell to the right of the table's {width} columns. "

@@ -44,10 +44,9 @@ _BINARY_FORMATS = {
     "an SPSS file": rb"\$FL[23]@",
     "a Stata file": rb"<stata_dta>",
 }
-_LIBSVM_LINE = r"[+-]?\d[\d.,eE+-]*(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:[\d.eE+-]+)+[ \t]*(?:#.*)?\r?\n"
 _TEXT_FORMATS = {
     "an ARFF file": r"(?i)(?:\s*+%.*+\n)*+\s*@relation\s",
-    "a LIBSVM file": rf"(?:#.*\n)*+(?=.*\d:.*\s\d+:|.*\n.*\d:.*\s\d+:){_LIBSVM_LINE}",
+    "a LIBSVM file": r"(?:#.*\n)*+[+-]?\d[\d.,eE+-]*(?:[ \t]+qid:\d+)?(?:[ \t]+\d+:[\d.eE+-]+)+[ \t]*(?:#.*)?\r?\n",
     "XML or HTML": r"(?i)\s*<(?:\?xml|!doctype|html|table)\b",
 }
 
@@ -86,8 +85,9 @@ def _open_text(file: TextFile, options: ReadOptions) -> Fragment:
     head = file.head()
     if head.count("\x00") > _MAX_NUL_SHARE * len(head):
         raise text.not_text(str(path))
+    is_declared_csv = options.skip_rows or options.names or options.training.headerless
     for format, pattern in _TEXT_FORMATS.items():
-        if not options.skip_rows and re.match(pattern, head):
+        if not is_declared_csv and re.match(pattern, head):
             raise _unsupported(path, format)
     if _JSON.match(head) or (path.suffix.lower() in LINES_SUFFIXES and head.strip()):
         return open_json(file, head, options)

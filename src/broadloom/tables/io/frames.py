@@ -10,13 +10,13 @@ import polars as pl
 
 from broadloom.errors import BroadloomError
 from broadloom.tables.io import nested
-from broadloom.tables.io.columns import annotation_of, to_series
+from broadloom.tables.io.columns import annotation_of, simplified, to_series
 from broadloom.tables.io.fragment import BATCH_BYTES, Annotation, Batch, Fragment, even_ranges, numbered
 from broadloom.tables.io.header import positional_names
 from broadloom.tables.io.options import ReadOptions
 from broadloom.tables.io.pandas_metadata import pandas_annotations
 from broadloom.tables.names import Names, check_names
-from broadloom.tables.parse import series
+from broadloom.tables.parse import cells, series
 
 _Named = list[tuple[Any, Any]]
 """Columns of any library, each with its name."""
@@ -81,7 +81,10 @@ def open_frame(source: Any, options: ReadOptions, origin: str = "the table") -> 
     parents = set()
     for name, values in pairs:
         column = to_series(values)
-        flat += nested.flatten_column(str(name), column)
+        if column.dtype == pl.Struct and str(name) in options.needed:  # the model was trained on the objects' text
+            objects = column if _library(values) == "pyarrow" else values
+            column = to_series([cells.spell(value) or None for value in objects])
+        flat += ((inner, simplified(field)) for inner, field in nested.flatten_column(str(name), column))
         if column.dtype == pl.Struct or column.null_count() == len(column):
             parents.add(str(name))
         if annotation := annotation_of(values):

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -212,7 +211,7 @@ class Shape:
 
     def __init__(self, rows: Sequence[list[str]], width: int) -> None:
         self.width = width
-        self._is_value = cache(is_value)  # a row is looked at several times, and may have thousands of cells
+        self._values: dict[str, bool] = {}
         self.rows = [row for row in rows if len(row) >= width]
         later = self.rows[len(self.rows) // 2 :] if len(rows) > 1 else []
         self._probe = later[:: 1 + len(later) // _PROBED_ROWS]
@@ -222,6 +221,12 @@ class Shape:
         self.usual_filled = min((sum(map(bool, row)) for row in self._probe), default=width)
         self._fields: dict[int, Field] = {}
         self._expects_blank_rows = False
+
+    def _is_value(self, cell: str) -> bool:
+        """Remembered, since a row is looked at several times and may have thousands of cells."""
+        if cell not in self._values:
+            self._values[cell] = is_value(cell)
+        return self._values[cell]
 
     def _holds_values(self, position: int) -> bool:
         filled = [row[position] for row in self._probe if row[position].lower() not in cells.NA_TOKENS]
@@ -327,12 +332,21 @@ class Shape:
             return True
         positions = [position for position in self._filled(row, self.typed) if is_value(row[position])]
         periods = {row[position] for position in positions if _is_period(row[position])}
-        if len(periods) == values > 1:
-            below = [other[position] for other in self._probe for position in positions]
-            if 2 * sum(map(_is_period, below)) < len(below):
-                return True
+        if len(periods) == values and self._are_unlike_periods(positions):
+            return True
         numbers = [number for number in map(parse_number, row) if number is not None and number == number]
         return words > 0 and sorted(set(numbers)) in (numbers, numbers[::-1])
+
+    def _are_unlike_periods(self, positions: Sequence[int]) -> bool:
+        """Whether the data in these columns is such that a year or a date above each of them is no chance."""
+        below = [row[position] for row in self._probe for position in positions]
+        if len(positions) == 1:  # one amount in four digits easily looks like a year
+            return bool(self.textual) and not any(_is_period(cell) or _is_near_years(cell) for cell in below)
+        return 2 * sum(map(_is_period, below)) < len(below)
+
+
+def _is_near_years(cell: str) -> bool:
+    return cell.isdecimal() and len(cell) in (3, 4, 5)
 
 
 def _is_period(cell: str) -> bool:

@@ -1,12 +1,12 @@
 """JSON Lines, an array of objects, and the objects that pandas' `to_json` writes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from broadloom.errors import BroadloomError
-from broadloom.tables.io import text
+from broadloom.tables.io import nested, text
 from broadloom.tables.io.fragment import BATCH_BYTES
 from broadloom.tables.io.options import ReadOptions
 from broadloom.tables.io.records import Record, RecordFragment
@@ -22,7 +22,7 @@ def open_json(file: TextFile, head: str, options: ReadOptions) -> RecordFragment
     has_suffix = any(suffix.lower() in LINES_SUFFIXES for suffix in file.source.path.suffixes[-2:])
     if not head.lstrip().startswith("[") and (has_suffix or _has_several_objects(file)):
         return RecordFragment.open(file.source, partial(_lines, file), "line", options)
-    return RecordFragment.open(file.source, partial(_document, file), "record", options)
+    return RecordFragment.open(file.source, partial(_document, file, options.needed), "record", options)
 
 
 def _has_several_objects(file: TextFile) -> bool:
@@ -47,10 +47,12 @@ def _lines(file: TextFile) -> Iterator[Record]:
             number += 1
 
 
-def _document(file: TextFile) -> Iterator[Record]:
+def _document(file: TextFile, needed: Sequence[str]) -> Iterator[Record]:
     origin = str(file.source.path)
     content = "".join(text.decode_lines(b"".join(file.transcoded(_BLOCK_BYTES)), origin, 1))
-    rows = _rows_of(_parse(content, origin, 1))
+    document = _parse(content, origin, 1)
+    is_nested_row = isinstance(document, dict) and nested.inside(needed, set(document))
+    rows = [document] if is_nested_row else _rows_of(document)
     for number, row in enumerate(rows, 1):
         yield Record(number, len(content) // len(rows), _checked(row, origin, "record", number))
 

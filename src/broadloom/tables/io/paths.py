@@ -14,6 +14,7 @@ from broadloom.tables.names import Names
 Pattern = str | os.PathLike[str]
 
 _JOB_MARKER = re.compile(r"_(?:SUCCESS|metadata|common_metadata|started_.*|committed_.*)")  # Spark and Dask leave these
+_OWN_SUFFIXES = (".blm", ".blc")  # models and checkpoints are often kept beside their data
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,14}")
@@ -47,7 +48,7 @@ def _files_in(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Pa
     for entry in entries:
         if entry.is_dir():
             yield from _files_in(entry, above | {folder.resolve()})
-        elif entry.is_file():
+        elif entry.is_file() and entry.suffix not in _OWN_SUFFIXES:
             yield entry
 
 

@@ -14,6 +14,7 @@ from broadloom.tables.io.source import ByteSource
 
 _UTF_8 = "utf-8"
 _MARKED_UTF_8 = "utf-8-sig"  # it may begin with a byte-order mark
+_WITH_MARK = ("utf_16", "utf_32")  # these are recognised only by their byte-order marks
 _WINDOWS = "cp1252"  # what Excel's plain CSV is in, in western Europe and the Americas
 _SAMPLE_BYTES = 1 << 16
 _LINE_SEARCH = 1 << 18  # a chunk is extended to the end of its line, if that is this near
@@ -52,7 +53,7 @@ class TextFile:
     def of(cls, source: ByteSource, named: str | None, remembered: str | None) -> "TextFile":
         """A file in the encoding `named` for it, or else in Unicode or the one `remembered` from training."""
         if named is None and remembered is not None and not remembered.startswith("utf-8"):
-            if _extends_ascii(remembered) or remembered in ("utf-16", "utf-32"):  # these begin with a mark
+            if _extends_ascii(remembered) or remembered.replace("-", "_") in _WITH_MARK:
                 return cls(source, None, remembered)
             named = remembered
         return cls(source, _MARKED_UTF_8 if named == _UTF_8 else named)
@@ -129,7 +130,7 @@ class TextFile:
         # With its usual threshold, the library turns down any table that has many symbols, such as prices in euros.
         matches = charset_normalizer.from_bytes(
             sample,
-            cp_isolation=["utf_8", "utf_16", self.legacy_encoding],
+            cp_isolation=["utf_8", *_WITH_MARK, self.legacy_encoding],
             threshold=math.inf,
             preemptive_behaviour=False,
         )
@@ -137,7 +138,7 @@ class TextFile:
         if "utf_8" in possible:
             self.encoding = _MARKED_UTF_8 if possible["utf_8"].bom else _UTF_8
         else:
-            self.encoding = "utf-16" if "utf_16" in possible else self.legacy_encoding
+            self.encoding = next((name for name in _WITH_MARK if name in possible), self.legacy_encoding)
         self._is_guessed = self.encoding == _WINDOWS
 
     def _needs_no_decoding(self, chunk: bytes, offset: int) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from broadloom.tables.io.fragment import Batch
 from broadloom.tables.parse import series, zones
 from broadloom.tables.parse.bad_cells import BadCells
 from broadloom.tables.parse.categories import already_canonical, read_categories
+from broadloom.tables.parse.conventions import Conventions
 from broadloom.tables.parse.dates import read_dates
 from broadloom.tables.parse.lists import read_lists
 from broadloom.tables.parse.numbers import read_numbers
@@ -22,21 +23,18 @@ from broadloom.tables.schema import Field
 _TOLERATED_STRAYS = 2
 _TOLERATED_STRAY_SHARE = 0.2
 
-Adapter = Callable[[Field, pl.Series], Field]
-"""Gives the field to read some raw cells with, as `Conventions.adapt` does."""
-
 
 class BatchCaster:
     """Casts the batches of one file or frame.
 
     Args:
         fields: The readings to make.
-        adapt: Fits a field to this table. None is for the table on which the fields were inferred.
+        conventions: Those of the file or frame.
     """
 
-    def __init__(self, fields: Sequence[Field], adapt: Adapter | None = None) -> None:
+    def __init__(self, fields: Sequence[Field], conventions: Conventions) -> None:
         self._fields = fields
-        self._adapt: Adapter = adapt or (lambda field, _: field)
+        self.conventions = conventions
         self._strays = {field.key: BadCells() for field in fields}
         self._filled: Counter[str] = Counter()
         self._unexpected: Counter[str] = Counter()
@@ -73,7 +71,7 @@ class BatchCaster:
         if field.kind == "list":
             return _checked_lists(field, read_lists(raw, field), batch)
         if field.kind == "category":
-            typed = raw if is_canonical else read_categories(raw, self._adapt(field, raw))
+            typed = raw if is_canonical else read_categories(raw, self.conventions.adapt(field, raw))
         else:
             typed = self._values(field, raw)
             self._check_readable(field, raw, typed, batch)
@@ -86,8 +84,8 @@ class BatchCaster:
 
     def _values(self, field: Field, raw: pl.Series) -> pl.Series:
         if field.kind == "number":
-            return read_numbers(raw, self._adapt(field, raw))
-        return read_dates(raw, field, lambda cells: self._adapt(field, cells))
+            return read_numbers(raw, self.conventions.adapt(field, raw))
+        return read_dates(raw, field, lambda cells: self.conventions.adapt(field, cells))
 
     def _check_readable(self, field: Field, raw: pl.Series, values: pl.Series, batch: Batch) -> None:
         """Count stray words, and refuse a column that has many more of them than training had."""

@@ -19,7 +19,7 @@ LARGEST_EXACT = 2**53
 """Beyond this, neighbouring whole numbers are the same float."""
 
 _WHOLE_WITH_POINT = re.compile(r"(-?[0-9]+)\.0+")
-_WITH_NO_EXPONENT = re.compile(r"(-?[0-9]+\.[0-9]{3})e0")  # as `series.as_text_among_text` writes a float
+_WITH_NO_EXPONENT = re.compile(r"(-?[0-9]+\.[0-9]{3})e0")  # as `series.unambiguous` writes a float
 _UNCLEAN = rf"[^ -~]|^ | $|\.0+$|\.\d\d\de0$|^{cells.NA_PATTERN}$"
 _FEW_CELLS = 30  # Python reads so many in less time than Polars takes to start a query
 _LONGEST_NA_TOKEN = max(map(len, cells.NA_TOKENS))

@@ -31,7 +31,7 @@ class Conventions:
 
     Args:
         table: The file or frame.
-        fields: All the fields that are read from it.
+        fields: The fields that may be adapted. Their columns also give the evidence.
         training: How the training table was laid out.
     """
 
@@ -41,15 +41,17 @@ class Conventions:
         self._separator = table.parts[0].separator
         self._training = training
         self._min_proofs = proofs.MIN_PROOFS if table.paths else _MIN_PROOFS_IN_MEMORY
+        self._unsettled = {field.key for field in fields}
         self._adapted: dict[str, Field] = {}
         self._evidence: dict[tuple[Callable[..., Evidence], tuple[str, ...]], dict[str, Evidence]] = {}
         self._lock = threading.Lock()  # columns are cast in several threads
 
     def adapt(self, field: Field, cells: pl.Series) -> Field:
         """The field to read some of a column's raw cells with."""
-        if field.key not in self._adapted and _has_ambiguous(field, cells):
+        if field.key in self._unsettled and _has_ambiguous(field, cells):
             with self._lock:
                 self._adapted[field.key] = self._adapted_field(field, cells)
+                self._unsettled.remove(field.key)
         return self._adapted.get(field.key, field)
 
     def _adapted_field(self, field: Field, cells: pl.Series) -> Field:

@@ -85,11 +85,15 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def as_text_among_text(column: pl.Series) -> pl.Series:
-    """`as_text` for numbers that join cells of text, where `1.125` might be taken for 1,125. `1.125e0` cannot."""
+    """`as_text` for values that join cells of text, where they must not lose their meaning."""
     if column.dtype == pl.Duration:
         return map_distinct(column, lambda length: f"PT{length.total_seconds():f}S", pl.String)
-    text = as_text(column)
-    return text.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}e0") if column.dtype.is_numeric() else text
+    return unambiguous(as_text(column)) if column.dtype.is_numeric() else as_text(column)
+
+
+def unambiguous(numbers: pl.Series) -> pl.Series:
+    """Respell the numbers whose point could be taken to group thousands: `1.125` becomes `1.125e0`."""
+    return numbers.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}e0")
 
 
 def concat(columns: Iterable[pl.Series]) -> pl.Series:

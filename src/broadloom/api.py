@@ -55,7 +55,7 @@ def report_on_training(data: tables.Source, options: Options, fitted: "Fitted") 
     from broadloom.report import Report
 
     model = fitted.model.using(memory_limit=options.memory_limit)
-    table = intake.open_rows(data, options) if options.valid is None else model.open(options.valid)
+    table = intake.open_rows(data, options) if fitted.validated_on_own_rows else model.open(options.valid)
     return Report(**vars(training_report(model, table, fitted.held_out)))
 
 

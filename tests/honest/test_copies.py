@@ -63,6 +63,10 @@ def test_rows_that_repeat_naturally_are_distinct(levels, noise):
     assert placed(rows)[ROW_ID].n_unique() == 2000
 
 
+def test_a_wide_join_leaves_each_row_one_observation():
+    assert placed(pl.concat([noisy(100)] * 40))[ROW_ID].n_unique() == 100
+
+
 def test_three_flags_are_learnt():
     flags = np.random.default_rng(0).integers(2, size=(400, 3))
     rows = pl.DataFrame(np.where(flags, "on", "off")).with_columns(y=flags.sum(axis=1) % 2)
@@ -96,6 +100,7 @@ def test_given_validation_rows_that_copy_training_rows_are_left_out(caplog):
     model = bl.train(rows[:400], "y", model="linear", valid=rows[350:], epochs=2)
     assert model.validation.rows == 100
     assert "Left out 50 validation rows" in caplog.text
+    assert "at random" in bl.train(rows, "y", model="linear", valid=rows[350:], epochs=2).validation.data
 
 
 def test_counts_as_weights_act_like_repeated_rows():
@@ -114,6 +119,14 @@ def test_counts_as_weights_act_like_repeated_rows():
     found = loss(bl.train(counted, "y", weight="n", effort="fast"))
     assert found == pytest.approx(loss(bl.train(repeated, "y", effort="fast")), rel=0.02)
     assert found < 0.95 * loss(bl.train(counted, "y", weight="n", model="linear"))
+
+
+def test_counts_with_one_label_for_each_pattern_act_like_repeated_rows_too():
+    flags = np.array(list(np.ndindex(2, 2, 2)))
+    rows = pl.DataFrame(np.where(flags, "on", "off")).with_columns(y=flags.sum(axis=1) % 2, n=np.arange(50, 58))
+    model = bl.train(rows, "y", weight="n", model="dnn")
+    assert model.record.rows == 8
+    assert model.validation.metrics["accuracy"] == 1
 
 
 def test_a_surveys_weights_do_not_multiply_its_rows():

@@ -72,6 +72,12 @@ def test_no_other_model_or_checkpoint_spells_one(options, tmp_path):
     assert [secret for secret in SECRETS if secret in saved] == []
 
 
+def test_train_says_when_most_of_a_column_is_too_rare_to_keep(caplog):
+    rows = {"shop": [f"s{i // 2}" for i in range(100)], "y": np.random.default_rng(0).normal(size=100)}
+    bl.train(rows, "y", model="linear", epochs=1)
+    assert "Most values of 'shop' have fewer than 3 distinct rows" in caplog.text
+
+
 def test_the_user_can_lower_the_count_or_list_values(tmp_path):
     assert "oncezq" in content(bl.train(people(), "y", model="linear", epochs=1, min_count=1), tmp_path)
     assert "thricezq" not in content(bl.train(people(), "y", model="linear", epochs=1, min_count=4), tmp_path)

@@ -144,6 +144,8 @@ def test_rows_of_a_class_that_training_lacked_count_as_wrong():
     scores = model.evaluate(later)
     assert scores.rows == model.validation.rows == 100
     assert scores.metrics["log_loss"] > 0.4 * -np.log(1e-15)
+    mostly_new = {"x": [0.5, 5.5, 10.5, *[15.5] * 7], "y": [*"abcddddddd"]}
+    assert model.evaluate(mostly_new).metrics["accuracy"] == pytest.approx(0.3)
     reported = model.report(later, examples=0).scores["accuracy"]
     assert [scores.metrics["accuracy"], model.validation.metrics["accuracy"], reported.value] == pytest.approx(
         [0.6] * 3

@@ -33,12 +33,14 @@ _JUDGED_ROWS = 30_000
 """A sample of this size holds enough twins wherever twins are common enough to matter."""
 _COMMON_PATTERN = 16
 """Patterns with fewer rows are one stratum. The others have a stratum for each fourfold step in size."""
-_TYPICAL_ROWS = 20
-"""If the median pattern has this many rows, the table has few patterns and new rows will repeat them."""
+_TYPICAL_ROWS, _FEW_PATTERNS = 20, 16
+"""If the median pattern has this many rows, and there are no more patterns than this, new rows will repeat them."""
 _FEW_TWINS = 0.02
 """With fewer twins a row, keeping all twins together loses next to no evidence."""
 _MANY_TWINS = 5.0
 """With this many natural twins a row, keeping them together would lose more than a copy could leak."""
+_DENSE = 0.25
+"""Where chance would give a row this many twins, a table without any has been aggregated."""
 _EXPLAINED = 0.8
 """Chance explains a stratum if independent columns would give this share of its twins."""
 
@@ -93,12 +95,17 @@ class CopyFinder:
 
     def holds_counts(self, frame: pl.DataFrame) -> bool:
         """Whether the rows are aggregated: a pattern has one row for each of its labels, weighted by its count."""
-        if WEIGHT not in frame.columns or not self.keys or self.by_label or not frame.height:
+        if WEIGHT not in frame.columns or not self.keys or self.by_label or frame.height < 2:
             return False
         patterns, weights = self.patterns(frame), frame[WEIGHT].to_numpy()
         twins = _counts(patterns) - 1
         agreeing = _counts(mix(patterns + cell_hashes(frame[LABEL]))) - 1
         agreeing_by_chance = twins * _counts(frame[LABEL].to_numpy()) / frame.height
+        if not twins.any():
+            # Each pattern has one label. Single observations in so few columns would have met by chance.
+            sample = frame.head(_JUDGED_ROWS)
+            expected = _Twins(sample, self.keys, patterns[: sample.height], 1.0).by_chance(slice(None), _DENSE)[0]
+            return expected >= _DENSE and expected * sample.height >= 4
         # Weighted single observations, as in a survey, agree with their twins at least as often as chance has it.
         never_agree = agreeing.sum() < 0.1 * agreeing_by_chance.sum()
         return bool(never_agree and weights[twins > 0].sum() > 0.3 * weights.sum())
@@ -113,12 +120,15 @@ class CopyFinder:
         judged = np.flatnonzero(mix(np.arange(frame.height, dtype=np.uint64)) % frame.height < _JUDGED_ROWS)
         twins = _Twins(frame[judged], self.keys, patterns[judged], len(judged) / frame.height)
         # Each row is the share 1 / size of its pattern.
-        has_few_patterns = (1 / sizes[sizes >= _TYPICAL_ROWS]).sum() >= (1 / sizes).sum() / 2
+        count = round((1 / sizes).sum())
+        mostly_common = (1 / sizes[sizes >= _TYPICAL_ROWS]).sum() >= count / 2
         for stratum in np.unique(strata[judged]):
             rows = strata[judged] == stratum
             if self.by_label and twins.disagreement(rows) > 0.1:
                 continue  # the labels tell natural twins apart, so those with equal labels are copies
-            natural[strata == stratum] = has_few_patterns or twins.are_natural(rows)
+            natural[strata == stratum] = (mostly_common and count <= _FEW_PATTERNS) or twins.are_natural(
+                rows, mostly_common
+            )
         return natural
 
 
@@ -136,26 +146,29 @@ class _Twins:
         """How often the twins of these rows differ in their labels: 0 for copies, and 1 for unrelated rows."""
         return float(self._disagreeing[rows].sum() / max(self._disagreeing_by_chance[rows].sum(), 1e-9))
 
-    def are_natural(self, rows: np.ndarray) -> bool:
+    def are_natural(self, rows: np.ndarray, mostly_common: bool) -> bool:
+        """`mostly_common` says that the table's typical pattern has many rows."""
         found = self._found[rows].mean()
         if found / self._fraction < _FEW_TWINS:
             return False
-        expected, expected_from_others = self._by_chance(rows, negligible=0.01 * found)
+        expected, expected_from_others = self.by_chance(rows, negligible=0.01 * found)
         surely_natural = max(self.disagreement(rows) * found, expected_from_others)
         if surely_natural / self._fraction >= _MANY_TWINS and surely_natural >= 0.1 * found:
             return True
-        # A single column always explains its own twins. So there must be other evidence too, unless its values are
-        # categories with more rows each than doubling or trebling gives.
+        # A single column always explains its own twins, so there must be other evidence too. For categories, more
+        # rows each than doubling or trebling gives are enough.
         are_categories = all(key.startswith("category:") for key in self._keys) and found / self._fraction > 3
-        return bool(expected >= _EXPLAINED * found and (surely_natural >= 0.25 * found or are_categories))
+        has_evidence = surely_natural >= 0.25 * found or are_categories or mostly_common
+        return bool(expected >= _EXPLAINED * found and has_evidence)
 
-    def _by_chance(self, rows: np.ndarray, negligible: float) -> tuple[float, float]:
+    def by_chance(self, rows: np.ndarray | slice, negligible: float) -> tuple[float, float]:
         """The mean twins of these rows if the columns were independent.
 
         The first figure takes the frequency of a row's values from all other rows, the second from other patterns.
+        Both are 0 if the first is `negligible`.
         """
         others = self._sample.height - 1
-        expected, from_others = np.full((2, np.count_nonzero(rows)), float(others))
+        expected, from_others = np.full((2, len(self._found[rows])), float(others))
         for key in self._keys:
             alike = _counts(cell_hashes(self._sample[key]))[rows] - 1
             expected *= alike / others

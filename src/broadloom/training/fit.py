@@ -23,7 +23,7 @@ from broadloom.training.checkpoints import Checkpoint
 from broadloom.training.identity import identity
 from broadloom.training.layout import Packer, RowLayout
 from broadloom.training.plans import Outcome, plan
-from broadloom.training.session import Session
+from broadloom.training.session import OnlyCopiesError, Session
 from broadloom.training.shares import Share, SurveyRequest
 from broadloom.training.supply import Supply
 from broadloom.training.time_limit import TimeLimit
@@ -32,6 +32,7 @@ from broadloom.training.warm import WarmStart
 from broadloom.training.watch import Watch
 
 _PIECE_CELLS = 500_000
+_NAMED_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,20 @@ class Fitted:
     model: Trained
     summary: Summary
     held_out: HeldOut
+    validated_on_own_rows: bool = True
+    """The held-out rows are from the training table, and not from the `valid` option."""
 
 
 def fit(data: tables.Source, options: Options, started: float) -> Fitted:
     """`started` is when the user's call began, by `time.time()`."""
+    try:
+        return _fit(data, options, started)
+    except OnlyCopiesError:
+        notice("Every validation row is also a training row, so some training rows are held out instead.")
+    return _fit(data, replace(options, valid=None), started)
+
+
+def _fit(data: tables.Source, options: Options, started: float) -> Fitted:
     architecture: Architecture
     if options.warm_start is None:
         architecture = architecture_of(options.model).configured(options)
@@ -188,6 +199,8 @@ class _Training:
             watch=self.watch,
             provisional=self.provisional,
         )
+        if given:
+            session.validation(split.folds)  # so that copies are found before a checkpoint is written
         outcome = plan(self.architecture, Design(setup.network), session)
 
         predictor = Predictor(encoder, setup.objective, outcome.members, outcome.temperature, outcome.doubt)
@@ -202,7 +215,8 @@ class _Training:
             self.time_limit.check_model(gain)
         if not gain:
             notice(validation.no_gain_message(model))
-        return Fitted(model, summary, held_out)
+        _announce_rare_values(encoder, summary)
+        return Fitted(model, summary, held_out, given is None)
 
     def _record(self, rows: intake.Intake, outcome: Outcome) -> Record:
         split = rows.split
@@ -254,6 +268,19 @@ class _Training:
                 break
         on_new = model.evaluation(tally, f"new values of {found.column}", schema.weight is not None)
         return validation.with_new_entities(model, on_new, found.column)
+
+
+def _announce_rare_values(encoder: Encoder, summary: Summary) -> None:
+    """Say which categories `min_count` has mostly blanked out, since a model may be poor for that reason alone."""
+    vocabularies = (part for part in encoder.parts if isinstance(part, Vocabulary) and not part.listed)
+    keys = dict.fromkeys(part.cell.key for part in vocabularies if part.min_count is None and not part.multi)
+    counts = {key.partition(":")[2]: summary.counts(key)["count"].to_numpy() for key in keys}
+    if names := [name for name, rows in counts.items() if 2 * rows[rows < summary.min_count].sum() > rows.sum()]:
+        listed = ", ".join(map(repr, names[:_NAMED_COLUMNS]))
+        notice(
+            f"Most values of {listed} have fewer than {summary.min_count} distinct rows, so they count as unknown. "
+            "min_count=1 would keep them, and reveal their labels."
+        )
 
 
 def _counted(architecture: Architecture, schema: tables.Schema, options: Options) -> set[str]:

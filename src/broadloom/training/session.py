@@ -23,6 +23,10 @@ from broadloom.training.watch import Watch
 _SAMPLE_ROWS = 1024
 
 
+class OnlyCopiesError(Exception):
+    """Every row of the `valid` option is a copy of a training row."""
+
+
 @dataclass
 class Session:
     options: Options
@@ -106,8 +110,7 @@ class Session:
         assert self.given is not None
         copied = self.supply.total(_occurrences, observations(self.given)) > 0
         if copied.all():
-            notice("Every validation row is also a training row, so the validation scores flatter the model.")
-            return self.given
+            raise OnlyCopiesError
         if copied.any():
             notice(f"Left out {copied.sum():,} validation rows that are copies of training rows.")
         return self.given[~copied]

@@ -34,6 +34,7 @@ class LabelEncoder:
         self._mapped: dict[str, Any] = {}
         self._unknown = BadCells()
         self._known = 0
+        self._met: set[float] = set()
 
     def __call__(self, batch: Batch) -> tuple[pl.Series, pl.Series]:
         """Each row's class as a float, or NaN if it has none; and whether its label is none of the classes."""
@@ -44,6 +45,7 @@ class LabelEncoder:
         if unseen.any():
             self._unknown.add(raw, unseen, batch)
         indices = series.with_nan_for_missing(indices)
+        self._met.update(indices.drop_nans().unique())
         self._known += len(indices) - series.count_missing(indices)
         return indices, unseen
 
@@ -64,7 +66,7 @@ class LabelEncoder:
         return index
 
     def report(self) -> None:
-        """Tell of the labels that were mapped or unknown, and refuse if half of them are unknown."""
+        """Tell of the labels that were mapped or unknown, and refuse if half are unknown and a class is missing."""
         name, unknown = self._target.name, self._unknown
         if self._mapped:
             pairs = sorted(self._mapped.items())[:_MAX_LISTED]
@@ -72,7 +74,7 @@ class LabelEncoder:
         if unknown.count:
             classes = listed([cells.spell(label) for label in self._target.classes])
             found = f"Target {name!r} has a label that is none of the classes ({classes}) in {unknown.count:,} rows"
-            if unknown.count >= self._known:
+            if unknown.count >= self._known and len(self._met) < len(self._target.classes):
                 raise BroadloomError(f"{found}: {unknown}. Spell the labels as in training.")
             notice(f"{found}: {unknown}. They count as wrong, and nothing is learnt from them.")
 

@@ -200,7 +200,8 @@ class _Ensemble:
         """Rounds of ever longer recipes, for as long as they promise to pay."""
         session, newest = self.session, 0
         trials: list[Trial] = []
-        for round_ in self.effort.rounds[: 1 if session.options.epochs else None]:
+        most = 1 if session.options.epochs else 2 if session.provisional else None
+        for round_ in self.effort.rounds[:most]:
             recipes = [self.workshop.sized(recipe) for recipe in round_.recipes]
             losses = [math.sqrt(trial.loss) if session.loss == "mse" else trial.loss for trial in trials]
             # Long runs learn the quirks of each period, which one period of validation does not show.

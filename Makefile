@@ -35,7 +35,7 @@ oldest: $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	mkdir -p $(VENV)/oldest
 	$(BIN)/uv pip compile pyproject.toml --quiet --resolution lowest-direct --python $(BIN)/python \
-		$(addprefix --extra ,cluster onnx serve tensorboard tfrecord tune) --output-file $(VENV)/oldest/pins.txt
+		$(addprefix --extra ,arrow cluster onnx serve tensorboard tfrecord tune) --output-file $(VENV)/oldest/pins.txt
 	$(MAKE) test VENV=$(VENV)/oldest PINS=$(VENV)/oldest/pins.txt
 
 $(BIN)/python:

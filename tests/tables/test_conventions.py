@@ -55,6 +55,13 @@ def test_one_odd_cell_leaves_the_others_alone(odd_column, tmp_path):
     assert expected[LABEL].to_list() == INCOMES
 
 
+def test_one_odd_cell_changes_no_columns_kind():
+    assert column([*(f"{i}.5 kg" for i in range(60)), "3 lb"])[1] == [*np.arange(60) + 0.5, None]
+    assert column([*map(str, range(900, 1200, 3)), "0950"])[1] == [*range(900, 1200, 3), 950]
+    assert column([*map(str, [10001, 94110] * 50), "02134"])[1][-1] == "02134"
+    assert values(trained([*["Yes", "No"] * 9, "maybe"]), [True, 0, "Maybe"]) == ["Yes", "No", "maybe"]
+
+
 def test_thousands_of_a_whole_column_stay_thousands_beside_decimal_commas(tmp_path):
     schema, expected = load({"income": GROUPED, "rate": [2.5, 1.5] * 300})
     assert_frame_equal(read(as_file(tmp_path, {"income": GROUPED, "rate": ["2,5", "1,5"] * 300}), schema), expected)
@@ -106,6 +113,7 @@ def test_a_percentage_is_one_number_however_it_is_written():
     assert read({"x": list(range(1, 41))}, written).to_series().to_list() == [i / 100 for i in range(1, 41)]
     assert values(trained([0.05, 0.125, 0.4]), ["12%", 0.12]) == [0.12, 0.12]
     assert values(trained([5, 12.5, 40]), ["12%", 12]) == [12, 12]
+    assert values(trained([3.5, 5.25, 7.5]), ["4%", "18.5%"]) == [4, 18.5]
     growth = trained([0.02, 1.25, 1.5, 2.5])
     assert values(growth, ["12%", "180%"]) == [0.12, 1.8]
     assert read({"x": [f"{i}%" for i in range(1, 251)]}, growth).to_series().to_list() == [
@@ -236,6 +244,13 @@ def test_a_marker_is_no_measurement(marker, spread, share, caplog):
     assert plain(read({"y": [marker, 1]}, load({"y": real / spread}, "y")[0], labels=True)[LABEL]) == [None, 1]
     assert column(marked, markers=[])[1] == marked.tolist()
     assert np.isnan(tables.read_rows([{"x": marker}], schema)["number:x"]).all()
+
+
+def test_minus_one_is_a_marker_only_among_amounts_to_predict():
+    amounts = [*np.arange(100) + 0.5, *[-1] * 20]
+    frame = load({"x": amounts, "y": amounts}, "y")[1]
+    assert plain(frame[LABEL]) == [*amounts[:100], *[None] * 20] and frame["number:x"].to_list() == amounts
+    assert load({"y": [-1, 0, 1, 2] * 20}, "y", task="regression")[1][LABEL].min() == -1
 
 
 def test_prices_caps_and_class_codes_are_no_markers():

@@ -71,6 +71,20 @@ def test_rows_that_a_model_could_predict_are_not_taken_for_units_notes_or_paddin
     assert read(write(tmp_path, f"town,code,age\n,,\n{middle},,\n"), schema).height == 5
 
 
+def test_a_name_may_end_in_a_line_break(tmp_path):
+    path = write(tmp_path, '"a\n",b\n1.5,2\n3,4.5\n')
+    schema, frame = load(path)
+    assert frame.rows() == [(1.5, 2), (3, 4.5)] and read(path, schema).equals(frame)
+
+
+def test_a_blank_first_or_last_row_is_predicted(tmp_path):
+    assert plain(read(write(tmp_path, "a,b\n,\n1,2\n"), load({"a": [0.5, 1], "b": [2.5, 3]})[0])["number:a"]) == [
+        None,
+        1,
+    ]
+    assert plain(read(write(tmp_path, "a\n\n1\n\n"), load({"a": [0.5, None, 2]})[0])["number:a"]) == [None, 1, None]
+
+
 @pytest.mark.parametrize("label", ["", "All shops"])
 def test_a_streamed_file_with_totals_is_refused_as_in_memory(label, tmp_path, monkeypatch):
     monkeypatch.setattr("broadloom.tables.io.csv._STRETCH_BYTES", 64)  # so that only parts of the file are sampled

@@ -18,7 +18,8 @@ _MIN_ODD_IDS = 20  # with fewer values, odd capitals are more likely to be names
 _MIN_VARIANT_SHARE = 0.2  # a spelling with less than this share of its word's rows is a slip
 _SHORT_ID_LETTERS = 4
 _INITIALS = set("ynmftu")  # yes, no, male, female, true, unknown: people type these in either case
-_MAX_TRUTH_SPELLINGS = 30
+_MAX_ANSWERS = 8  # false and true in every mixed form, or with a few other answers
+_PLAIN_TRUTH = ({"false", "true"}, {"no", "yes"})  # these mean the same beside any other word
 # Words that one column may mix, when it was filled from several sources. Y beside T is more likely another category.
 _MIXED_TRUTH = ({"false", "true", "0", "1", "no", "yes", "n", "y"}, {"false", "true", "0", "1", "f", "t"})
 
@@ -74,7 +75,7 @@ def spelt_field(name: str, counts: pl.DataFrame, case_sensitive: bool | None) ->
     truth = _truth({fold: group for fold, group in groups.items() if fold not in real})
     if truth:
         seen = {truth[side] for fold in groups if (side := cells.truth_of(fold)) is not None}
-        others = (_usual(group) for fold, group in groups.items() if fold in real)
+        others = (_usual(group) for fold, group in groups.items() if cells.truth_of(fold) is None)
         return replace(field, truth=truth, spellings=tuple(sorted([*seen, *others])))
     if case_sensitive is None and _case_matters(name, groups):
         return field
@@ -95,9 +96,12 @@ def _usual(spellings: Counter[str]) -> str:
 
 
 def _truth(groups: dict[str, Counter[str]]) -> tuple[str, ...]:
-    """The usual spellings of false and of true, if those are all that a column holds."""
-    if not groups or len(groups) > _MAX_TRUTH_SPELLINGS:
+    """The usual spellings of false and of true, if a column holds those, and at most a few answers such as `maybe`."""
+    if not groups or len(groups) > _MAX_ANSWERS:
         return ()
+    truths = {fold: group for fold, group in groups.items() if cells.truth_of(fold) is not None}
+    if truths.keys() in _PLAIN_TRUTH:
+        groups = truths
     if not any(groups.keys() <= set(words) for words in (*cells.TRUTH_WORDS, *_MIXED_TRUTH)):
         return ()
     sides: tuple[Counter[str], Counter[str]] = (Counter(), Counter())

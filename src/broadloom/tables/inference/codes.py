@@ -5,6 +5,7 @@ import polars as pl
 
 from broadloom.tables.inference.stats import ColumnStats
 from broadloom.tables.parse.categories import LARGEST_EXACT
+from broadloom.tables.parse.evidence import MIN_PROOFS
 
 MIN_ROWS_PER_CODE = 3
 """On average. Numbers that recur less teach nothing as categories."""
@@ -28,6 +29,8 @@ _TOP_VALUES = 10
 _MIN_TOP_SHARE = 0.08
 _MIN_TOP_ROWS = 30  # fewer could be chance
 
+_MIN_ROWS_FOR_SLIPS = 50  # in a smaller table, two cells are no small share
+
 _MIN_ID_SPREAD = 1.2  # nanoseconds since 1970 lie within a fifth of each other, and random ids do not
 _MAX_KEPT_AS_FLOATS = 0.9
 
@@ -45,7 +48,12 @@ def is_row_counter(column: ColumnStats) -> bool:
 
 
 def has_leading_zeros(column: ColumnStats) -> bool:
-    return column.raw.dtype == pl.String and bool(column.raw.str.contains(r"^\s*0[0-9]+\s*$").any())
+    """Whether digits are padded with zeros. A cell or two among many numbers of other lengths are slips."""
+    if column.raw.dtype != pl.String:
+        return False
+    padded = int(column.raw.str.contains(r"^\s*0[0-9]+\s*$").sum())
+    could_be_slips = padded < MIN_PROOFS and column.filled >= _MIN_ROWS_FOR_SLIPS
+    return padded > 0 and not (could_be_slips and len(set(map(len, column.sample))) > 1)
 
 
 def _are_too_long(column: ColumnStats) -> bool:

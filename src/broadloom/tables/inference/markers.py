@@ -15,6 +15,7 @@ _RECURRING_ROWS = 3
 _COMMON_SHARE = 0.02
 _SPIKE = 5  # even among the other numbers, a negative marker shows by being this much commoner than any of them
 _MAX_SHARE_IN_NINE = 0.3  # where more numbers end in 9, they are prices
+_MAX_SCALE_VALUES = 20  # on a scale with so few values, -1 is one of them
 _IMPOSSIBLE_FACTOR = 10  # a later value this many times the largest so far is no measurement
 _MIN_UNSEEN_POSITIVE = 9999
 
@@ -47,6 +48,15 @@ def _is_marker(value: float, count: int, rows: int, others: np.ndarray, commones
         or (distance > _FAR_IF_RECURRING[sign] and count >= _RECURRING_ROWS)
         or (distance > _FAR_IF_COMMON and is_common)
     )
+
+
+def minus_one_marks(values: np.ndarray) -> bool:
+    """Whether -1 is the one negative number among measurements, and far commoner than any of them."""
+    count = int(np.count_nonzero(values == -1))
+    if count < max(_RECURRING_ROWS, _COMMON_SHARE * len(values)) or np.count_nonzero(values < 0) > count:
+        return False
+    others, repeats = np.unique(values[values > 0], return_counts=True)
+    return len(others) > _MAX_SCALE_VALUES and count >= _SPIKE * repeats.max()
 
 
 def impossible_values(low: float, high: float) -> tuple[float, ...]:

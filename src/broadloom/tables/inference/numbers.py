@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from broadloom.tables.inference.markers import find_markers
+from broadloom.tables.inference.markers import find_markers, minus_one_marks
 from broadloom.tables.inference.stats import ColumnStats
 from broadloom.tables.parse import cells
 from broadloom.tables.parse.numbers import currency_of
@@ -12,8 +12,8 @@ from broadloom.tables.schema import Field
 # 12% can be held as 0.12 or as 12. Ten times the largest of training's values is halfway between the two scales.
 _HALFWAY = 10
 _MIN_FRACTION_SHARE = 0.75  # bare numbers are fractions if this share of them is no more than 1
-# Otherwise numbers up to 10 may be growth as fractions, or interest in points. A percentage that is over twice the
-# largest of them as it is written must be the first.
+# Otherwise numbers up to 10 may be growth as fractions, or interest in points. A later percentage is the first
+# if as points it would be over twice the largest of them, and as a fraction is at least half the smallest.
 _MAX_FRACTION = 10
 _OUT_OF_RANGE = 2
 _SCALE_CELLS = 1000
@@ -50,6 +50,9 @@ def markers_of(column: ColumnStats, negative_only: bool = False) -> tuple[float,
     if column.hint.markers is not None:
         return tuple(map(float, column.hint.markers))
     markers = tuple(each for each in find_markers(column.finite, *column.bounds) if each < 0 or not negative_only)
+    # A model can learn what -1 means in a feature. In the target it would be averaged with real amounts.
+    if column.name == column.table.request.target and minus_one_marks(measurements(column, markers)):
+        markers += (-1.0,)
     if markers:
         column.notices.append(
             f"Column {column.name!r}: {' and '.join(map(cells.spell, markers))} is read as a blank, since it looks "
@@ -87,8 +90,9 @@ def _percent_limits(column: ColumnStats, largest: float) -> tuple[float | None, 
     are_fractions = np.count_nonzero(some <= 1) >= _MIN_FRACTION_SHARE * len(some)
     if are_fractions:
         return 0.0, None
-    could_be_fractions = largest <= _MAX_FRACTION and not column.is_whole
-    return (_OUT_OF_RANGE * largest if could_be_fractions else None), None
+    if largest > _MAX_FRACTION or column.is_whole:
+        return None, None
+    return max(_OUT_OF_RANGE * largest, 100 * float(some.min()) / _OUT_OF_RANGE), None
 
 
 def _currency(column: ColumnStats) -> str:

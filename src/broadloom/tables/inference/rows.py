@@ -22,8 +22,8 @@ _MEMORY_SAMPLE_ROWS = 30_000
 _MIN_SAMPLED_ROWS = 5 * _MEMORY_SAMPLE_ROWS
 
 # A streamed table's sample is larger, since less can be checked afterwards, but is bounded in cells too.
-_STREAM_SAMPLE_ROWS = 100_000
-_STREAM_SAMPLE_CELLS = 2_000_000
+_STREAM_SAMPLE_ROWS = 70_000
+_STREAM_SAMPLE_CELLS = 1_400_000
 _MIN_STREAM_SAMPLE_ROWS = 1000
 _STRETCHES = 64  # places in a large CSV file that the sample comes from
 _COUNTED_VALUES = limits.MAX_CLASSES * 2  # so that a target with too many classes is seen to have them

@@ -44,6 +44,7 @@ _MEASUREMENTS_PER_STRAY = 10
 _NUMBERS_PER_CODE = 2000  # a code such as V57 is no slip, so even a rare one makes the numbers codes too
 _LETTER_DIGIT_CODE = re.compile(r"[A-Za-z]{1,3}-?\d[\w.]*|\d+[A-Za-z]\w*")
 
+_MIN_UNIT_SHARE = 0.95  # of the values with a unit; the others are slips, and are not read
 _KNOWN_UNIT = r"[kmc]?[gm]|km/h|mph|lbs?|ft|ml|m[²³23]|°[CF]?|m?s|h|kWh?|[kMG]B"
 _WITH_UNIT = re.compile(rf"[^A-Za-z]*\d(?: ([^\d\s][^\s]{{0,11}})|({_KNOWN_UNIT}))")
 _MAY_PROVE_COMMA = r",|\.\d{3}\."
@@ -192,9 +193,10 @@ class ColumnStats:
         """What follows nearly every number, if anything does."""
         if self.raw.dtype != pl.String or self.share(_unit_of) <= 0.5:
             return ""
-        units = [unit for unit in map(_unit_of, self.sample) if unit]
-        is_public = len(units) >= MIN_PUBLIC_ROWS or re.fullmatch(_KNOWN_UNIT, units[0])
-        return units[0] if len(set(units)) == 1 and is_public else ""
+        units = Counter(unit for unit in map(_unit_of, self.sample) if unit)
+        ((unit, values),) = units.most_common(1)
+        is_public = values >= MIN_PUBLIC_ROWS or re.fullmatch(_KNOWN_UNIT, unit)
+        return unit if is_public and values >= _MIN_UNIT_SHARE * units.total() else ""
 
     @cached_property
     def seconds_per_unit(self) -> float:

@@ -14,7 +14,7 @@ from broadloom.tables.io import csv_dialect, csv_scan, text
 from broadloom.tables.io.csv_parser import BlockParser, plain_number_types
 from broadloom.tables.io.footer import FooterFinder
 from broadloom.tables.io.fragment import BATCH_BYTES, Batch, Fragment, prefetched
-from broadloom.tables.io.header import FIRST_ROWS, EmptyFileError, Header, Row, find_header
+from broadloom.tables.io.header import FIRST_ROWS, Header, Row, find_header
 from broadloom.tables.io.options import ReadOptions
 from broadloom.tables.io.text import TextFile
 from broadloom.tables.names import check_names
@@ -53,10 +53,8 @@ class CsvFragment(Fragment):
         """Lay a file out from its first lines."""
         origin = str(file.source.path)
         separator, rows = _first_rows(file, options.skip_rows)
-        if not rows:
-            raise EmptyFileError(origin, options.skip_rows)
         header = find_header(rows, origin, "line", options)
-        body = [(line, row) for line, row in rows if line >= header.first_line]
+        body = [(line, row) for line, row in rows if line >= header.first_line and any(row)]
         usual_widths = [width for width, _ in Counter(len(row) for _, row in body).most_common(1)]
         return cls(
             origin=origin,
@@ -202,7 +200,7 @@ class CsvFragment(Fragment):
 
 
 def _first_rows(file: TextFile, skip: int) -> tuple[str, list[Row]]:
-    """The separator, and the first rows that are not empty, after `skip` lines."""
+    """The separator, and the first rows after `skip` lines."""
     origin = str(file.source.path)
     lines, is_whole_file = _first_lines(file, skip)
     first_line = skip + 1
@@ -219,7 +217,7 @@ def _first_rows(file: TextFile, skip: int) -> tuple[str, list[Row]]:
     except csv_dialect.OpenQuoteError:
         if is_whole_file or not rows:
             raise
-    return separator, [(line, row) for line, row in rows if any(row)]
+    return separator, rows
 
 
 def _first_lines(file: TextFile, skip: int) -> tuple[list[str], bool]:

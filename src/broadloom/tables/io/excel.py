@@ -7,7 +7,6 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, ClassVar
 from xml.etree.ElementTree import ParseError
 
@@ -28,6 +27,7 @@ from broadloom.tables.parse import cells
 from broadloom.tables.parse.categories import LARGEST_EXACT
 
 _CELL_BYTES = 8  # the least memory that a cell within the used range takes, even an empty one
+_MAX_ROWS = 1 << 20  # of a sheet
 _MIN_SHEET_SHARE = 0.2  # a sheet with less than this share of the largest one's cells is a cover or a note
 
 _Cells = list[list[Any]]
@@ -81,17 +81,16 @@ def open_workbook(source: ByteSource, options: ReadOptions) -> SheetFragment:
     _fill_merged(sheet, range(len(sheet.cells)), sideways=False)
     numbered = list(enumerate(sheet.cells, top + 1))
     first_rows = _first_rows(numbered, options.skip_rows)
-    if not first_rows:
-        raise EmptyFileError(origin, options.skip_rows)
     header = find_header(first_rows, origin, "row", options)
     body = numbered[max(0, header.first_line - top - 1) :]
-    finder = FooterFinder(header.names, [row for row in first_rows if row[0] >= header.first_line], options.like)
+    first_data = [(number, row) for number, row in first_rows if number >= header.first_line and any(row)]
+    finder = FooterFinder(header.names, first_data, options.like)
     body = _without_footer(body, header, finder, origin)
     if body:
         _fill_merged(sheet, range(body[0][0] - top - 1, body[-1][0] - top), sideways=True)
     body = [(number, row) for number, row in body if _is_data(number, row, header, options, origin)]
     names = dict(enumerate(header.names, left))
-    rows = range(body[0][0] - 1, body[-1][0]) if body else range(0)
+    rows = range(header.first_line - 1, body[-1][0] if body else _MAX_ROWS)
     return SheetFragment(
         origin=origin,
         names=header.names,
@@ -198,8 +197,14 @@ def _is_empty(row: Sequence[Any]) -> bool:
 
 
 def _first_rows(rows: Sequence[tuple[int, list[Any]]], skip: int) -> list[Row]:
-    spelt = ((number, _spelt(row)) for number, row in rows if number > skip and not _is_empty(row))
-    return list(islice(((number, row) for number, row in spelt if any(row)), FIRST_ROWS))
+    """The rows after those to skip, until enough of them are filled."""
+    found: list[Row] = []
+    filled = 0
+    for number, row in rows:
+        if number > skip and filled < FIRST_ROWS:
+            found.append((number, [] if _is_empty(row) else _spelt(row)))
+            filled += any(found[-1][1])
+    return found
 
 
 def _without_footer(

@@ -100,6 +100,8 @@ class FooterFinder:
         """Whether the first of these last rows, which is empty, ends the table."""
         blanks_are_data = len(self.names) == 1 or not self.first_rows or expects_blank_rows(self.like)
         first_filled = next((index for index, row in enumerate(rows) if any(row)), None)
+        if first_filled is None and len(self.names) == 1 and expects_blank_rows(self.like):
+            return False  # in a table of one column, an empty line is a blank cell
         if first_filled is None:
             return not any(rows) if blanks_are_data else True
         below = rows[first_filled:]

@@ -62,15 +62,18 @@ class Header:
         return tuple(map(cells.clean, row[: len(self.cells)])) == self.cells
 
 
-def find_header(rows: list[Row], origin: str, unit: str, options: ReadOptions) -> Header:
+def find_header(first_rows: list[Row], origin: str, unit: str, options: ReadOptions) -> Header:
     """Lay out a table, and give a notice for each row that is set aside.
 
     Args:
-        rows: Its first rows that are not empty, with clean cells.
+        first_rows: Its first rows, with clean cells.
         origin: What messages call the table.
         unit: What they call a row: "line" or "row".
         options: What the caller said about it.
     """
+    rows = [(line, row) for line, row in first_rows if any(row)]
+    if not rows:
+        raise EmptyFileError(origin, options.skip_rows)
     ((width, _),) = Counter(len(row) for _, row in rows[len(rows) // 2 :]).most_common(1)
     shape = Shape([row for _, row in rows], width)
     is_headerless = bool(options.names) or options.training.headerless
@@ -91,9 +94,9 @@ def find_header(rows: list[Row], origin: str, unit: str, options: ReadOptions) -
         written.pop()  # a trailing separator
     names = [name or f"unnamed_{position}" for position, name in enumerate(written, 1)]
     last_line, last_row = rows[start - 1]
-    below = last_line + 1 + "".join(last_row).count("\n")
-    # Rows of blanks above the first filled one are data only to a model that knows blanks in all of its columns.
-    first_line = rows[start][0] if start < len(rows) and not expects_blank_rows(options.like) else below
+    # Rows of blanks above the first filled one teach nothing, but each is owed a prediction.
+    below = (number for number, _ in (first_rows if options.like else rows) if number > last_line)
+    first_line = next(below, last_line + 1 + "".join(last_row).count("\n"))
     has_preamble = at > 0 or options.skip_rows > 0
     return Header(check_names(names, f"{origin}, {unit} {line}"), tuple(written), first_line, has_preamble)
 

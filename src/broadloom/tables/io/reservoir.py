@@ -4,6 +4,8 @@ import numpy as np
 
 from broadloom.tables.io.fragment import Batch, concat_batches
 
+_SLACK = 1.5  # dropping rows copies the others, so it waits until there are this many times too many
+
 
 class Reservoir:
     """Gives each row a random key, and keeps the `size` rows with the lowest keys, in their order."""
@@ -20,7 +22,7 @@ class Reservoir:
         entering = np.flatnonzero(keys < self._bar)
         self._batches.append(batch.take(entering))
         self._keys.append(keys[entering])
-        if sum(map(len, self._keys)) > 2 * self._size:  # dropping rows copies the others, so it is done seldom
+        if sum(map(len, self._keys)) > _SLACK * self._size:
             self._drop_highest()
 
     def rows(self) -> Batch | None:

@@ -14,6 +14,7 @@ import polars as pl
 from broadloom.errors import BroadloomError, notice
 from broadloom.tables.parse import evidence as proofs
 from broadloom.tables.parse import series
+from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST
 from broadloom.tables.parse.evidence import Evidence
 from broadloom.tables.parse.numbers import read_numbers
 from broadloom.tables.schema import Field, Layout
@@ -23,6 +24,8 @@ from broadloom.tables.table import Table
 _MIN_PROOFS_IN_MEMORY = 20
 _ENOUGH_PROOFS = 1000  # after these, the rest of a table is not searched
 _SEARCH_BYTES = 1 << 20
+_MIN_MIXED_SHARE = 0.05  # from this share of the proofs on, dates in the other order are no slips
+_OTHER = {".": ",", ",": ".", DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
 _LARGER, _SAME = "larger", "same"  # the scale of a column of percentages, beside training's
 
 
@@ -81,25 +84,34 @@ class Conventions:
             own = own + proofs.decimal_evidence(cells)
         if not own.ambiguous:
             return field
-        mark = own.verdict(self._min_proofs) or proofs.agreed(columns.values(), self._min_proofs)
-        mark = mark or self._mark_by_separator(columns | {field.name: own})
-        written = "," if "," in own.examples[""] else "."
-        if field.whole and mark == written and own.proofs[written] < own.ambiguous:
-            return field  # training's numbers were whole, so these are thousands, whatever stands beside them
-        if mark is None and self._separator == ";":
-            if field.decimal == "." and written == "," and not field.whole:
-                raise proofs.unknown_decimal(field.name, own, self._table.origin)
-            mark = field.decimal
-        adapted = field if mark is None else replace(field, decimal=mark, grouping_points=mark == ",")
+        written = "," if "," in own.examples[""] else "."  # the mark in the ambiguous cells
+        mark = self._decimal_mark(field, columns | {field.name: own}, written)
+        if mark is None:
+            return self._as_in_training(field, own, _OTHER[field.decimal])
+        adapted = replace(field, decimal=mark, grouping_points=mark == ",")
         if _groups_thousands(adapted, written) == _groups_thousands(field, written):
-            return field if mark else self._as_in_training(field, own, "." if field.decimal == "," else ",")
+            return field
         return self._otherwise(adapted, own, f"{mark!r} as the decimal mark")
+
+    def _decimal_mark(self, field: Field, columns: dict[str, Evidence], written: str) -> str | None:
+        """The mark that the table uses in a column: by its own cells, the other columns', or the separator."""
+        own = columns[field.name]
+        mark = own.verdict(self._min_proofs) or proofs.agreed(columns.values(), self._min_proofs)
+        mark = mark or self._mark_by_separator(columns)
+        if field.whole and mark == written and own.proofs[written] < own.ambiguous:
+            return None  # training's numbers were whole, so these are thousands, whatever stands beside them
+        if mark is not None or self._separator != ";":
+            return mark
+        if field.decimal == "." and written == "," and not field.whole:
+            raise proofs.unknown_decimal(field.name, own, self._table.origin)
+        return field.decimal
 
     def _mark_by_separator(self, columns: dict[str, Evidence]) -> str | None:
         """Semicolons part the cells where the comma marks decimals, so after a change of separator one proof does."""
         if self._separator != ("," if self._training.semicolons else ";"):
             return None
-        mark, other = (",", ".") if self._separator == ";" else (".", ",")
+        mark = "," if self._separator == ";" else "."
+        other = _OTHER[mark]
         if any(column.proofs[other] for column in columns.values()):
             return None
         whole = (columns[field.name] for field in self._fields if field.whole and field.name in columns)
@@ -110,7 +122,8 @@ class Conventions:
         own = self._search(proofs.order_evidence, [field.name])[field.name]
         if not own.ambiguous:  # the search ended above these cells
             own = own + proofs.order_evidence(cells)
-        is_mixed = len(own.proofs) == 2 and min(own.proofs.values()) >= self._min_proofs and not own.verdict()
+        fewer = min(own.proofs[DAY_FIRST], own.proofs[MONTH_FIRST])
+        is_mixed = fewer >= max(self._min_proofs, _MIN_MIXED_SHARE * own.proofs.total())
         if is_mixed and not self._table.independent_rows:
             raise proofs.mixed_orders(field.name, own, self._table.origin)
         # Without an order from training there is nothing to overrule, so less proof will do.
@@ -122,7 +135,7 @@ class Conventions:
                 raise proofs.unknown_order(field.name, own, self._table.origin)
             return replace(field, order=order)
         if order is None or order == field.order:
-            return self._as_in_training(field, own, *(own.proofs.keys() - {field.order}))
+            return self._as_in_training(field, own, _OTHER[field.order])
         return self._otherwise(replace(field, order=order), own, f"{order} dates")
 
     def _order_of_others(self, field: Field, min_proofs: int) -> str | None:
@@ -132,12 +145,14 @@ class Conventions:
 
     def _with_percent_scale(self, field: Field) -> Field:
         own = self._search(lambda cells: _percent_evidence(cells, field), [field.name])[field.name]
-        if not own.ambiguous or own.verdict(self._min_proofs) != _LARGER:
+        # Where training had no percent signs the limit is close to its range, so a few cells may just be large.
+        is_doubtful = not field.points_limit and own.proofs[_LARGER] < own.ambiguous
+        if not own.ambiguous or is_doubtful or own.verdict(self._min_proofs) != _LARGER:
             return self._as_in_training(field, own, _LARGER)
         adapted = replace(field, percent_limit=0.0, points_limit=None if field.points_limit is None else 0.0)
         return self._otherwise(adapted, own, "numbers that are a hundred times larger")
 
-    def _as_in_training(self, field: Field, own: Evidence, other: str = "") -> Field:
+    def _as_in_training(self, field: Field, own: Evidence, other: str) -> Field:
         """Keep training's convention, and say so if some cells follow the `other`."""
         if own.proofs[other] and own.ambiguous:
             notice(

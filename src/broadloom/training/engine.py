@@ -15,7 +15,7 @@ from broadloom.training.dealers import Dealer, DeviceDealer
 from broadloom.training.store import Slab
 from broadloom.training.trainee import Clock, Trainee
 
-_CHUNK_ROWS, _GPU_CHUNK_ROWS, _CHUNK_BYTES = 16_384, 131_072, 32 << 20
+_CHUNK_ROWS, _GPU_CHUNK_ROWS, _CHUNK_BYTES = 16_384, 131_072, 8 << 20
 _CHUNK_PRODUCTS = 2_000_000_000
 """A core takes a few tenths of a second for a chunk with this many. Only between chunks can it stop."""
 _SCORE_ROWS, _GPU_SCORE_ROWS = 1024, 32_768

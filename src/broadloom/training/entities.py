@@ -96,7 +96,8 @@ def _candidates(schema: tables.Schema, sample: pl.DataFrame, table: tables.Table
     columns: list[tuple[str, str | None, pl.Series]] = [(f.name, f.key, sample[f.key]) for f in fields]
     columns += [(cells.name, None, cells) for cells in _ignored_columns(schema, sample, table)]
     for name, key, cells in columns:
-        if _FEWEST_ENTITIES <= cells.n_unique() <= 0.9 * len(cells):
+        values = cells.n_unique() if cells.dtype == pl.String else len(np.unique(cells.to_numpy()))
+        if _FEWEST_ENTITIES <= values <= 0.9 * len(cells):
             rank_as_id = 0 if cells.dtype == pl.String else 1 if (cells.drop_nans() % 1 == 0).all() else 2
             yield _Candidate(name, key, _ranks(cells), rank_as_id)
 

@@ -72,13 +72,15 @@ def _fit(data: tables.Source, options: Options, started: float) -> Fitted:
         )
         if (saved := checkpoint.decided("schema")) and not _reads_alike(tables.Schema.from_dict(saved), share.schema):
             table, share, supply = _open(data, architecture, options, tables.Schema.from_dict(saved), time_limit, stack)
+        time_limit.columns = len(share.schema.fields)
         watch = stack.enter_context(Watch(options))
         training = _Training(architecture, options, time_limit, checkpoint, watch)
 
         setup = training.set_up(share, supply, table.origin)
         if not checkpoint.continues_with(setup.encoder):
             setup = training.set_up(share, supply, table.origin)
-        found = entities.find(share, table, setup.rows.everything, setup.objective) if training.splits_freely else None
+        looks_for_entities = training.splits_freely and training.has_time_again
+        found = entities.find(share, table, setup.rows.everything, setup.objective) if looks_for_entities else None
         schema = share.schema
         del share  # the typed rows are freed as soon as they are encoded
         fitted = training.train(setup, supply)

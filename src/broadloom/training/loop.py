@@ -9,6 +9,7 @@ import numpy as np
 
 from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.errors import DivergedError, notice
+from broadloom.host import resources
 from broadloom.models import Network
 from broadloom.parallel import one_blas_thread
 from broadloom.training import rare, scoring
@@ -17,6 +18,8 @@ from broadloom.training.jobs import Job, Result
 from broadloom.training.session import Session
 from broadloom.training.trainee import Clock, Trainee, prepare
 
+_RETURN_SECONDS = 0.5
+"""Handing memory back takes a few milliseconds."""
 _SOUND_STEPS = 400
 """After this many steps, a network for a small table is near its best."""
 
@@ -72,6 +75,7 @@ class _Run:
         self.session, self.engine, self.jobs, self.trainees = session, engine, jobs, trainees
         self.epoch, self.position = session.checkpoint.restore(trainees)
         self.kept: dict[str, np.ndarray] | None = None
+        self.next_return = time.monotonic() + _RETURN_SECONDS
         counts = session.supply.counts
         for lane, trainee in enumerate(trainees):
             engine.place(trainee, lane)
@@ -116,9 +120,16 @@ class _Run:
                 session.watch.advance(self.epoch + share, min(t.progress for t in trainees), clock.progress())
                 if session.watch.interrupted or self.engine.broke_off or all(trainee.exhausted for trainee in trainees):
                     break
+                self._return_memory()
                 if share < 1:  # a finished epoch is saved after its check
                     session.checkpoint.save(trainees, self.epoch, self.position)
         return share
+
+    def _return_memory(self) -> None:
+        """Slabs and steps leave freed blocks with each thread. In a wide table those come to hundreds of megabytes."""
+        if time.monotonic() > self.next_return:
+            resources.return_freed_memory()
+            self.next_return = time.monotonic() + _RETURN_SECONDS
 
     def _check(self, epoch: float) -> None:
         session, pairs = self.session, [p for p in zip(self.jobs, self.trainees, strict=True) if not p[1].result.done]

@@ -8,6 +8,7 @@ from broadloom.errors import BroadloomError
 
 _TIME_FOR_TRAINING = 0.94
 """The share of a time limit; the rest is for the last validation and for saving."""
+_SECONDS_PER_COLUMN = 0.0007
 _GRACE_SECONDS = 1.0
 """A refusal would come no sooner than a quick model, until reading has overrun by this much."""
 _BARELY_TRAINED, _USEFUL_GAIN = 0.25, 0.2
@@ -22,6 +23,8 @@ class TimeLimit:
 
     started: float
     seconds: float | None = None
+    columns: int = 0
+    """Of the table. Profiling and saving each one takes time after training."""
     lacking: float = 0.0
     """About how many more seconds the shortest sound training would have taken."""
     cut: float | None = None
@@ -29,7 +32,9 @@ class TimeLimit:
 
     @property
     def deadline(self) -> float:
-        return self.started + _TIME_FOR_TRAINING * self.seconds if self.seconds else math.inf
+        if not self.seconds:
+            return math.inf
+        return self.started + _TIME_FOR_TRAINING * self.seconds - _SECONDS_PER_COLUMN * self.columns
 
     @property
     def left(self) -> float:

@@ -98,6 +98,12 @@ def test_a_float_among_text_is_never_taken_for_thousands():
     assert values(trained(["1.125", "a", "b"]), [1.125, "a"]) == ["1.125", "a"]
 
 
+def test_one_list_among_single_values_leaves_them_alone():
+    assert values(trained(["a|b", "c", "c"], kind="category"), ["a|b", "c", ["c", "d"]])[:2] == ["a|b", "c"]
+    assert values(trained(["a,b", "c"], separator=","), ["a,b", ["c", "a,b"]]) == [["a", "b"], ["c", "a,b"]]
+    assert values(trained([0.5, 2]), [np.float32(0.1), "3", datetime.timedelta(minutes=1)]) == [0.1, 3, 60]
+
+
 def test_weights_keep_their_decimal_mark(tmp_path):
     rows = {"w": ["1,250", "0,5", "2,75", "1,5"], "y": [0, 1, 0, 1]}
     schema, frame = load(as_file(tmp_path, rows, ";"), "y", weight="w")

@@ -15,6 +15,7 @@ from broadloom.tables.io.fragment import Annotation
 from broadloom.tables.parse import cells, evidence, series
 from broadloom.tables.parse.dates import parse_date
 from broadloom.tables.parse.durations import SECONDS_PER_UNIT, parse_duration
+from broadloom.tables.parse.lists import split_lists
 from broadloom.tables.parse.numbers import parse_number, read_numbers
 from broadloom.tables.request import Hint, Request
 from broadloom.tables.schema import Field
@@ -47,6 +48,7 @@ _LETTER_DIGIT_CODE = re.compile(r"[A-Za-z]{1,3}-?\d[\w.]*|\d+[A-Za-z]\w*")
 _MIN_UNIT_SHARE = 0.95  # of the values with a unit; the others are slips, and are not read
 _KNOWN_UNIT = r"[kmc]?[gm]|km/h|mph|lbs?|ft|ml|m[²³23]|°[CF]?|m?s|h|kWh?|[kMG]B"
 _WITH_UNIT = re.compile(rf"[^A-Za-z]*\d(?: ([^\d\s][^\s]{{0,11}})|({_KNOWN_UNIT}))")
+_SPELT_LIST = r'^\[".*"\]$'
 _MAY_PROVE_COMMA = r",|\.\d{3}\."
 _USUAL_NA = sorted({spelt for word in cells.NA_TOKENS for spelt in (word, word.upper(), word.title())} | {"NaN"})
 
@@ -67,6 +69,10 @@ class TableStats:
 
     def column(self, name: str, raw: pl.Series) -> "ColumnStats":
         """The facts about these cells of one of the table's columns."""
+        # Lists among bare values, as a TFRecord has them, arrive as text.
+        has_lists = self.table.typed and raw.dtype == pl.String and raw.str.starts_with('["').any()
+        if has_lists and self.request.hint(name).implied_kind is None and raw.str.contains(_SPELT_LIST).any():
+            raw = split_lists(raw, "|")
         return ColumnStats(name, raw, self)
 
     @cached_property

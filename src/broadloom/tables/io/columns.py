@@ -12,7 +12,6 @@ import polars as pl
 from broadloom.tables.io.fragment import Annotation
 from broadloom.tables.parse import cells, series, zones
 from broadloom.tables.parse.categories import LARGEST_EXACT
-from broadloom.tables.parse.lists import split_items
 
 _DTYPES: dict[type, Any] = {
     str: pl.String,
@@ -117,15 +116,15 @@ def polars_lacks(arrow_type: Any) -> bool:
 
 def _of_objects(values: list[Any]) -> pl.Series:
     types = set(map(type, values)) - {type(None)}
-    if types == {np.float32}:
-        return _of_numpy(np.array([math.nan if value is None else value for value in values], np.float32))
+    if np.float32 in types and all(type(value) is np.float32 or cells.is_null(value) for value in values):
+        return _of_numpy(np.array([math.nan if cells.is_null(value) else value for value in values], np.float32))
     if len(types) > 1 or not types <= {int, *_DTYPES}:
         values = [_simple(value) for value in values]
         types = set(map(type, values)) - {type(None)}
     if types == {dict}:
         return _of_dicts(values)
-    if list in types:
-        return pl.Series([_items(value) for value in values], dtype=series.STRINGS)
+    if types == {list}:
+        return pl.Series([value and [_text(item) for item in value] for value in values], dtype=series.STRINGS)
     if int in types and types <= {int, float}:
         if all(abs(value) <= LARGEST_EXACT for value in values if type(value) is int):
             return pl.Series(values, dtype=pl.Float64 if float in types else pl.Int64, strict=False)
@@ -143,6 +142,8 @@ def _simple(value: Any) -> Any:
         return None
     if isinstance(value, np.timedelta64):
         return value.astype("timedelta64[us]").item()
+    if isinstance(value, np.float32):
+        return float(str(value))  # the decimal that it stands for
     if isinstance(value, np.number | np.bool_ | np.str_):
         return value.item()
     if isinstance(value, datetime.timedelta):
@@ -158,13 +159,8 @@ def _of_dicts(values: list[Any]) -> pl.Series:
     return pl.DataFrame(fields).to_struct("") if fields else series.nulls(len(values))
 
 
-def _items(value: Any) -> list[str | None] | None:
-    if value is None:
-        return None
-    return [_text(item) for item in (value if type(value) is list else split_items(cells.spell(value), "|"))]
-
-
 def _of_mixed(values: list[Any], types: set[type]) -> pl.Series:
+    """Each value as a text that means what the value would alone."""
     texts = pl.Series([_text(value) for value in values], dtype=pl.String)
     for kind in types & {float, decimal.Decimal, datetime.timedelta}:
         rows = [row for row, value in enumerate(values) if type(value) is kind]

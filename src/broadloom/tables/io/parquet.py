@@ -129,7 +129,7 @@ def _first_rows(
 ) -> tuple[type[ParquetFragment], int, list[tuple[str, pl.Series]]]:
     """The kind of fragment that can read a file, its number of rows, and the top of each stored column."""
     # Polars panics on opening a file with an odd offset. A wide decimal matters only if its column is read.
-    if not _ODD_OFFSET.search(base64.b64decode(metadata.get("ARROW:schema", ""))):
+    if not _has_odd_offset(source, metadata):
         with _scan(source) as scan:
             schema = scan.collect_schema()
             wide = [name for name, dtype in schema.items() if _has_wide_decimal(dtype)]
@@ -144,6 +144,13 @@ def _first_rows(
         batch = next(file.iter_batches(_SIZED_ROWS), None) or file.schema_arrow.empty_table()
         columns = list(zip(batch.column_names, map(to_series, batch.columns), strict=True))
         return _ArrowParquetFragment, file.metadata.num_rows, columns
+
+
+def _has_odd_offset(source: ByteSource, metadata: Mapping[str, str]) -> bool:
+    try:
+        return bool(_ODD_OFFSET.search(base64.b64decode(metadata.get("ARROW:schema", ""))))
+    except ValueError as error:
+        raise damaged(source.path, error) from error
 
 
 def _has_wide_decimal(dtype: Any) -> bool:

@@ -108,8 +108,9 @@ def _read_word(text: str, field: "Field") -> float | None:
     truth = cells.truth_of(text)
     if truth is not None and (field.truth or text.lower() in ("true", "false")):
         return float(truth)
-    seconds = parse_duration(text) if field.seconds_per_unit else None
-    return None if seconds is None else seconds / field.seconds_per_unit
+    # `PT90S` is how a native duration is spelt among text, and a native duration is read in any column.
+    seconds = parse_duration(text) if field.seconds_per_unit or text.startswith("PT") else None
+    return None if seconds is None else seconds / (field.seconds_per_unit or 1.0)
 
 
 def read_float(value: float, field: "Field") -> float:

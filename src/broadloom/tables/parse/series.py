@@ -103,9 +103,6 @@ def concat(columns: Iterable[pl.Series]) -> pl.Series:
     if len(dtypes) == 1:
         dtype = dtypes.pop()
         return pl.concat([piece if piece.dtype == dtype else nulls(len(piece), dtype) for piece in pieces])
-    if STRINGS in dtypes and not any(dtype.is_nested() for dtype in dtypes - {STRINGS}):
-        # A record with one value for a list has that value bare.
-        return pl.concat([piece if piece.dtype == STRINGS else as_text(piece).str.split("|") for piece in pieces])
     return pl.concat([as_text_among_text(piece) for piece in pieces])
 
 

@@ -50,7 +50,7 @@ def annotation_of(values: Any) -> Annotation | None:
     dtype: Any = getattr(values, "dtype", None) if not type(values).__module__.startswith("pyarrow") else values.type
     if isinstance(dtype, pl.Categorical | pl.Enum):
         return "category"
-    if str(dtype).startswith(("category", "dictionary<")):
+    if not isinstance(dtype, np.dtype) and str(dtype).startswith(("category", "dictionary<")):
         return "ordered category" if getattr(dtype, "ordered", False) else "category"
     return None
 

@@ -84,7 +84,10 @@ def open_frame(source: Any, options: ReadOptions, origin: str = "the table") -> 
         if column.dtype == pl.Struct and str(name) in options.needed:  # the model was trained on the objects' text
             objects = column if _library(values) == "pyarrow" else values
             column = to_series([cells.spell(value) or None for value in objects])
-        flat += ((inner, simplified(field)) for inner, field in nested.flatten_column(str(name), column))
+        if column.dtype == pl.Struct:
+            flat += ((inner, simplified(field)) for inner, field in nested.flatten_column(str(name), column))
+        else:
+            flat.append((str(name), column))
         if column.dtype == pl.Struct or column.null_count() == len(column):
             parents.add(str(name))
         if annotation := annotation_of(values):

@@ -19,6 +19,7 @@ _WINDOWS = "cp1252"  # what Excel's plain CSV is in, in western Europe and the A
 _SAMPLE_BYTES = 1 << 16
 _LINE_SEARCH = 1 << 18  # a chunk is extended to the end of its line, if that is this near
 
+_ASCII = bytes(range(128))
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _WHOLE_LETTERS = re.compile(rb"(?:..)*[\x00-\x7f]{2}", re.DOTALL)  # in UTF-8 and in UTF-16
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
@@ -163,6 +164,8 @@ class TextFile:
 
     def _refuse_mixed(self, chunk: bytes, offset: int) -> None:
         """Nearly any bytes pass for Windows-1252, so one bad byte in UTF-8 would garble every other accent."""
+        if not _UTF_8_LETTER.search(chunk.translate(None, _ASCII)):  # far quicker than the search below
+            return
         position = 0
         while letter := _UTF_8_LETTER.search(chunk, position):
             start = chunk.rfind(b"\n", 0, letter.start()) + 1

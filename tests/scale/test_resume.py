@@ -3,13 +3,16 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import filelock
+import numpy as np
 import pytest
 import safetensors.numpy
 from made_up import clicks
 
 import broadloom as bl
+from broadloom import tables
 from broadloom.training import checkpoints
 from broadloom.training.engine import Engine
 
@@ -131,3 +134,16 @@ def test_a_full_disk_keeps_the_last_checkpoint(file_of, tmp_path, monkeypatch):
     assert {path.name for path in (tmp_path / "saved").iterdir()} <= {"checkpoint.blc", "lock"}
     assert file_of(options) == expected
     assert file_of.slabs == 2
+
+
+def test_a_checkpoint_keeps_its_reading_of_the_columns_when_inference_changes(tmp_path, monkeypatch):
+    rows, options = clicks(600), {"model": "linear", "epochs": 3, "checkpoint_dir": tmp_path}
+    expected = bl.train(rows, "click", **options).predict_proba(rows)
+    real = tables.load
+
+    def load(table, request):
+        return real(table, replace(request, hints={"visits": tables.Hint("category")}))
+
+    monkeypatch.setattr(tables, "load", load)
+    assert bl.inspect(rows, "click")["columns"][-1]["kind"] == "category"
+    np.testing.assert_array_equal(bl.train(rows, "click", **options).predict_proba(rows), expected)

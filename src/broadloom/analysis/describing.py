@@ -65,6 +65,7 @@ def _distribution(
         low, high = np.clip((low, high) if low < high else (x[0], x[-1]), -1e300, 1e300)
         edges = np.linspace(low, high, _BARS + 1) if low < high else np.array([low - 0.5, low + 0.5])
         if kind != "date" and 0 < high - low < 1e9 and (x == np.round(x)).all():  # each bar gets as many whole numbers
+            low, high = np.floor(low), np.ceil(high)
             step = np.ceil((high - low + 1) / _BARS)
             edges = np.arange(low, high + step + 1, step)[: int((high - low) // step) + 2] - 0.5
         shares = np.bincount(np.searchsorted(edges[1:-1], x, side="right"), minlength=len(edges) - 1) / len(column)

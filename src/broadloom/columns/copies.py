@@ -43,6 +43,16 @@ _DENSE = 0.25
 """Where chance would give a row this many twins, a table without any has been aggregated."""
 _EXPLAINED = 0.8
 """Chance explains a stratum if independent columns would give this share of its twins."""
+_SOME_EVIDENCE = 0.25
+"""Twins whose labels differ this often, as a share of what unrelated rows' would, are not just copies."""
+_MORE_THAN_COPIED = 3
+"""Overlapping exports seldom give a row more twins than this."""
+_HARDLY = 0.1
+"""Below this share of what chance gives, a count is taken for none at all."""
+_MIXED_WEIGHT = 0.3
+"""In a table of counts, patterns with several labels hold at least this share of the weight."""
+_MISSED_TWINS = 4
+"""Where chance would give this many twins in all, finding none is no accident."""
 
 
 @stored("CopyFinder")
@@ -105,10 +115,10 @@ class CopyFinder:
             # Each pattern has one label. Single observations in so few columns would have met by chance.
             sample = frame.head(_JUDGED_ROWS)
             expected = _Twins(sample, self.keys, patterns[: sample.height], 1.0).by_chance(slice(None), _DENSE)[0]
-            return expected >= _DENSE and expected * sample.height >= 4
+            return expected >= _DENSE and expected * sample.height >= _MISSED_TWINS
         # Weighted single observations, as in a survey, agree with their twins at least as often as chance has it.
-        never_agree = agreeing.sum() < 0.1 * agreeing_by_chance.sum()
-        return bool(never_agree and weights[twins > 0].sum() > 0.3 * weights.sum())
+        never_agree = agreeing.sum() < _HARDLY * agreeing_by_chance.sum()
+        return bool(never_agree and weights[twins > 0].sum() > _MIXED_WEIGHT * weights.sum())
 
     def _repeat_naturally(self, frame: pl.DataFrame, patterns: np.ndarray) -> np.ndarray:
         """Marks the rows whose twins are observations of their own."""
@@ -124,7 +134,7 @@ class CopyFinder:
         mostly_common = (1 / sizes[sizes >= _TYPICAL_ROWS]).sum() >= count / 2
         for stratum in np.unique(strata[judged]):
             rows = strata[judged] == stratum
-            if self.by_label and twins.disagreement(rows) > 0.1:
+            if self.by_label and twins.disagreement(rows) > _HARDLY:
                 continue  # the labels tell natural twins apart, so those with equal labels are copies
             natural[strata == stratum] = (mostly_common and count <= _FEW_PATTERNS) or twins.are_natural(
                 rows, mostly_common
@@ -151,14 +161,16 @@ class _Twins:
         found = self._found[rows].mean()
         if found / self._fraction < _FEW_TWINS:
             return False
-        expected, expected_from_others = self.by_chance(rows, negligible=0.01 * found)
+        expected, expected_from_others = self.by_chance(rows, negligible=_HARDLY**2 * found)
         surely_natural = max(self.disagreement(rows) * found, expected_from_others)
-        if surely_natural / self._fraction >= _MANY_TWINS and surely_natural >= 0.1 * found:
+        if surely_natural / self._fraction >= _MANY_TWINS and surely_natural >= _HARDLY * found:
             return True
         # A single column always explains its own twins, so there must be other evidence too. For categories, more
         # rows each than doubling or trebling gives are enough.
-        are_categories = all(key.startswith("category:") for key in self._keys) and found / self._fraction > 3
-        has_evidence = surely_natural >= 0.25 * found or are_categories or mostly_common
+        are_categories = (
+            all(key.startswith("category:") for key in self._keys) and found / self._fraction > _MORE_THAN_COPIED
+        )
+        has_evidence = surely_natural >= _SOME_EVIDENCE * found or are_categories or mostly_common
         return bool(expected >= _EXPLAINED * found and has_evidence)
 
     def by_chance(self, rows: np.ndarray | slice, negligible: float) -> tuple[float, float]:

@@ -28,7 +28,18 @@ _MANY_ENTITIES, _MOST_ROWS_EACH = 100, 100
 _ENTITY_NAME = re.compile(r"(?i:patient|subject|person|participant|user|customer|client|device|(\b|_)id\b)|Id\b|ID\b")
 _CORRELATED = 0.1
 """From this correlation between the labels of an entity's rows, knowing the entity is worth a noticeable share."""
-_SEARCHED_CELLS, _CANDIDATES, _COMPARED_COLUMNS, _BINS = 2_000_000, 8, 40, 16
+_SEARCHED_CELLS, _CANDIDATES, _COMPARED_COLUMNS = 2_000_000, 8, 40
+"""Bounds that keep the search to a small share of the time of training."""
+_BINS = 16
+"""Enough to follow a number's own effect, and too few to tell entities apart by it."""
+_SIGNALS = 3
+"""Of many classes, a few random mixtures show the correlation as well."""
+_ABOUT_EQUAL = 0.7
+"""Columns that part the rows alike have correlations within this share of each other."""
+_NEARLY_UNIQUE = 0.9
+"""With more distinct values than this share of the rows, too few recur to matter."""
+_FIXED, _VARIED = 0.98, 0.8
+"""An attribute is equal in the first share of an entity's neighbouring rows. No value has the second of all rows."""
 _MOST_IGNORED, _REREAD_BYTES = 8, 256 << 20
 """Ignored columns may hold the id, but must be read again. That is only worth it for a few, in a modest table."""
 _MEASURED_ROWS = 40_000
@@ -69,7 +80,7 @@ def find(share: Share, table: tables.Table, summary: Summary, objective: Objecti
     """The table's entities, if their rows have related labels that other columns do not explain."""
     sample = summary.distinct_sample
     sample = sample.gather_every(-(-sample.height * sample.width // _SEARCHED_CELLS))
-    signals = Signals(() if objective.task == "regression" else objective.baseline, 3)
+    signals = Signals(() if objective.task == "regression" else objective.baseline, _SIGNALS)
     y = signals.of(objective.scale(sample[tables.LABEL].to_numpy())).T
     y = y - y.mean(axis=1, keepdims=True)
 
@@ -86,7 +97,7 @@ def find(share: Share, table: tables.Table, summary: Summary, objective: Objecti
         return None
     # An attribute parts the rows just as the id does, so of about equal columns the likeliest id is named.
     best = max(correlation for correlation, _ in found)
-    chosen = next(each for correlation, each in found if correlation > 0.7 * best)
+    chosen = next(each for correlation, each in found if correlation > _ABOUT_EQUAL * best)
     return _read(chosen, share, table, summary.rows)
 
 
@@ -97,7 +108,7 @@ def _candidates(schema: tables.Schema, sample: pl.DataFrame, table: tables.Table
     columns += [(cells.name, None, cells) for cells in _ignored_columns(schema, sample, table)]
     for name, key, cells in columns:
         values = cells.n_unique() if cells.dtype == pl.String else len(np.unique(cells.to_numpy()))
-        if _FEWEST_ENTITIES <= values <= 0.9 * len(cells):
+        if _FEWEST_ENTITIES <= values <= _NEARLY_UNIQUE * len(cells):
             rank_as_id = 0 if cells.dtype == pl.String else 1 if (cells.drop_nans() % 1 == 0).all() else 2
             yield _Candidate(name, key, _ranks(cells), rank_as_id)
 
@@ -135,7 +146,8 @@ def _correlation(codes: np.ndarray, y: np.ndarray) -> float:
     products = sum(np.bincount(codes, values) ** 2 - np.bincount(codes, values**2) for values in y)
     recurs = (sizes > 1) & (np.arange(len(sizes)) > 0)
     total = (products / np.maximum(sizes, 1))[recurs].sum() / (y.var(axis=1).sum() or 1.0)
-    # By chance, each entity adds a chi-squared value less its mean, whose variance is 2.
+    # By chance, each entity adds a chi-squared value less its mean, whose variance is 2. Four deviations allow for
+    # the many columns that are tried.
     if np.count_nonzero(recurs) < _FEWEST_ENTITIES or total < 4 * np.sqrt(2 * np.count_nonzero(recurs)):
         return 0.0
     return float(total / (sizes[recurs] - 1).sum())
@@ -163,7 +175,7 @@ def _is_entity(candidate: _Candidate, residual: np.ndarray, columns: dict[tables
         return False
     correlation = _correlation(codes, residual)
     if candidate.rank_as_id == 1:
-        # Neighbouring amounts have similar effects, and neighbouring ids do not.
+        # Neighbouring amounts have similar effects, and neighbouring ids do not. A third in common is enough.
         means = np.array([np.bincount(codes, values)[1:] / np.maximum(sizes, 1) for values in residual])
         shared = (means[:, 1:] * means[:, :-1]).mean(axis=1).sum() / (residual.var(axis=1).sum() or 1.0)
         correlation -= 3 * max(shared, 0.0)
@@ -175,8 +187,8 @@ def _has_attribute(codes: np.ndarray, columns: list[np.ndarray]) -> bool:
     order = np.argsort(codes, kind="stable")
     together = (codes[order[1:]] == codes[order[:-1]]) & (codes[order[1:]] > 0)
     first, second = order[:-1][together], order[1:][together]
-    varied = (ranks for ranks in columns if np.bincount(ranks).max() < 0.8 * len(ranks))
-    return any(np.mean(ranks[first] == ranks[second]) > 0.98 for ranks in varied)
+    varied = (ranks for ranks in columns if np.bincount(ranks).max() < _VARIED * len(ranks))
+    return any(np.mean(ranks[first] == ranks[second]) > _FIXED for ranks in varied)
 
 
 def _read(entity: _Candidate, share: Share, table: tables.Table, rows: int) -> Entities | None:

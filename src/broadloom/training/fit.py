@@ -3,10 +3,9 @@
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 from broadloom import tables
-from broadloom.columns import Encoder, FrameInputs, Summary, Vocabulary, request_for
+from broadloom.columns import Encoder, FrameInputs, Summary, Vocabulary
 from broadloom.columns.copies import CopyFinder
 from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError, notice
@@ -15,13 +14,13 @@ from broadloom.models import Architecture, Design, Network, architecture_of
 from broadloom.objective import Objective
 from broadloom.options import MIN_COUNT, Options
 from broadloom.predictor import Predictor
-from broadloom.spec import request_of
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.trained import Record, Trained
 from broadloom.training import ensemble, entities, intake, validation  # noqa: F401 (`ensemble` registers its plan)
 from broadloom.training.checkpoints import Checkpoint
 from broadloom.training.identity import identity
 from broadloom.training.layout import Packer, RowLayout
+from broadloom.training.opening import open_supply, reads_alike
 from broadloom.training.plans import Outcome, plan
 from broadloom.training.session import OnlyCopiesError, Session
 from broadloom.training.shares import Share, SurveyRequest
@@ -66,12 +65,13 @@ def _fit(data: tables.Source, options: Options, started: float) -> Fitted:
     with ExitStack() as stack:
         time_limit = TimeLimit(started, options.time_limit)
         earlier = architecture.previous.schema if isinstance(architecture, WarmStart) else None
-        table, share, supply = _open(data, architecture, options, earlier, time_limit, stack)
+        table, share, supply = open_supply(data, architecture, options, earlier, time_limit, stack)
         checkpoint = stack.enter_context(
             Checkpoint(options.checkpoint_dir, identity(data, table, options, supply.reading))
         )
-        if (saved := checkpoint.decided("schema")) and not _reads_alike(tables.Schema.from_dict(saved), share.schema):
-            table, share, supply = _open(data, architecture, options, tables.Schema.from_dict(saved), time_limit, stack)
+        saved = checkpoint.decided("schema") and tables.Schema.from_dict(checkpoint.decided("schema"))
+        if saved and not reads_alike(saved, share.schema):
+            table, share, supply = open_supply(data, architecture, options, saved, time_limit, stack)
         time_limit.columns = len(share.schema.fields)
         watch = stack.enter_context(Watch(options))
         training = _Training(architecture, options, time_limit, checkpoint, watch)
@@ -87,53 +87,6 @@ def _fit(data: tables.Source, options: Options, started: float) -> Fitted:
         if found and training.has_time_again:
             fitted = replace(fitted, model=training.scored_on_new(found, schema, fitted.model))
     return fitted
-
-
-def _open(
-    data: Any,
-    architecture: Architecture,
-    options: Options,
-    like: tables.Schema | None,
-    time_limit: TimeLimit,
-    stack: ExitStack,
-) -> tuple[tables.Table, Share, Supply]:
-    """Decide what the columns mean, unless they are to be read `like` earlier ones, and where the rows will be kept."""
-    partitioned = data if hasattr(data, "npartitions") else None
-    if partitioned is not None and options.cluster is None:
-        raise BroadloomError("A Dask DataFrame trains on a cluster. Give `cluster`, or call its compute() first.")
-    if options.cluster is not None:
-        from broadloom.training import cluster, workers
-
-        team = stack.enter_context(workers.Workers(options.cluster))
-        data = (
-            cluster.absolute(data) if partitioned is None else cluster.deciding_rows(partitioned, options, team.client)
-        )
-    table = replace(intake.open_rows(data, options, like), between_batches=time_limit.check_reading)
-    streamed = options.cluster is not None or not intake.fits_in_memory(table, options)
-    if like:
-        share = intake.read_share_as(like, table, options, streamed)
-    else:
-        share = intake.read_share(table, request_for(architecture.declared, request_of(options)), options, streamed)
-    assert share.schema.target is not None
-    if options.threshold is not None and share.schema.target.task != "binary":
-        raise BroadloomError(f"threshold needs a binary target, and {share.schema.target.name!r} is not one. Drop it.")
-    if options.cluster is None:
-        supply = Supply(share)
-    else:
-        supply = cluster.ClusterSupply(share, table, None if options.sample else partitioned, team, options)
-    stack.callback(supply.close)
-    return table, share, supply
-
-
-def _reads_alike(saved: tables.Schema, inferred: tables.Schema) -> bool:
-    """Whether inference still reads the saved columns as it did. A saved schema holds fewer rare values."""
-
-    def readings(schema: tables.Schema) -> set[tables.Field]:
-        return {
-            replace(field, spellings=(), stray_digests=(), stray_share=0.0, had_blanks=True) for field in schema.fields
-        }
-
-    return saved.target == inferred.target and readings(saved) <= readings(inferred)
 
 
 @dataclass(frozen=True)

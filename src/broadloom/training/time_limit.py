@@ -9,6 +9,7 @@ from broadloom.errors import BroadloomError
 _TIME_FOR_TRAINING = 0.94
 """The share of a time limit; the rest is for the last validation and for saving."""
 _SECONDS_PER_COLUMN = 0.0007
+"""As measured on two cores, for the profile, the search for leaks and the file."""
 _GRACE_SECONDS = 1.0
 """A refusal would come no sooner than a quick model, until reading has overrun by this much."""
 _BARELY_TRAINED, _USEFUL_GAIN = 0.25, 0.2

@@ -28,6 +28,7 @@ _BINS, _EXACT = (32, 96), 1024
 _SCORE_SIGNALS = 32
 """The most outputs of a linear score. Each one costs a regression for every fold."""
 _ROWS_TO_TRUST_A_PENALTY, _BOLDER = 2000, 6
+"""A smaller table gets a second linear score, whose penalty is smaller by this factor."""
 _PENALTY_ROWS, _PENALTY_VALUES = 6000, 500_000
 """Enough rows to choose the penalty of a linear score on, and the most values to encode at a time."""
 _SKEWED = 1.0

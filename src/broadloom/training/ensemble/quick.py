@@ -22,9 +22,11 @@ _MOST_VALUES, _FEWEST_ROWS = 2_000_000, 2000
 _ROWS_PER_INPUT, _MOST_INPUTS = 20, 200
 """With this many rows for each input, and no more inputs than this, screening would only lose some."""
 _SCREENING_ROUNDS, _SCREENED_SIGNALS = 4, 12
+"""Each round finds inputs that the stronger ones had hidden. Many classes are screened by a few mixtures of them."""
 _PENALTY = 1.0
 """In rows, for standardised inputs. It only has to keep equal inputs from making the equations singular."""
 _POISSON_STEPS = 8
+"""Newton's method has settled by then."""
 
 
 class QuickModel:

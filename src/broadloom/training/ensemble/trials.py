@@ -214,9 +214,9 @@ class _Ensemble:
             new = self._trials(recipes, results, blender)
             newest, trials = len(trials) or len(new) - 1, trials + new
         self.hurried |= session.time_limit.cut is not None
-        return (
-            min(trials, opening, key=_best_loss) if session.should_stop or session.time_limit.cut else trials or opening
-        )
+        if session.should_stop or session.time_limit.cut:
+            return min(trials, opening, key=_best_loss)
+        return trials or opening
 
     def _fits(self, recipes: Sequence[Recipe]) -> bool:
         """Whether there is time for these members. If not, the run parts from the one that its checkpoint holds."""

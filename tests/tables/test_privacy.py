@@ -24,6 +24,7 @@ PEOPLE = {
     "surname first": ("c2", lambda r: f"{r.choice(LAST)}, {r.choice(FIRST)} {r.choice('abc')}.".upper()),
     "lower case": ("customer_name", lambda r: f"{r.choice(FIRST)} {r.choice(LAST)}"),
     "streets": ("c3", lambda r: f"{r.randint(1, 300)} {r.choice(LAST).title()} {r.choice(['Road', 'St', 'Ave'])}"),
+    "any street": ("c7", lambda r: f"{r.randint(1, 900)} {r.choice(LAST)} {r.choice(FIRST[:9])}".title()),
     "number last": ("c4", lambda r: f"{r.choice(LAST).title()}weg {r.randint(1, 90)}, 10115 {r.choice(FIRST)}"),
     "named addresses": ("home address", lambda r: f"{r.choice(LAST)} {r.choice(FIRST)} {r.randint(1, 90)}"),
     "mail": ("c5", lambda r: f"{r.choice(FIRST)}.{r.choice(LAST)}@example.test"),

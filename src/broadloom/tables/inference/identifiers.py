@@ -9,6 +9,7 @@ from broadloom.tables.parse.text import tokenize
 
 # A full postal address has about this many words. Longer cells are prose, whatever they hold.
 _MAX_WORDS = 12
+_MAX_LETTERS = 200
 # Names average fewer words. Longer cells of rare words are text, of which a model keeps only the words that recur.
 _MAX_NAME_WORDS = 3.5
 # The share of cells that must have a shape. The rest allows for `Unknown` and for cells that were typed carelessly.
@@ -35,6 +36,7 @@ _CONTACT = re.compile(
     r"|(?:\+\d{1,3}[ .-]?|(?=[(0]))\(?\d{2,5}\)?(?:[ .-]?\d{2,8}){1,4}|\d{3}[ .-]\d{3}[ .-]\d{4}",  # a phone number
     re.IGNORECASE,
 )
+_HOUSE_AND_STREET = re.compile(r"(?!(?:19|20)\d\d )\d{1,5}[A-Za-z]?,? [^\W\d]")  # a year opens a title instead
 
 _PERSON_WORDS = {"name", "fullname", "surname", "person", "customer", "client", "patient", "employee", "owner"}
 _PERSON_WORDS |= {"applicant", "passenger", "student", "member", "contact", "author", "user", "holder"}
@@ -54,13 +56,15 @@ def identify_people(name: str, sample: Sequence[str]) -> bool:
     words = [tokenize(text) for text in texts]
     if sum(map(len, words)) > _MAX_WORDS * len(words):
         return False
-    if _is_mostly([bool(_CONTACT.fullmatch(text)) for text in texts]):
+    if _is_mostly([len(text) <= _MAX_LETTERS and bool(_CONTACT.fullmatch(text)) for text in texts]):
         return True
     if not any(" " in text for text in texts):
         return False
     title = set(words_of(name))
     if title & _TEXT_WORDS:
         return False
+    if _is_mostly([bool(_HOUSE_AND_STREET.match(text)) and _is_capitalised(text) for text in texts]):
+        return True
     is_short = sum(map(len, words)) <= _MAX_NAME_WORDS * len(words)
     if title & _ADDRESS_WORDS or (is_short and _recurring_share(words) < _MIN_RECURRING_SHARE):
         return True
@@ -89,4 +93,4 @@ def _are_names(texts: Sequence[str], expected: bool) -> bool:
 
 
 def _is_capitalised(text: str) -> bool:
-    return all(word[0].isupper() or word in _PARTICLES for word in text.split())
+    return not any(word[0].islower() and word not in _PARTICLES for word in text.split())

@@ -71,32 +71,38 @@ def holds_rows(source: Any) -> bool:
     return isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source)
 
 
-def open_frame(source: Any, options: ReadOptions, origin: str = "the table") -> FrameFragment:
+def open_frame(source: Any, options: ReadOptions) -> FrameFragment:
     """Any table in memory as a fragment."""
-    pairs = _named_columns(source, options)
-    check_names([str(name) for name, _ in pairs], "The table")
+    pairs = [(str(name), values) for name, values in _named_columns(source, options)]
+    check_names([name for name, _ in pairs], "The table")
     metadata = source.schema.metadata if _is_arrow_table(source) else None
     annotations = pandas_annotations(metadata.get(b"pandas") if metadata else None)
     flat: list[tuple[str, pl.Series]] = []
     parents = set()
     for name, values in pairs:
-        column = to_series(values)
-        if column.dtype == pl.Struct and str(name) in options.needed:  # the model was trained on the objects' text
-            objects = column if _library(values) == "pyarrow" else values
-            column = to_series([cells.spell(value) or None for value in objects])
+        column = _series(name, values, options)
         if column.dtype == pl.Struct:
-            flat += ((inner, simplified(field)) for inner, field in nested.flatten_column(str(name), column))
+            flat += ((inner, simplified(field)) for inner, field in nested.flatten_column(name, column))
         else:
-            flat.append((str(name), column))
+            flat.append((name, column))
         if column.dtype == pl.Struct or column.null_count() == len(column):
-            parents.add(str(name))
+            parents.add(name)
         if annotation := annotation_of(values):
-            annotations.setdefault(str(name), annotation)
+            annotations.setdefault(name, annotation)
     check_names([name for name, _ in flat], "The table")
     _check_lengths(flat)
     columns = dict(flat)
     omitted = [name for name in nested.inside(options.needed, parents) if name not in columns]
-    return FrameFragment.of(columns, origin, annotations=annotations, constants=dict.fromkeys(omitted))
+    return FrameFragment.of(columns, "the table", annotations=annotations, constants=dict.fromkeys(omitted))
+
+
+def _series(name: str, values: Any, options: ReadOptions) -> pl.Series:
+    """A column. Its objects stay whole, as text, for a model that was trained on their text."""
+    column = to_series(values)
+    if column.dtype != pl.Struct or name not in options.needed:
+        return column
+    objects = column if _library(values) == "pyarrow" else values
+    return to_series([cells.spell(value) or None for value in objects])
 
 
 def columns_of(source: Any) -> dict[str, pl.Series]:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
@@ -96,7 +96,7 @@ def open_parquet(source: ByteSource, options: ReadOptions) -> ParquetFragment:
     origin = str(source.path)
     with _polars_errors(source):
         metadata = pl.read_parquet_metadata(_location(source))
-    kind, height, head = _first_rows(source, metadata)
+    kind, height, head = _top_by_arrow(source) if _needs_arrow(source, metadata) else _top_by_polars(source)
     if not head:
         raise EmptyFileError(origin)
     annotations = {name: annotation for name, column in head if (annotation := annotation_of(column))}
@@ -124,26 +124,39 @@ def open_parquet(source: ByteSource, options: ReadOptions) -> ParquetFragment:
     )
 
 
-def _first_rows(
-    source: ByteSource, metadata: Mapping[str, str]
-) -> tuple[type[ParquetFragment], int, list[tuple[str, pl.Series]]]:
-    """The kind of fragment that can read a file, its number of rows, and the top of each stored column."""
-    # Polars panics on opening a file with an odd offset. A wide decimal matters only if its column is read.
-    if not _has_odd_offset(source, metadata):
-        with _scan(source) as scan:
-            schema = scan.collect_schema()
-            wide = [name for name, dtype in schema.items() if _has_wide_decimal(dtype)]
-            if not wide or not importlib.util.find_spec("pyarrow"):
-                readable = [position for position, name in enumerate(schema) if name not in wide]
-                head = scan.head(_SIZED_ROWS).select(pl.nth(readable)).collect()
-                columns = [
-                    (name, pl.Series(dtype=pl.Float64) if name in wide else head.get_column(name)) for name in schema
-                ]
-                return ParquetFragment, scan.select(pl.len()).collect().item(), columns
+class _Top(NamedTuple):
+    """What opening a file finds."""
+
+    kind: type[ParquetFragment]
+    """The kind of fragment that can read it."""
+    height: int
+    columns: list[tuple[str, pl.Series]]
+    """The first cells of each stored column."""
+
+
+def _needs_arrow(source: ByteSource, metadata: Mapping[str, str]) -> bool:
+    """Polars panics on opening a file with an odd offset, whereas a wide decimal fails only if its column is read."""
+    if _has_odd_offset(source, metadata):
+        return True
+    with _scan(source) as scan:
+        has_wide_decimals = any(map(_has_wide_decimal, scan.collect_schema().dtypes()))
+    return has_wide_decimals and importlib.util.find_spec("pyarrow") is not None
+
+
+def _top_by_polars(source: ByteSource) -> _Top:
+    with _scan(source) as scan:
+        schema = scan.collect_schema()
+        readable = [position for position, dtype in enumerate(schema.dtypes()) if not _has_wide_decimal(dtype)]
+        head = scan.head(_SIZED_ROWS).select(pl.nth(readable)).collect().to_dict()
+        height = scan.select(pl.len()).collect().item()
+    return _Top(ParquetFragment, height, [(name, head.get(name, pl.Series(dtype=pl.Float64))) for name in schema])
+
+
+def _top_by_arrow(source: ByteSource) -> _Top:
     with _arrow_file(source) as file:
-        batch = next(file.iter_batches(_SIZED_ROWS), None) or file.schema_arrow.empty_table()
-        columns = list(zip(batch.column_names, map(to_series, batch.columns), strict=True))
-        return _ArrowParquetFragment, file.metadata.num_rows, columns
+        head = next(file.iter_batches(_SIZED_ROWS), None) or file.schema_arrow.empty_table()
+        columns = list(zip(head.column_names, map(to_series, head.columns), strict=True))
+        return _Top(_ArrowParquetFragment, file.metadata.num_rows, columns)
 
 
 def _has_odd_offset(source: ByteSource, metadata: Mapping[str, str]) -> bool:

@@ -1,6 +1,7 @@
 """Writing files so that a failure never damages what was there."""
 
 import os
+import re
 import secrets
 import shutil
 import stat
@@ -8,16 +9,24 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from broadloom.errors import BroadloomError
 
 _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+_DESCRIPTOR = re.compile(r"/dev/(?P<name>stdout|stderr)|/(?:dev|proc/self)/fd/(?P<number>[0-9]{1,9})")
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path with the same suffix; it replaces `path` only if the block succeeds."""
     named = Path(path).expanduser()
+    if _descriptor(path) is not None:
+        with tempfile.TemporaryDirectory() as folder:
+            yield (scratch := Path(folder, "output"))
+            with scratch.open("rb") as written, writing(path) as file:
+                shutil.copyfileobj(written, file)
+        return
     if os.path.isdir(named):
         raise BroadloomError(f"Cannot write {path}: it is a folder. Name a file.")
     final = Path(os.path.realpath(named))
@@ -40,6 +49,31 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         if os.path.lexists(scratch):
             scratch.unlink()
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """As `replacing`, but yield an open file. What goes to a descriptor such as /dev/stdout is not held back."""
+    descriptor = _descriptor(path)
+    if descriptor is None:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            yield file
+        return
+    try:
+        with open(descriptor, "wb", closefd=False) as file:
+            yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise BroadloomError(f"Cannot write {path}: {error.strerror or error}. Check where it leads.") from error
+
+
+def _descriptor(path: str | os.PathLike[str]) -> int | None:
+    """The open file that a path such as /dev/stdout names. The shell may be appending, so it is never replaced."""
+    match = _DESCRIPTOR.fullmatch(os.path.abspath(path))
+    if match is None:
+        return None
+    return int(match["number"]) if match["number"] else {"stdout": 1, "stderr": 2}[match["name"]]
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

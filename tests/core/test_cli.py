@@ -144,3 +144,12 @@ def test_the_demo_shows_its_commands_and_names_the_flowers(cli, tmp_path):
     assert "$ broadloom train" in output
     predictions = output.split("$ broadloom predict")[1].splitlines()[2:5]
     assert [line.split(",")[0] for line in predictions] == ["setosa", "versicolor", "virginica"]
+
+
+def test_no_output_replaces_a_file_that_the_shell_has_opened(tmp_path):
+    model, log = bl.train(houses(60), "price", model="linear", epochs=1), tmp_path / "log"
+    log.write_text("earlier lines\n")
+    with log.open("ab") as opened:
+        model.save(f"/dev/fd/{opened.fileno()}")
+    model.save(tmp_path / "model.blm")
+    assert log.read_bytes() == b"earlier lines\n" + (tmp_path / "model.blm").read_bytes()

@@ -235,6 +235,14 @@ def test_durations_and_times_of_day_are_seconds():
     assert values(trained(["8:00", "13:30"], kind="category"), later) == ["13:30:00"] * 3
 
 
+@pytest.mark.parametrize("milliseconds", [91_800_000, "91800000"])
+def test_a_number_that_is_too_large_for_seconds_is_refused_among_durations(milliseconds):
+    schema = trained(pd.to_timedelta([1, 50], "h"))
+    with pytest.raises(bl.BroadloomError, match="91800000 is too large to be seconds"):
+        values(schema, [milliseconds])
+    assert values(schema, ["9000:00:00"]) == [9000 * 3600]
+
+
 # Markers and amounts
 
 

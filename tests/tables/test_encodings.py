@@ -4,6 +4,7 @@ import gzip
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 from table_helpers import load, read, write
 
@@ -61,7 +62,7 @@ def test_utf_16_without_its_mark_needs_naming(tmp_path):
     assert towns(path, encoding="utf-16-le") == {"Oslo", "Bergen"}
 
 
-def test_a_named_encoding_applies_to_every_file_and_is_remembered(tmp_path, caplog):
+def test_a_named_encoding_applies_to_every_file_and_is_remembered(tmp_path, caplog, cli):
     text = "town,y\n" + "Тверь,1.5\nОмск,9.5\n" * 40  # noqa: RUF001
     path, other = (write(tmp_path, text.encode("cp1251"), name) for name in ("train.csv", "other.csv"))
     options = {"model": "linear", "epochs": 30, "learning_rate": 0.1, "progress": False}
@@ -76,4 +77,7 @@ def test_a_named_encoding_applies_to_every_file_and_is_remembered(tmp_path, capl
     explanation = model.explain(path, background=other, encoding="cp1251")
     np.testing.assert_allclose(explanation.baseline, 5.5, atol=0.5)
     model.report(path, train=other, new=other, encoding="cp1251")
+    model.save(tmp_path / "model.blm")
+    output = cli("explain", tmp_path / "model.blm", path, "--background", other, "--encoding", "cp1251")[1]
+    np.testing.assert_allclose(pl.read_csv(output.encode())["baseline"], explanation.baseline, rtol=1e-5)
     assert "Unseen" not in caplog.text

@@ -54,7 +54,8 @@ def explain(given: Namespace) -> None:
     check_output(given.out, [given.model_path, *given.data_path, given.background])
     model = load(given.model_path).using(memory_limit=given.memory_limit)
     table = model.open(given.data_path, **layout_in(given))
-    explainer = Explainer(model, given.background, given.label, given.repeats)
+    background = given.background and model.open(given.background, encoding=layout_in(given).get("encoding"))
+    explainer = Explainer(model, background, given.label, given.repeats)
     if given.top is None:
         write_table(explainer.frames(table, given.keep), given.out)
         return

@@ -64,6 +64,8 @@ class Field:
     """The symbol of training's one currency. An amount in another is not read."""
     seconds_per_unit: float = stored_as("seconds_per_unit", 0.0)
     """If it is not 0, durations and times of day are read, and this many seconds make 1."""
+    bare_seconds_limit: float | None = stored_as("bare_seconds_limit", None)
+    """Among durations, a number without a unit is taken for seconds up to this size. A larger one is refused."""
     percent_limit: float | None = stored_as("percent_limit", None)
     """A number with a percent sign is divided by 100 if its size is beyond this. None stands for never."""
     points_limit: float | None = stored_as("points_limit", None)

@@ -2,12 +2,11 @@
 
 import gzip
 import os
-import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -15,14 +14,12 @@ from typing import IO, Any
 import polars as pl
 
 from broadloom.errors import BroadloomError, notice
-from broadloom.files import check_writable, replacing
+from broadloom.files import check_writable, writing
 from broadloom.host import signals
 from broadloom.tables import formulas
 from broadloom.tables.io.paths import matching_paths
 from broadloom.tables.parse import series
 from broadloom.tables.table import Table
-
-_DESCRIPTOR = re.compile(r"/dev/(?P<name>stdout|stderr)|/(?:dev|proc/self)/fd/(?P<number>[0-9]{1,9})")
 
 
 def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
@@ -39,7 +36,7 @@ def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | 
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".tfrecord", ".zip", ".bz2", ".xz", ".zst", ".feather", ".arrow"):
         raise BroadloomError(f"Cannot write {path} in that format. End its name in .csv, .csv.gz, .parquet or .jsonl.")
-    with _opened(path) as file, ExitStack() as stack:
+    with writing(path) as file, ExitStack() as stack:
         out: Any = stack.enter_context(gzip.GzipFile("", "wb", 3, file, mtime=0)) if name.endswith(".gz") else file
         if suffix in (".parquet", ".pq"):
             _write_parquet(iter(batches), out)
@@ -47,24 +44,6 @@ def write_table(batches: Iterable[pl.DataFrame], path: str | os.PathLike[str] | 
             out.writelines(frame.write_ndjson().encode() for frame in batches)
         else:
             out.writelines(text.encode() for text in _as_csv(batches, "\t" if suffix == ".tsv" else ","))
-
-
-@contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A file to write. One that the shell has opened, perhaps to append to it, is neither replaced nor emptied."""
-    match = _DESCRIPTOR.fullmatch(os.path.abspath(path))
-    if match is None:
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            yield file
-        return
-    descriptor = int(match["number"]) if match["number"] else {"stdout": 1, "stderr": 2}[match["name"]]
-    try:
-        with open(descriptor, "wb", closefd=False) as file:
-            yield file
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise BroadloomError(f"Cannot write {path}: {error.strerror or error}. Check where it leads.") from error
 
 
 def _as_csv(batches: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:

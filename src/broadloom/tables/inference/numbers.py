@@ -16,6 +16,7 @@ _MIN_FRACTION_SHARE = 0.75  # bare numbers are fractions if this share of them i
 # if as points it would be over twice the largest of them, and as a fraction is at least half the smallest.
 _MAX_FRACTION = 10
 _OUT_OF_RANGE = 2
+_MAX_BARE_SECONDS = 30  # times training's longest duration: halfway to the milliseconds that JSON often holds
 _SCALE_CELLS = 1000
 _MIN_CURRENCY_SHARE = 0.95  # of the cells that name a currency; with fewer, the column mixes several
 
@@ -37,6 +38,7 @@ def number_field(column: ColumnStats, reason: str) -> Field:
         unit=column.unit,
         currency=_currency(column),
         seconds_per_unit=column.seconds_per_unit,
+        bare_seconds_limit=_MAX_BARE_SECONDS * max(-low, high) if column.seconds_per_unit and not column.unit else None,
         percent_limit=percent_limit,
         points_limit=points_limit,
         markers=markers,

@@ -75,6 +75,7 @@ class BatchCaster:
         else:
             typed = self._values(field, raw)
             self._check_readable(field, raw, typed, batch)
+            _check_bare_seconds(field, raw, batch)
             if not typed.has_nulls() and math.isfinite(typed.sum()):
                 return typed
             typed = series.with_nan_for_missing(typed)
@@ -113,6 +114,21 @@ def _manner(field: Field) -> str:
     if field.zone == zones.MIXED:
         return " with a time zone"
     return f" in {field.currency or field.unit}" if field.currency or field.unit else ""
+
+
+def _check_bare_seconds(field: Field, raw: pl.Series, batch: Batch) -> None:
+    """Refuse a number among durations that is far too large for seconds, since nothing tells its unit."""
+    if not field.bare_seconds_limit or not (raw.dtype.is_numeric() or raw.dtype == pl.String):
+        return
+    bare = raw.cast(pl.Float64, strict=False)
+    is_amount = bare.is_finite() & ~bare.is_in(field.markers)
+    too_large = (is_amount & (bare.abs() > field.bare_seconds_limit)).fill_null(False)
+    if too_large.any():
+        row = too_large.arg_true()[0]
+        raise BroadloomError(
+            f"{batch.place(row)}: column {field.name!r} held durations in training, and {raw[row]} is too large to be "
+            "seconds. Give seconds, or write it as a duration such as 1:30:00."
+        )
 
 
 def _check_length(field: Field, raw: pl.Series, batch: Batch) -> None:

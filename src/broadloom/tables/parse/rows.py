@@ -42,6 +42,13 @@ def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> dict[str, li
 
 
 def _number(value: Any, field: Field) -> float:
+    number = _any_number(value, field)
+    if field.bare_seconds_limit and abs(number) > field.bare_seconds_limit:
+        raise _NeedsTableError
+    return number
+
+
+def _any_number(value: Any, field: Field) -> float:
     if type(value) in _NUMBERS:
         if field.points_limit is None and not field.markers:
             return float(value) if math.isfinite(value) else math.nan

@@ -235,12 +235,21 @@ def test_durations_and_times_of_day_are_seconds():
     assert values(trained(["8:00", "13:30"], kind="category"), later) == ["13:30:00"] * 3
 
 
-@pytest.mark.parametrize("milliseconds", [91_800_000, "91800000"])
-def test_a_number_that_is_too_large_for_seconds_is_refused_among_durations(milliseconds):
+@pytest.mark.parametrize("number", [91_800_000, "91800000", 1.0625, "1.0625"])
+def test_milliseconds_and_days_are_refused_among_durations(number):
     schema = trained(pd.to_timedelta([1, 50], "h"))
-    with pytest.raises(bl.BroadloomError, match="91800000 is too large to be seconds"):
-        values(schema, [milliseconds])
-    assert values(schema, ["9000:00:00"]) == [9000 * 3600]
+    with pytest.raises(bl.BroadloomError, match=f"{number} is too far from them to be seconds"):
+        values(schema, [number])
+    assert values(schema, ["9000:00:00", "0:00:01", "0", "91800"]) == [9000 * 3600, 1, 0, 91_800]
+
+
+@pytest.mark.parametrize("per_second", [10**3, 10**6, 10**9])
+def test_counts_near_1970_have_the_unit_of_their_column(per_second, tmp_path):
+    instants = [86_400 * day for day in (*range(-7000, 7000, 200), -30, -1, 1, 30)]
+    counts = as_file(tmp_path, {"x": [instant * per_second for instant in instants]})
+    later = trained(["1950-03-04", "1999-05-06"])
+    assert read(counts, later)["date:x"].to_list() == instants
+    assert load(counts, hints={"x": Hint(kind="date")})[1]["date:x"].to_list() == instants
 
 
 # Markers and amounts

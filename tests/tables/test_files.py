@@ -310,3 +310,9 @@ def test_a_frames_fingerprint_depends_on_its_content_alone():
     assert fingerprint == "f921ace7ffb4189aa4e91798e2dd5638"  # checkpoints hold it
     for name, cells in rows.items():
         assert tables.open_table(pl.DataFrame(rows | {name: cells[::-1]})).fingerprint() != fingerprint
+
+
+def test_a_workbooks_times_may_fall_on_midnight(tmp_path):
+    times = pd.DataFrame({"seen": pd.date_range("2024-01-01", periods=60, freq="7h")[::-1], "n": range(60)})
+    times.to_excel(tmp_path / "times.xlsx", index=False, engine="xlsxwriter")
+    assert load(tmp_path / "times.xlsx")[1].equals(load(times)[1])

@@ -64,8 +64,8 @@ class Field:
     """The symbol of training's one currency. An amount in another is not read."""
     seconds_per_unit: float = stored_as("seconds_per_unit", 0.0)
     """If it is not 0, durations and times of day are read, and this many seconds make 1."""
-    bare_seconds_limit: float | None = stored_as("bare_seconds_limit", None)
-    """Among durations, a number without a unit is taken for seconds up to this size. A larger one is refused."""
+    bare_seconds: tuple[float, ...] = stored_as("bare_seconds", ())
+    """Among durations, the least and the greatest size at which a number without a unit is taken for seconds."""
     percent_limit: float | None = stored_as("percent_limit", None)
     """A number with a percent sign is divided by 100 if its size is beyond this. None stands for never."""
     points_limit: float | None = stored_as("points_limit", None)
@@ -105,6 +105,7 @@ class Field:
             and self.separator
             and 0 <= self.width <= MAX_CODE_WIDTH
             and len(self.truth) in (0, 2)
+            and len(self.bare_seconds) in (0, 2)
             and (self.format in (None, dates.SERIAL, *dates.EPOCH_UNITS) or "%" in str(self.format))
         )
         if not is_valid:

@@ -76,7 +76,7 @@ def date_field(column: ColumnStats, reason: str) -> Field:
 def _counting_format(column: ColumnStats) -> str | None:
     if not column.is_numbers or not len(column.finite) or column.mostly_dates:
         return None
-    return dates.counting_format(float(np.median(column.finite)))
+    return dates.counting_format(float(np.median(np.abs(column.finite))))
 
 
 def _order(column: ColumnStats) -> str:

@@ -16,7 +16,6 @@ _MIN_FRACTION_SHARE = 0.75  # bare numbers are fractions if this share of them i
 # if as points it would be over twice the largest of them, and as a fraction is at least half the smallest.
 _MAX_FRACTION = 10
 _OUT_OF_RANGE = 2
-_MAX_BARE_SECONDS = 30  # times training's longest duration: halfway to the milliseconds that JSON often holds
 _SCALE_CELLS = 1000
 _MIN_CURRENCY_SHARE = 0.95  # of the cells that name a currency; with fewer, the column mixes several
 
@@ -38,7 +37,7 @@ def number_field(column: ColumnStats, reason: str) -> Field:
         unit=column.unit,
         currency=_currency(column),
         seconds_per_unit=column.seconds_per_unit,
-        bare_seconds_limit=_MAX_BARE_SECONDS * max(-low, high) if column.seconds_per_unit and not column.unit else None,
+        bare_seconds=_bare_seconds(column, markers),
         percent_limit=percent_limit,
         points_limit=points_limit,
         markers=markers,
@@ -73,6 +72,21 @@ def _bounds(column: ColumnStats, markers: tuple[float, ...]) -> tuple[float, flo
         return column.bounds
     values = measurements(column, markers)
     return (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
+
+
+def _bare_seconds(column: ColumnStats, markers: tuple[float, ...]) -> tuple[float, ...]:
+    """`Field.bare_seconds`: the powers of ten that lie 10 to 100 times beyond training's durations.
+
+    That is short of the other units in which durations are saved: milliseconds in JSON, and days in a workbook.
+    """
+    if not column.seconds_per_unit or column.unit:
+        return ()
+    sizes = np.abs(measurements(column, markers))
+    sizes = sizes[sizes > 0]
+    if not len(sizes):
+        return ()
+    shortest, longest = np.log10([sizes.min(), sizes.max()])
+    return float(10 ** (np.floor(shortest) - 1)), float(10 ** (np.ceil(longest) + 1))
 
 
 def _has_grouping_points(column: ColumnStats) -> bool:

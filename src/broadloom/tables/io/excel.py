@@ -248,7 +248,8 @@ def _column(values: Sequence[Any]) -> pl.Series:
     """A spreadsheet has one type for all numbers, and calamine gives a time at midnight as a date."""
     filled = [None if value == "" else value for value in values]
     if set(map(type, filled)) - {type(None), datetime.date} == {datetime.datetime}:
-        return pl.Series(filled, dtype=pl.Datetime("us"))
+        midnight = datetime.time()
+        filled = [datetime.datetime.combine(day, midnight) if type(day) is datetime.date else day for day in filled]
     column = to_series(filled)
     if column.dtype == pl.Float64 and ((column % 1 == 0) & (column.abs() <= LARGEST_EXACT)).all():
         return column.cast(pl.Int64)

@@ -117,17 +117,18 @@ def _manner(field: Field) -> str:
 
 
 def _check_bare_seconds(field: Field, raw: pl.Series, batch: Batch) -> None:
-    """Refuse a number among durations that is far too large for seconds, since nothing tells its unit."""
-    if not field.bare_seconds_limit or not (raw.dtype.is_numeric() or raw.dtype == pl.String):
+    """Refuse a number among durations that is far too large or small for seconds, since nothing tells its unit."""
+    if not field.bare_seconds or not (raw.dtype.is_numeric() or raw.dtype == pl.String):
         return
     bare = raw.cast(pl.Float64, strict=False)
-    is_amount = bare.is_finite() & ~bare.is_in(field.markers)
-    too_large = (is_amount & (bare.abs() > field.bare_seconds_limit)).fill_null(False)
-    if too_large.any():
-        row = too_large.arg_true()[0]
+    is_amount = bare.is_finite() & ~bare.is_in([0.0, *field.markers])
+    least, greatest = field.bare_seconds
+    unlikely = (is_amount & ~bare.abs().is_between(least, greatest)).fill_null(False)
+    if unlikely.any():
+        row = unlikely.arg_true()[0]
         raise BroadloomError(
-            f"{batch.place(row)}: column {field.name!r} held durations in training, and {raw[row]} is too large to be "
-            "seconds. Give seconds, or write it as a duration such as 1:30:00."
+            f"{batch.place(row)}: column {field.name!r} held durations in training, and {raw[row]} is too far from "
+            "them to be seconds. Give seconds, or write it as a duration such as 1:30:00."
         )
 
 

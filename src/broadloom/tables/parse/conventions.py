@@ -55,7 +55,11 @@ class Conventions:
             with self._lock:
                 self._adapted[field.key] = self._adapted_field(field, cells)
                 self._unsettled.remove(field.key)
-        return self._adapted.get(field.key, field)
+        field = self._adapted.get(field.key, field)
+        if _has_order(field) and not proofs.epoch_counts(series.unique(cells)).is_empty():
+            with self._lock:
+                return self._with_unit(field)
+        return field
 
     def _adapted_field(self, field: Field, cells: pl.Series) -> Field:
         if field.kind == "date":
@@ -117,6 +121,15 @@ class Conventions:
         whole = (columns[field.name] for field in self._fields if field.whole and field.name in columns)
         would_be_fractions = any(other in column.examples.get("", "") for column in whole)
         return mark if would_be_fractions else proofs.agreed(columns.values(), 1)
+
+    def _with_unit(self, field: Field) -> Field:
+        """Milliseconds near 1970 are as few as seconds, so counts have the unit that most of their column has."""
+        own = self._search(proofs.unit_evidence, [field.name])[field.name]
+        unit = max(own.proofs, key=own.proofs.__getitem__, default="seconds")
+        is_usual = own.proofs[unit] >= max(self._min_proofs, own.filled / 2)
+        if unit == "seconds" or not is_usual or self._table.independent_rows:  # small numbers may be day numbers
+            return field
+        return replace(field, format=unit)
 
     def _with_order(self, field: Field, cells: pl.Series) -> Field:
         own = self._search(proofs.order_evidence, [field.name])[field.name]

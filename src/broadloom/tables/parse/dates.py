@@ -151,8 +151,12 @@ def counting_format(number: float) -> str | None:
     """The format under which a number is a likely date: `SERIAL`, one of `EPOCH_UNITS`, or None."""
     if _LIKELY_SERIALS[0] < number < _LIKELY_SERIALS[1]:
         return SERIAL
-    fitting = (unit for unit, scale in EPOCH_UNITS.items() if abs(number) / scale < _LIKELY_SECONDS[1])
-    return next(fitting, None) if abs(number) > _LIKELY_SECONDS[0] else None
+    return epoch_unit(number) if abs(number) > _LIKELY_SECONDS[0] else None
+
+
+def epoch_unit(count: float) -> str | None:
+    """The longest of `EPOCH_UNITS` in which a count since 1970 is a likely date. Near 1970, any shorter one is too."""
+    return next((unit for unit, scale in EPOCH_UNITS.items() if abs(count) / scale < _LIKELY_SECONDS[1]), None)
 
 
 def moment_of(text: str, field: "Field") -> Moment | None:

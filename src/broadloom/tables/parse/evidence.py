@@ -1,4 +1,4 @@
-"""What the cells of a column show about its convention: the decimal mark, or the order of day and month.
+"""What the cells of a column show about its convention: the decimal mark, the order of day and month, or a unit.
 
 `2,5` proves a decimal comma, and `84,300` is ambiguous. Training settles a convention from such evidence, and
 prediction asks it whether a whole file follows another. In both, a few odd cells decide nothing.
@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from broadloom.errors import BroadloomError
-from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST
+from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST, epoch_unit
 
 MIN_PROOFS = 3
 """One or two cells can be slips of the hand."""
@@ -42,6 +42,7 @@ AMBIGUOUS_NUMBER = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}(?:$|[^\d.,eE]|[eE][A-Za-z])"
 """A number that is a thousand times more under one decimal mark than under the other."""
 # The two leading numbers of a date that ends in its year.
 _DAY_AND_MONTH = r"^\W*(?:[A-Za-z]+,? )?(?P<first>[0-9][0-9]?)[-/.](?P<other>[0-9][0-9]?)[-/.][0-9][0-9]"
+_PACKED_TIME = r"^(?:19|20)[0-9]{2}[01][0-9][0-3][0-9](?:[0-9]{6})?(?:\.0+)?$"  # 20240304235900 is no count
 
 
 @dataclass
@@ -141,6 +142,19 @@ def order_evidence(column: pl.Series) -> Evidence:
         "": dates.filter(day_first & month_first & (first != other)),
     }
     return _counted(column, cells)
+
+
+def epoch_counts(column: pl.Series) -> pl.Series:
+    """The numbers among a column's cells that could be counts since 1970."""
+    if column.dtype != pl.String:
+        column = column.cast(pl.String) if column.dtype.is_numeric() else pl.Series(dtype=pl.String)
+    return column.filter(~column.str.contains(_PACKED_TIME)).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
+
+
+def unit_evidence(column: pl.Series) -> Evidence:
+    """The evidence for each unit of counts since 1970: how many of the cells it is the likeliest for."""
+    units = Counter(filter(None, map(epoch_unit, epoch_counts(column))))
+    return Evidence(len(column) - column.null_count(), proofs=units)
 
 
 def unknown_decimal(name: str, evidence: Evidence, origin: str) -> BroadloomError:

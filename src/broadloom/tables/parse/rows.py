@@ -43,7 +43,7 @@ def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> dict[str, li
 
 def _number(value: Any, field: Field) -> float:
     number = _any_number(value, field)
-    if field.bare_seconds_limit and abs(number) > field.bare_seconds_limit:
+    if field.bare_seconds and not field.bare_seconds[0] <= abs(number) <= field.bare_seconds[1]:
         raise _NeedsTableError
     return number
 

@@ -14,7 +14,7 @@ import broadloom as bl
 from broadloom import storage
 from broadloom.training.ensemble import recipes
 
-VERSIONS = sorted(Path(__file__).parent.glob("v[0-9]*"))
+VERSIONS = [Path(__file__).with_name(f"v{version}") for version in range(1, storage.VERSION + 1)]
 
 
 def expected(folder):

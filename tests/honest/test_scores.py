@@ -43,6 +43,19 @@ def test_entities_are_found_and_new_ones_are_scored(options, dropped, named, cap
     assert f"new values of {validation.entity_column}" in str(validation)
 
 
+@pytest.mark.parametrize("come_back", [False, True])
+def test_a_split_by_time_is_only_checked_for_entities_that_come_back(come_back, monkeypatch):
+    checked, rows = [], visits(300)
+    monkeypatch.setattr(
+        "broadloom.training.validation.with_new_entities", lambda model, _, column: checked.append(column) or model
+    )
+    rows = rows.sample(fraction=1, shuffle=True, seed=0) if come_back else rows
+    days = np.datetime64("2024-01-01") + np.arange(rows.height) // 10
+    model = bl.train(rows.with_columns(day=days), "y", model="linear")
+    assert model.record.split_kind == "time"
+    assert checked == (["patient"] if come_back else [])
+
+
 def test_an_ordinary_category_or_amount_is_no_entity():
     rng = np.random.default_rng(0)
     city, age = rng.integers(30, size=2000), rng.integers(18, 140, 2000)

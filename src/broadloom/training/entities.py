@@ -20,6 +20,7 @@ from broadloom.columns.summary import POSITION
 from broadloom.errors import BroadloomError
 from broadloom.objective import Objective
 from broadloom.training.shares import Share, usable_rows
+from broadloom.training.split import Split
 
 _FEWEST_ENTITIES = 20
 """Fewer values are kinds of things, such as regions, of which no new ones are to be expected."""
@@ -63,6 +64,14 @@ class Entities:
         entities = len(np.unique(self.hashes))
         for part in range(min(_PARTS, -(-_PARTS * _SCORED_ENTITIES // entities))):
             yield self.rows.filter(parts != part), self.rows.filter(parts == part)
+
+    def validate_as_new(self, split: Split) -> bool:
+        """Whether a split by time already validates mostly on entities that the earlier rows lack."""
+        if split.kind != "time" or split.field is None or split.field.key not in self.rows.columns:
+            return False
+        is_latest = self.rows[split.field.key].to_numpy() >= split.edges[-1]
+        is_known = np.isin(self.hashes[is_latest], self.hashes[~is_latest])
+        return 2 * int(is_known.sum()) < len(is_known)
 
 
 @dataclass(frozen=True)

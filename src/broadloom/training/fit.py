@@ -84,7 +84,7 @@ def _fit(data: tables.Source, options: Options, started: float) -> Fitted:
         schema = share.schema
         del share  # the typed rows are freed as soon as they are encoded
         fitted = training.train(setup, supply)
-        if found and training.has_time_again:
+        if found and not found.validate_as_new(setup.rows.split) and training.has_time_again:
             fitted = replace(fitted, model=training.scored_on_new(found, schema, fitted.model))
     return fitted
 

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from broadloom.arrays import Array, Params, leaves, map_params, namespace, softmax
+from broadloom.arrays import Array, Params, leaves, map_params, namespace, tempered
 from broadloom.columns import Encoder, Inputs, RowInputs
 from broadloom.columns.encoder import assemble
 from broadloom.columns.groups import Encoded, Shape, Take, gather, take_rows
@@ -157,7 +157,7 @@ class Predictor:
         """The answer from logits (members, rows, outputs)."""
         xp = namespace(logits)
         mean = (self.objective.answer(logits) * xp.asarray(self._weights)).sum(axis=0)
-        mean = mean if self.temperature == 1 else softmax(xp.log(mean + 1e-300) / self.temperature)
+        mean = tempered(mean, self.temperature)
         if not self.doubt:
             return mean
         return mean * (1 - self.doubt) + xp.asarray(self.doubt * np.array(self.objective.baseline))

@@ -12,7 +12,7 @@ from broadloom.analysis.intervals import HeldOut
 from broadloom.columns import FrameInputs
 from broadloom.columns.copies import ROW_ID, cell_hashes, first_copies, with_row_ids
 from broadloom.columns.groups import Encoded
-from broadloom.columns.inputs import bounded_slices
+from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
 from broadloom.columns.summary import FOLD
 from broadloom.errors import BroadloomError
 from broadloom.nn.training import scramble
@@ -23,7 +23,7 @@ from broadloom.training.blocks import BLOCK, RowBlocks, hashed_blocks
 
 NUMBER, _DRAW, _HELD = "row", "draw", "held"
 MOST_ROWS, _MOST_CELLS = 50_000, 5_000_000
-_PIECE_ROWS, _PIECE_CELLS = 4096, 500_000
+_PIECE_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,7 +170,7 @@ def answers_of(model: Trained, frame: pl.DataFrame) -> np.ndarray:
 
 def pieces(frame: pl.DataFrame) -> list[pl.DataFrame]:
     """Slices that take little memory to encode, although every list is padded to the longest in its slice."""
-    return list(bounded_slices(frame, _PIECE_CELLS, frame.width))
+    return list(bounded_slices(frame, PIECE_CELLS, frame.width))
 
 
 def answer_each(model: Trained, frames: Iterable[pl.DataFrame], expected_rows: int = 0) -> np.ndarray:
@@ -204,4 +204,4 @@ def _regrouped(blocks: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
 
 def _piece_rows(frame: pl.DataFrame) -> int:
     longest = sum(int(c.list.len().to_numpy().max(initial=0)) for c in frame.iter_columns() if c.dtype == pl.List)
-    return int(np.clip(max(_PIECE_CELLS, 1024 * frame.width) // (frame.width + longest), 64, _PIECE_ROWS))
+    return int(np.clip(max(PIECE_CELLS, 1024 * frame.width) // (frame.width + longest), 64, _PIECE_ROWS))

@@ -85,7 +85,7 @@ class CopyFinder:
         if not self.keys or not frame.height:
             return own_ids
         patterns = self.patterns(frame)
-        shared_ids = mix(patterns + cell_hashes(frame[LABEL])) if self.by_label else patterns
+        shared_ids = _with_labels(patterns, frame[LABEL]) if self.by_label else patterns
         return np.where(self._repeat_naturally(frame, patterns), own_ids, shared_ids)
 
     def patterns(self, frame: pl.DataFrame) -> np.ndarray:
@@ -109,7 +109,7 @@ class CopyFinder:
             return False
         patterns, weights = self.patterns(frame), frame[WEIGHT].to_numpy()
         twins = _counts(patterns) - 1
-        agreeing = _counts(mix(patterns + cell_hashes(frame[LABEL]))) - 1
+        agreeing = _counts(_with_labels(patterns, frame[LABEL])) - 1
         agreeing_by_chance = twins * _counts(frame[LABEL].to_numpy()) / frame.height
         if not twins.any():
             # Each pattern has one label. Single observations in so few columns would have met by chance.
@@ -149,7 +149,7 @@ class _Twins:
         self._sample, self._keys, self._fraction = sample, keys, fraction
         self._found = _counts(patterns) - 1
         labels = sample[LABEL] if LABEL in sample.columns else pl.zeros(sample.height, eager=True)
-        self._disagreeing = self._found + 1 - _counts(mix(patterns + cell_hashes(labels)))
+        self._disagreeing = self._found + 1 - _counts(_with_labels(patterns, labels))
         self._disagreeing_by_chance = self._found * (1 - _counts(labels.to_numpy()) / sample.height)
 
     def disagreement(self, rows: np.ndarray) -> float:
@@ -221,6 +221,11 @@ def cell_hashes(cells: pl.Series) -> np.ndarray:
         return numbers.view(np.uint64)
     texts = cells.list.join("\x1f") if holds_lists(cells.name) else cells
     return murmur_hashes(texts).fill_null(1).to_numpy().astype(np.uint64)
+
+
+def _with_labels(patterns: np.ndarray, labels: pl.Series) -> np.ndarray:
+    """uint64 hashes that are equal for twins with equal labels."""
+    return mix(patterns + cell_hashes(labels))
 
 
 def _counts(values: np.ndarray) -> np.ndarray:

@@ -18,6 +18,8 @@ from broadloom.storage import stored
 BLANK, UNKNOWN = -1, -2
 """What look-up and hash give for a blank (or for padding), and look-up for a value that it lacks."""
 _AMORTISING_ROWS = 2048
+PIECE_CELLS = 500_000
+"""So many cells are encoded at once, which bounds the memory that their encoding and answers take."""
 
 
 def holds_lists(key: str) -> bool:

@@ -14,7 +14,7 @@ from broadloom.analysis.remembering import remember
 from broadloom.arrays import Params, leaves
 from broadloom.columns import Cell, Encoder, Fitter, FrameInputs
 from broadloom.columns.copies import ROW_ID, with_row_ids
-from broadloom.columns.inputs import bounded_slices
+from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
 from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
@@ -27,8 +27,6 @@ from broadloom.objective import Objective
 from broadloom.options import MIN_COUNT, Options
 from broadloom.predictor import Member, Predictor
 from broadloom.trained import Record, Trained
-
-_PIECE_CELLS = 500_000
 
 
 def to_model(
@@ -82,7 +80,7 @@ def _safe_tables(tables: Params, fitted: Encoder, trimmed: Encoder, frame: pl.Da
             {key: by_column[key][: column.source.size] for key, (column, _) in group.spans.items()}
         )
         distinct = DistinctRows(group.rows, min_count)
-        for piece in bounded_slices(frame, _PIECE_CELLS, frame.width):
+        for piece in bounded_slices(frame, PIECE_CELLS, frame.width):
             distinct.add(group.shape.ids(group.encode(FrameInputs(piece))), piece[ROW_ID].to_numpy().astype(np.int32))
         safe[name][guarded_ids(group) & (distinct.counts < min_count) & (min_count > 1)] = 0
     return safe

@@ -7,7 +7,7 @@ from functools import cache
 from broadloom import tables
 from broadloom.columns import Encoder, FrameInputs, Summary, Vocabulary
 from broadloom.columns.copies import CopyFinder
-from broadloom.columns.inputs import bounded_slices
+from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Tally
 from broadloom.models import Architecture, Design, Network, architecture_of
@@ -30,7 +30,6 @@ from broadloom.training.validation import HeldOut
 from broadloom.training.warm import WarmStart
 from broadloom.training.watch import Watch
 
-_PIECE_CELLS = 500_000
 _NAMED_COLUMNS = 8
 
 
@@ -216,7 +215,7 @@ class _Training:
                 predictor = trial.train(setup, supply).model.predictor
             if self.watch.interrupted:
                 return model
-            for rows in bounded_slices(new, _PIECE_CELLS, new.width + len(model.classes)):
+            for rows in bounded_slices(new, PIECE_CELLS, new.width + len(model.classes)):
                 weights = rows[WEIGHT].to_numpy() if WEIGHT in rows.columns else None
                 tally.update(predictor(FrameInputs(rows)), rows[LABEL].to_numpy(), weights)
             if not self.has_time_again:

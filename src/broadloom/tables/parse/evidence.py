@@ -148,7 +148,8 @@ def epoch_counts(column: pl.Series) -> pl.Series:
     """The numbers among a column's cells that could be counts since 1970."""
     if column.dtype != pl.String:
         column = column.cast(pl.String) if column.dtype.is_numeric() else pl.Series(dtype=pl.String)
-    return column.filter(~column.str.contains(_PACKED_TIME)).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
+    numbers = column.filter(column.cast(pl.Float64, strict=False).is_not_null())  # most columns of dates have none
+    return numbers.filter(~numbers.str.contains(_PACKED_TIME)).cast(pl.Float64).drop_nans()
 
 
 def unit_evidence(column: pl.Series) -> Evidence:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from broadloom.arrays import softmax
+from broadloom.arrays import tempered
 from broadloom.training.layout import WEIGHT_AT, blocks_of
 from broadloom.training.scoring import Scorer
 
@@ -82,7 +82,7 @@ class Blender:
                 picks = other.pick(theirs, count)
                 temperature = other.temperature(mixed(theirs, picks))
             mean = mixed([each[scored] for each in answers], picks)
-            found[scored] = mean if temperature == 1 else softmax(np.log(mean + 1e-300) / temperature)
+            found[scored] = tempered(mean, temperature)
         return found
 
 

@@ -20,8 +20,8 @@ from harness import BROADLOOM, HERE, peer_python, print_table, timed
 
 import broadloom as bl
 from broadloom import api
-from broadloom.analysis.remembering import remember
 from broadloom.options import Options
+from broadloom.profile.remembering import remember
 
 
 def options(about):
@@ -80,7 +80,7 @@ def main():
         if about["task"] == "regression"
     ]
     if given.walmart:
-        about = {"target": "Weekly_Sales", "task": "regression", "categorical": ["Store", "Dept"]}
+        about = {"target": "Weekly_Sales", "task": "regression", "categorical": ["RowCache", "Dept"]}
         jobs.append(("walmart", about, given.walmart / "joined_train.csv.gz", given.walmart / "joined_test.csv.gz"))
     header = ["table", "test rows", "covered", "of the narrowest fifth", "of the widest fifth", "widest to narrowest"]
     print_table(header, (coverage(*job, given.seed) for job in jobs))

@@ -9,9 +9,9 @@ import sys
 import time
 
 from broadloom.cli import main
-from broadloom.training.supply import Supply
+from broadloom.training.strategy import LocalStrategy
 
-visits, spans = Supply.visits, []
+visits, spans = LocalStrategy.visits, []
 
 
 def timed_visits(supply, engine, trainees, *rest):
@@ -22,7 +22,7 @@ def timed_visits(supply, engine, trainees, *rest):
         yield visit
 
 
-Supply.visits = timed_visits
+LocalStrategy.visits = timed_visits
 status = main(["train", *sys.argv[1:]])
 rows, seconds = map(sum, zip(*spans[len(spans) // 10 :], strict=True))
 print(json.dumps({"rate": rows / seconds}))

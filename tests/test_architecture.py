@@ -42,22 +42,22 @@ def test_a_small_prediction_never_loads_jax():
     assert subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True) == "False\n"
 
 
-@storage.stored("Parity", cell="column")
+@storage.stored("Parity", ref="column")
 @dataclass(frozen=True)
 class Parity(columns.Categorical):
-    cell: columns.Cell
+    ref: columns.ColumnRef
     size = 3
 
     @property
     def label(self):
-        return f"parity of {self.cell.name}"
+        return f"parity of {self.ref.name}"
 
     def compute(self, inputs):
-        xp, x = inputs.xp, inputs.numbers(self.cell.key)
+        xp, x = inputs.xp, inputs.numbers(self.ref.key)
         return xp.astype(xp.where(xp.isnan(x), 0.0, 1 + xp.floor(x) - 2 * xp.floor(x / 2)), xp.int64)
 
     def describe(self, index):
-        return f"{self.cell.name} {('blank', 'even', 'odd')[index]}"
+        return f"{self.ref.name} {('blank', 'even', 'odd')[index]}"
 
 
 @storage.stored("Plain")
@@ -74,8 +74,8 @@ class Plain(models.Network):
 class OfParity(models.Architecture):
     name = "of-parity"
 
-    def design(self, summary, objective):
-        return models.Design(Plain(), deep=(Parity(columns.Cell("rooms", "number")),))
+    def design(self, stats, objective):
+        return models.Design(Plain(), deep=(Parity(columns.ColumnRef("rooms", "number")),))
 
 
 class Bias(metrics.Metric):

@@ -10,28 +10,30 @@ from made_up import houses
 from sklearn.metrics import log_loss
 
 import broadloom as bl
-from broadloom import runtime
-from broadloom.columns import statistics
-from broadloom.models.auto.crosses import Key, Search
-from broadloom.nn import ramps
+from broadloom.auto import presets
+from broadloom.auto.muon import orthogonal
+from broadloom.auto.selection import EnsembleSelection
+from broadloom.columns import target_encoding
+from broadloom.columns.cross_search import Key, Search
+from broadloom.nn import piecewise_linear
 from broadloom.objective import Objective
+from broadloom.runtime import devices
 from broadloom.training import loop
-from broadloom.training.ensemble import recipes
-from broadloom.training.ensemble.blending import Blender
-from broadloom.training.ensemble.muon import orthogonal
 from broadloom.training.scoring import Scorer
 
 
 @pytest.mark.parametrize("backwards", [False, True])
 @pytest.mark.parametrize("without", [None, 3])
 def test_a_statistic_is_the_shrunk_mean_of_the_rows_that_it_may_see_if_they_are_enough(backwards, without):
-    rng, signals = np.random.default_rng(0), statistics.Signals(backwards=backwards)
+    rng, signals = np.random.default_rng(0), target_encoding.TargetTransform(backwards=backwards)
     ids, folds = rng.integers(12, size=60), rng.integers(4, size=60)
     labels, weights = rng.normal(size=60), rng.random(60)
-    totals = statistics.sums(ids[:, None], folds, signals.of(labels), weights, (12, 4))
+    totals = target_encoding.sums(ids[:, None], folds, signals.of(labels), weights, (12, 4))
     rows = np.bincount(4 * ids + folds, minlength=48).reshape(12, 4)
-    evidence = statistics.Evidence(totals, rows, rows.sum(axis=0) / 60, 3)
-    table = statistics.table(evidence, statistics.visible_folds(4, without, backwards), signals, np.full(12, 2.0))
+    evidence = target_encoding.Evidence(totals, rows, rows.sum(axis=0) / 60, 3)
+    table = target_encoding.table(
+        evidence, target_encoding.visible_folds(4, without, backwards), signals, np.full(12, 2.0)
+    )
     for value, fold in np.ndindex(12, 5):
         seen = (ids == value) & (folds != without) & (folds < fold if backwards else folds != fold)
         if seen.sum() >= 3:
@@ -45,7 +47,9 @@ def test_a_statistic_is_the_shrunk_mean_of_the_rows_that_it_may_see_if_they_are_
 def test_ramps_rise_from_0_to_1_one_after_another(seed):
     rng = np.random.default_rng(seed)
     x = np.sort(np.where(rng.random(500) < seed / 5, 0, rng.normal(size=500)))[None]
-    found = ramps.line({name: values[:, None] for name, values in ramps.ramps(x, [8], rng).items()}, x)
+    found = piecewise_linear.line(
+        {name: values[:, None] for name, values in piecewise_linear.ramps(x, [8], rng).items()}, x
+    )
     assert found[:, 0] == pytest.approx(0) and found[:, -1] == pytest.approx(1)
     assert (np.diff(found) >= 0).all() and (((found > 1e-9) & (found < 1 - 1e-9)).sum(axis=0) <= 1).all()
 
@@ -66,14 +70,14 @@ def test_the_search_finds_a_planted_cross_and_not_columns_that_merely_add_up():
     added = sum(rng.normal(size=10)[key.ids] for key in keys) + rng.normal(size=5000)
     planted = added + rng.normal(0, 0.5, (10, 10))[keys[1].ids, keys[3].ids]
     found = [Search(y[None]).find([[key] for key in keys], [], 5) for y in (added, planted)]
-    assert [[sorted(cell.name for cell in key.column.cells()) for key in some] for some in found] == [[], [["b", "d"]]]
+    assert [[sorted(cell.name for cell in key.column.refs()) for key in some] for some in found] == [[], [["b", "d"]]]
 
 
 def test_blending_drops_a_bad_member_and_undoes_overconfidence():
     rng, objective = np.random.default_rng(0), Objective("binary", "binary_cross_entropy", baseline=(0.5, 0.5))
     logits = rng.normal(0, 1.5, (20_000, 1))
     rows = np.c_[logits[:, 0] + rng.logistic(size=20_000) > 0, np.ones(20_000)].astype(np.float32).view(np.int32)
-    blender = Blender(Scorer(objective, objective.loss), rows)
+    blender = EnsembleSelection(Scorer(objective, objective.loss), rows)
     members = [objective.answer(logits + rng.normal(0, 0.5, logits.shape)) for _ in range(2)]
     assert sorted(blender.pick([objective.answer(-logits), *members], 4)) == [1, 1, 2, 2]
     assert blender.temperature(objective.answer(logits)) == 1
@@ -82,7 +86,7 @@ def test_blending_drops_a_bad_member_and_undoes_overconfidence():
 
 def test_steps_grow_more_slowly_than_rows_but_meet_every_row():
     sizes = [100, 10**4, 10**6, 10**8]
-    seen = [recipes.SHORT.sized(rows, recipes.batch_for(rows)).steps * recipes.batch_for(rows) for rows in sizes]
+    seen = [presets.SHORT.sized(rows, presets.batch_for(rows)).steps * presets.batch_for(rows) for rows in sizes]
     passes = np.array(seen) / sizes
     assert (np.diff(passes) < 0).all() and passes[-1] >= 1
 
@@ -132,8 +136,8 @@ def test_no_member_is_given_statistics_of_its_own_or_its_validation_rows(monkeyp
     checked = []
 
     def run(session, network, jobs, *rest):
-        encoded = session.packer.layout.unpack(session.supply.rows_of(-1, 10**6, others=True))
-        [(name, group)] = session.packer.encoder.tables.items()
+        encoded = session.row_encoder.layout.unpack(session.supply.rows_of(-1, 10**6, others=True))
+        [(name, group)] = session.row_encoder.encoder.lookup_tables.items()
         ids, folds = encoded[name][:, [c.label for c in group.columns].index("customer")], encoded["fold"][:, 0]
         for job in jobs:
             visible = (folds[:, None] != folds) & (folds != job.valid)
@@ -174,8 +178,8 @@ def test_a_hundred_rows_are_enough_and_one_seed_gives_one_model():
 
 
 def test_effort_and_noise_decide_how_much_is_tried(monkeypatch):
-    for name, effort in recipes.EFFORTS.items():  # the wide round would cost a compilation
-        monkeypatch.setitem(recipes.EFFORTS, name, replace(effort, rounds=effort.rounds[:2]))
+    for name, effort in presets.EFFORTS.items():  # the wide round would cost a compilation
+        monkeypatch.setitem(presets.EFFORTS, name, replace(effort, rounds=effort.rounds[:2]))
     noise = SMALL.with_columns(price=np.random.default_rng(0).normal(2e5, 1e4, 100))
     fast, normal, best, noisy = (
         bl.train(data, "price", effort=effort)
@@ -237,12 +241,12 @@ def test_more_rows_reuse_the_compilation_though_other_crosses_are_found():
     late = np.arange(len(x)) >= 9000
     y = x[:, 0] * x[:, 1] + 3 * late * x[:, 2] * x[:, 3] + rng.normal(0, 3, len(x))
     rows, options = pl.DataFrame(x, list("abcdef")).with_columns(y=y), {"effort": "fast", "hidden": [4]}
-    first, before = bl.train(rows[:9000], "y", **options), runtime._compile.cache_info().misses
+    first, before = bl.train(rows[:9000], "y", **options), devices._compile.cache_info().misses
     assert "c x d" in {*bl.train(rows, "y", **options).record.choices["crosses"]} - {*first.record.choices["crosses"]}
-    assert runtime._compile.cache_info().misses == before
+    assert devices._compile.cache_info().misses == before
 
 
 def test_a_greater_effort_never_skips_a_round_that_a_lesser_one_takes():
-    for lesser, greater in zip(recipes.EFFORTS["normal"].rounds[1:], recipes.EFFORTS["best"].rounds[1:], strict=True):
+    for lesser, greater in zip(presets.EFFORTS["normal"].rounds[1:], presets.EFFORTS["best"].rounds[1:], strict=True):
         for losses in np.random.default_rng(0).uniform(0.1, 1, (200, 6)).tolist():
             assert greater.is_due(losses[:4], losses[4:]) >= lesser.is_due(losses[:4], losses[4:])

@@ -13,14 +13,14 @@ from broadloom.spec import options_from
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+GROUP = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
 def name(page):
     return page.relative_to(ROOT).as_posix()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=name)
+@pytest.mark.parametrize("page", [page for page in PAGES if GROUP.search(page.read_text())], ids=name)
 def test_examples_run(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     houses(300).write_csv("train.csv")
@@ -28,7 +28,7 @@ def test_examples_run(page, tmp_path, monkeypatch, cli):
     houses(5, seed=2).write_csv("new.csv")
     bl.train("train.csv", "price", model="linear", epochs=5).save("model.blm")
     names = {}
-    for language, text in BLOCK.findall(page.read_text()):
+    for language, text in GROUP.findall(page.read_text()):
         if language == "python":
             exec(compile(text, name(page), "exec"), names)
         elif language == "toml":
@@ -45,7 +45,7 @@ def test_examples_run(page, tmp_path, monkeypatch, cli):
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", GROUP.sub("", page.read_text())):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:

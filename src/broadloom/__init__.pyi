@@ -3,9 +3,9 @@ from . import metrics as metrics
 from . import nn as nn
 from . import plots as plots
 from . import sklearn as sklearn
-from .analysis.explaining import Explanation as Explanation
 from .api import inspect as inspect
 from .api import train as train
+from .auto.architecture import Auto as Auto
 from .columns import bucketized as bucketized
 from .columns import crossed as crossed
 from .columns import date as date
@@ -21,18 +21,18 @@ from .columns import vocabulary as vocabulary
 from .columns import weighted as weighted
 from .errors import BroadloomError as BroadloomError
 from .evaluation import Evaluation as Evaluation
-from .loops.adopting import to_model as to_model
+from .explain.shapley import Explanation as Explanation
+from .loops.conversion import to_model as to_model
 from .loops.dataset import Dataset as Dataset
 from .loops.trainer import Trainer as Trainer
-from .minimizing import minimize as minimize
 from .model import Model as Model
 from .model import load as load
 from .models import DNN as DNN
-from .models import Auto as Auto
 from .models import Linear as Linear
 from .models import WideDeep as WideDeep
-from .optimizers import Optimizer as Optimizer
-from .report import Report as Report
+from .optimizers.minimization import minimize as minimize
+from .optimizers.settings import Optimizer as Optimizer
+from .report.report import Report as Report
 from .tuning import tune as tune
 
 __version__: str

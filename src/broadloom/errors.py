@@ -2,8 +2,10 @@
 
 import difflib
 import logging
+import math
+import numbers
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -86,3 +88,22 @@ def suggest(word: object, choices: Iterable[str]) -> str:
         return f"Did you mean {by_case[closest[0]]!r}?"
     more = f" and {len(known) - 12} more" if len(known) > 12 else ""
     return f"Choose from {', '.join(map(repr, known[:12]))}{more}."
+
+
+def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise BroadloomError(f"Unknown {what} {value!r}. {suggest(value, choices)}")
+
+
+def check_count(what: str, value: object, least: int = 1, most: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+        raise BroadloomError(f"{what} is {value!r}. Give a whole number {span}.")
+
+
+def check_number(what: str, value: object, *, zero: bool = False, below: float = math.inf) -> None:
+    """Refuse anything but a positive number under `below`, or 0 if `zero` allows it."""
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not (0 < float(value) < below or (zero and value == 0)):  # type: ignore[arg-type]
+        span = ("of at least 0" if zero else "above 0") + (f" and below {below:g}" if below < math.inf else "")
+        raise BroadloomError(f"{what} is {value!r}. Give a number {span}.")

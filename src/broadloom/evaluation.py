@@ -112,7 +112,7 @@ def unseen_class_weights(frame: pl.DataFrame) -> np.ndarray:
     return frame[WEIGHT].to_numpy()[unseen] if WEIGHT in frame.columns else np.ones(np.count_nonzero(unseen))
 
 
-class Tally:
+class RunningEvaluation:
     """Adds up the metrics of answers and of the baseline, batch by batch."""
 
     def __init__(self, objective: Objective, threshold: float | None) -> None:

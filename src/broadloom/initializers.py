@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from broadloom.checks import check_choice, check_count, check_number
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, check_choice, check_count, check_number
 from broadloom.storage import stored
 
 _TRUNCATED_STD = 0.87962566103423978  # of a standard normal cut at ±2

@@ -15,8 +15,8 @@ from broadloom.tables import Source
 from broadloom.trained import Trained
 
 if TYPE_CHECKING:
-    from broadloom.analysis.explaining import Explanation
-    from broadloom.report import Report
+    from broadloom.explain.shapley import Explanation
+    from broadloom.report.report import Report
 
 
 class Model(Trained):
@@ -28,7 +28,7 @@ class Model(Trained):
 
     def predict_interval(self, data: Source, level: float = 0.9, **layout: Any) -> np.ndarray:
         """The lower and upper ends (rows, 2) of intervals that hold about the share `level` of actual values."""
-        from broadloom.analysis.intervals import predict_interval
+        from broadloom.tasks.conformal import predict_interval
 
         return predict_interval(self, self.open(data, **layout), level)
 
@@ -39,7 +39,7 @@ class Model(Trained):
 
         Rows are compared with `background`, or else with made-up typical rows. More `repeats` give less noise.
         """
-        from broadloom.analysis.explaining import explain
+        from broadloom.explain.shapley import explain
 
         if background is not None:
             background = self.open(background, encoding=layout.get("encoding"))
@@ -52,8 +52,8 @@ class Model(Trained):
 
         `train` gives the training rows, to check that `data` does not repeat them; `new` gives rows to show.
         """
-        from broadloom.analysis.reporting import report
-        from broadloom.report import Report
+        from broadloom.report.building import report
+        from broadloom.report.report import Report
 
         encoding = layout.get("encoding")
         training, shown = (None if rows is None else self.open(rows, encoding=encoding) for rows in (train, new))
@@ -61,7 +61,7 @@ class Model(Trained):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX graph that takes raw columns. It needs the extra `broadloom[onnx]`."""
-        from broadloom.deploy.exporting import export
+        from broadloom.deploy.onnx.export import export
 
         export(self, path)
 
@@ -69,18 +69,18 @@ class Model(Trained):
         self, table: tables.Table, keep: Sequence[str] = (), interval: float | None = None, **reading: Any
     ) -> Iterator[pl.DataFrame]:
         """What `broadloom predict` writes: the kept columns, `prediction`, and `probability_<class>` or an interval."""
-        from broadloom.analysis import intervals
+        from broadloom.tasks import conformal
 
         names = [f"probability_{label}" for label in self.classes]
         if interval is not None:
-            intervals.multiple(self, interval)
+            conformal.multiple(self, interval)
             names = ["lower", "upper"]
         for name in set(keep) & {"prediction", *names}:
             raise BroadloomError(f"Cannot keep {name!r}: the output has a column of that name. Rename it in the input.")
 
         def output(frame: pl.DataFrame, kept: list[pl.Series], answers: np.ndarray) -> pl.DataFrame:
             if self.task == "regression":
-                ends = () if interval is None else intervals.bounds(self, frame, answers, interval).T
+                ends = () if interval is None else conformal.bounds(self, frame, answers, interval).T
                 return pl.DataFrame([*kept, pl.Series("prediction", answers), *map(pl.Series, names, ends)])
             labels = pl.Series("prediction", self.classes).gather(decide(answers, self.threshold))
             return pl.DataFrame([*kept, labels, *map(pl.Series, names, answers.T)])

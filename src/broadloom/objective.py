@@ -9,8 +9,8 @@ import numpy as np
 
 from broadloom import losses
 from broadloom.arrays import Array, namespace, sigmoid, softmax
+from broadloom.columns.dataset_stats import DatasetStats
 from broadloom.columns.numbers import without_wild
-from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError, suggest
 from broadloom.metrics import NAMED, Metric, QuantileLoss
 from broadloom.options import Options
@@ -48,10 +48,10 @@ class Objective:
     """The best constant answer on the training rows: a value, or the share of each class."""
 
     @classmethod
-    def fit(cls, target: Target, summary: Summary, options: Options) -> "Objective":
-        labels, weights = summary.labels, summary.weights
+    def fit(cls, target: Target, stats: DatasetStats, options: Options) -> "Objective":
+        labels, weights = stats.labels, stats.weights
         if not weights.sum() > 0:
-            raise BroadloomError(f"Every row has weight 0 in {summary.schema.weight!r}. Give some rows weight.")
+            raise BroadloomError(f"Every row has weight 0 in {stats.schema.weight!r}. Give some rows weight.")
         name = _loss_name(target, options.loss)
         if name == "custom":
             losses.check_own(options.loss, len(target.classes), labels)
@@ -64,11 +64,11 @@ class Objective:
             return cls(target.task, name, class_weights=by_class, baseline=tuple(shares.tolist()))
         if options.class_weights is not None:
             raise BroadloomError(f"class_weights needs classes, but {target.name!r} is a number to predict.")
-        if (farthest := max(map(abs, summary.ranges[LABEL]))) > _LARGEST:
+        if (farthest := max(map(abs, stats.ranges[LABEL]))) > _LARGEST:
             raise BroadloomError(f"{target.name!r} reaches {farthest:.3g}, past the limit of {_LARGEST:g}. Rescale it.")
         mean = float(np.average(labels, weights=weights))
         if name == "poisson":
-            if summary.ranges[LABEL][0] < 0 or not mean > 0:
+            if stats.ranges[LABEL][0] < 0 or not mean > 0:
                 raise BroadloomError(f"Poisson regression needs counts, but {target.name!r} is negative or always 0.")
             return cls(target.task, name, 0.0, mean, baseline=(mean,))
         if name in ("mse", "custom"):

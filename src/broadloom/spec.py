@@ -9,7 +9,7 @@ from typing import Any
 
 from broadloom import columns, tables
 from broadloom.errors import BroadloomError, suggest
-from broadloom.files import replacing
+from broadloom.host.files import replacing
 from broadloom.models import DNN, Linear, WideDeep
 from broadloom.objective import REGRESSION_LOSSES
 from broadloom.options import Options

@@ -10,16 +10,17 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+import broadloom.auto.network  # noqa: F401
 from broadloom import storage, tables
 from broadloom.columns import FrameInputs, RowInputs
 from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError, notice
-from broadloom.evaluation import Evaluation, Tally, decide, unseen_class_weights
+from broadloom.evaluation import Evaluation, RunningEvaluation, decide, unseen_class_weights
 from broadloom.host import forks, plain_rows
-from broadloom.models import own
+from broadloom.host.threads import batch_bytes, prediction_threads, prefetch_map
+from broadloom.models import custom
 from broadloom.options import MIN_COUNT, Options
-from broadloom.parallel import ahead, batch_bytes, lanes
-from broadloom.predictor import Member, Predictor
+from broadloom.prediction.predictor import Member, Predictor
 from broadloom.tables import LABEL, WEIGHT, Source
 
 _KIND = "model"
@@ -29,7 +30,7 @@ _SLICE_CELLS = 500_000
 
 @storage.stored("Record")
 @dataclass(frozen=True)
-class Record:
+class TrainingInfo:
     """How a model was trained, in plain values."""
 
     model: str
@@ -64,7 +65,7 @@ class Trained:
 
     schema: tables.Schema
     predictor: Predictor
-    record: Record
+    record: TrainingInfo
     threshold: float | None = None
     """For a binary target: the probability from which the positive class is predicted."""
     extras: Mapping[str, Any] = field(default_factory=dict)
@@ -122,7 +123,7 @@ class Trained:
 
     def evaluate(self, data: Source, **layout: Any) -> Evaluation:
         """Score labelled rows, weighted if they have the weight column."""
-        table, tally = self.open(data, **layout), Tally(self.predictor.objective, self.threshold)
+        table, tally = self.open(data, **layout), RunningEvaluation(self.predictor.objective, self.threshold)
         weighted, unlabelled = False, 0
         for frame, answers in self.batches(table, labels=True):
             known = ~np.isnan(labels := frame[LABEL].to_numpy())
@@ -136,7 +137,7 @@ class Trained:
             notice(f"Left out {unlabelled:,} rows without a usable value of {self.target.name!r}.")
         return self.evaluation(tally, table.origin, weighted)
 
-    def evaluation(self, tally: Tally, data: str, weighted: bool) -> Evaluation:
+    def evaluation(self, tally: RunningEvaluation, data: str, weighted: bool) -> Evaluation:
         weight = self.schema.weight if weighted else None
         binary = (self.classes[-1], self.threshold or 0.5) if self.task == "binary" else (None, None)
         return Evaluation(*tally.results(), tally.rows, data, self.task, self.target.name, weight, *binary)
@@ -198,20 +199,20 @@ class Trained:
             for frame in tables.read(table, self.schema, batch_bytes=batch_bytes(memory), **reading):
                 yield from bounded_slices(frame, _SLICE_CELLS, frame.width + len(self.classes) + 1)
 
-        for frame, answers, counts in ahead(answer, slices(), lanes()):
+        for frame, answers, counts in prefetch_map(answer, slices(), prediction_threads()):
             unseen += counts
             yield frame, answers
         _report_unseen(unseen)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically. It holds nothing that comes from fewer than `min_count` training rows."""
-        predictor, groups = self.predictor, self.predictor.encoder.tables
+        predictor, groups = self.predictor, self.predictor.encoder.lookup_tables
         by_column = {
-            id(array): groups[name].split(array) for m in predictor.members for name, array in m.tables.items()
+            id(array): groups[name].split(array) for m in predictor.members for name, array in m.lookup_tables.items()
         }
         members = [
             {"network": m.network, "params": m.params, "weight": m.weight,
-             "tables": {name: table for array in m.tables.values() for name, table in by_column[id(array)].items()}}
+             "tables": {name: table for array in m.lookup_tables.values() for name, table in by_column[id(array)].items()}}
             for m in predictor.members
         ]  # fmt: skip
         content = {
@@ -220,7 +221,7 @@ class Trained:
             "objective": predictor.objective,
             "members": members,
             "temperature": predictor.temperature,
-            "doubt": predictor.doubt,
+            "doubt": predictor.prior_weight,
             "record": self.record,
             "threshold": self.threshold,
             "extras": self.extras,
@@ -230,19 +231,19 @@ class Trained:
     @classmethod
     def load(cls, path: str | os.PathLike[str], network: Any = None) -> Self:
         content = storage.read(path, _KIND)
-        own.attach(content, network, path)
+        custom.attach(content, network, path)
         try:
             encoder, members = content["encoder"], []
             encoder.check_size()
             stacked: dict[tuple[int, ...], np.ndarray] = {}
             for saved in content["members"]:
                 arrays = {}
-                for name, group in encoder.tables.items():
+                for name, group in encoder.lookup_tables.items():
                     parts = tuple(id(saved["tables"][table]) for table in group.spans)
                     if parts not in stacked:  # members that shared a table still do
                         stacked[parts] = group.stack(saved["tables"])
                     arrays[name] = stacked[parts]
-                members.append(replace(Member(**saved), tables=arrays))
+                members.append(Member(saved["network"], saved["params"], arrays, saved["weight"]))
             predictor = Predictor(encoder, content["objective"], members, content["temperature"], content["doubt"])
             schema = tables.Schema.from_dict(content["schema"])
             model = cls(schema, predictor, content["record"], content["threshold"], dict(content["extras"]))

@@ -8,7 +8,7 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom.analysis import explaining
+from broadloom.explain import shapley
 
 
 def shapley_by_definition(predict, row, background):
@@ -118,10 +118,10 @@ def test_exchanging_shares_gives_what_predicting_each_mixture_gives(kind, monkey
         "own": {"model": bl.nn.Sequential(bl.nn.Input([city, *numbers]), bl.nn.Dense(8, "tanh"), bl.nn.Dense(3))},
     }
     model = bl.train(rows, "y", task="multiclass", epochs=3, **options[kind])
-    monkeypatch.setattr("broadloom.analysis.walks._COLUMNS_PER_TIED", 0)
-    assert explaining.Explainer(model)._walks
+    monkeypatch.setattr("broadloom.explain.incremental._COLUMNS_PER_TIED", 0)
+    assert shapley.Explainer(model)._walks
     assert kind != "auto" or model.record.choices["crosses"]
     quick = model.explain(rows[:5])
-    monkeypatch.setattr(explaining.Walks, "of", lambda *_: None)
+    monkeypatch.setattr(shapley.IncrementalShapley, "of", lambda *_: None)
     np.testing.assert_allclose(quick.contributions, model.explain(rows[:5]).contributions, atol=1e-5)
     assert np.abs(quick.contributions).max() > 0.01

@@ -9,8 +9,9 @@ from sklearn.datasets import load_iris, load_wine
 
 import broadloom as bl
 from broadloom import tables
-from broadloom.analysis import findings, rows
-from broadloom.analysis.leaks import leaks
+from broadloom.explain import sample
+from broadloom.profile.leaks import leaks
+from broadloom.report import findings
 
 PRICE, SOLD, AREA = pl.col("price"), pl.col("sold") == "yes", pl.col("area")
 NOISE = pl.Series(np.random.default_rng(1).normal(size=1000))
@@ -77,7 +78,7 @@ def test_train_flags_a_leak_keeps_the_column_and_stores_no_rows(cli, tmp_path):
 
 
 def drifted(model, frame):
-    return findings.drift(model, rows.sample(model, model.open(frame)))
+    return findings.drift(model, sample.sample(model, model.open(frame)))
 
 
 def test_fresh_rows_do_not_drift(prices):
@@ -103,7 +104,7 @@ def test_drift_names_the_column_and_the_change(prices, change, words):
 
 def test_training_rows_among_the_test_rows_are_found_beyond_chance(prices):
     def overlap(test, train):
-        return findings.overlap(prices, rows.sample(prices, prices.open(test)), prices.open(train))
+        return findings.overlap(prices, sample.sample(prices, prices.open(test)), prices.open(train))
 
     train, test = houses(2000), houses(450, seed=1)
     assert overlap(test, train) == []

@@ -10,9 +10,10 @@ from sklearn import metrics
 
 import broadloom as bl
 from broadloom import api
-from broadloom.analysis import rows, scores
 from broadloom.arrays import leaves
+from broadloom.explain import sample
 from broadloom.options import Options
+from broadloom.report import scores
 
 
 def test_classification_figures_equal_scikit_learns(sales):
@@ -36,8 +37,8 @@ def test_classification_figures_equal_scikit_learns(sales):
 @pytest.mark.parametrize("name", ["prices", "sales"])
 def test_confidence_intervals_are_as_wide_as_fresh_samples_vary(name, request):
     model = request.getfixturevalue(name)
-    every = rows.sample(model, model.open(houses(12_000, seed=1)))
-    parts = (rows.Rows(every.frame[i::20], every.answers[i::20], 600, "") for i in range(20))
+    every = sample.sample(model, model.open(houses(12_000, seed=1)))
+    parts = (sample.Rows(every.frame[i::20], every.answers[i::20], 600, "") for i in range(20))
     found = [scores.scores(model, part)[0] for part in parts]
     for metric in found[0]:
         values, widths = (
@@ -88,7 +89,7 @@ def test_a_useless_model_is_called_so(sales):
 def test_the_structure_counts_every_parameter(prices, awkward):
     found, (member,) = prices.report(houses(5), examples=0).structure, prices.predictor.members
     assert [(step.name, step.width) for step in found.deep] == [("Inputs", 7), ("Dense", 8), ("Dense", 1)]
-    arrays = [*leaves(member.params).values(), *member.tables.values()]
+    arrays = [*leaves(member.params).values(), *member.lookup_tables.values()]
     assert found.parameters == sum(step.parameters for step in found.wide + found.deep) == sum(a.size for a in arrays)
     found = bl.analysis.structure.structure(awkward)
     largest = max(awkward.predictor.members, key=lambda member: member.weight)

@@ -11,7 +11,7 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom import files
+from broadloom.host import files
 
 QUICK = ["--model", "linear", "--epochs", "20"]
 

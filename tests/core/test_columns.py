@@ -13,7 +13,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import broadloom as bl
 from broadloom import tables
 from broadloom.arrays import tally
-from broadloom.columns import PARTS, FrameInputs, RowInputs, Summary
+from broadloom.columns import PARTS, DatasetStats, FrameInputs, RowInputs
 from broadloom.columns.inputs import Values
 
 
@@ -191,8 +191,11 @@ def test_merged_summaries_equal_one_of_all_rows():
     rng = np.random.default_rng(0)
     data = {"x": np.where(rng.random(300) < 0.1, np.nan, rng.normal(size=300)), "c": rng.choice(list("abcd"), 300)}
     schema, frame = tables.load(tables.open_table(data), tables.Request())
-    whole, merged = Summary.of(schema, frame), Summary.of(schema, frame[:100]).merge(Summary.of(schema, frame[100:]))
-    assert (merged.rows, merged.blanks, merged.ranges) == (whole.rows, whole.blanks, whole.ranges)
+    whole, merged = (
+        DatasetStats.of(schema, frame),
+        DatasetStats.of(schema, frame[:100]).merge(DatasetStats.of(schema, frame[100:])),
+    )
+    assert (merged.rows, merged.missing_counts, merged.ranges) == (whole.rows, whole.missing_counts, whole.ranges)
     assert merged.counts("category:c").equals(whole.counts("category:c"))
 
 
@@ -200,9 +203,9 @@ def test_a_full_tally_keeps_the_commonest_values():
     schema, total = tables.Schema((tables.Field("c", "category"),)), None
     for batch in range(30):
         frame = pl.DataFrame({"category:c": ["often"] * 5 + [f"once {batch} {i}" for i in range(40)]})
-        summary = Summary.of(schema, frame, capacity=50)
-        total = total.merge(summary) if total else summary
-    assert total.tallies["category:c"].height <= 100
+        stats = DatasetStats.of(schema, frame, capacity=50)
+        total = total.merge(stats) if total else stats
+    assert total.value_counts["category:c"].height <= 100
     assert total.counts("category:c").row(0) == ("often", 150)
 
 

@@ -13,8 +13,8 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import broadloom as bl
-from broadloom import predictor
 from broadloom.arrays import leaves
+from broadloom.prediction import predictor
 
 TRAIN, TEST = houses(600), houses(300, seed=1)
 TASKS = {"price": ("r2", 0.95), "sold": ("auc", 0.95), "city": ("accuracy", 0.7)}
@@ -158,8 +158,8 @@ def test_every_group_of_parameters_moves_in_one_step():
         made = bl.train(TRAIN.head(64), "price", model=every_kind(), **options).predictor
         tables = {
             n: t
-            for name, array in made.members[0].tables.items()
-            for n, t in made.encoder.groups[name].split(array).items()
+            for name, array in made.members[0].lookup_tables.items()
+            for n, t in made.encoder.lookups[name].split(array).items()
         }
         return leaves(made.members[0].params) | tables
 
@@ -231,7 +231,8 @@ def test_every_row_is_used_however_the_batches_fall(rows):
     )
     made = bl.train(table, "y", model=model, batch_size=32, split="none", epochs=1, optimizer="sgd", min_count=1)
     touched = (
-        made.predictor.members[0].tables["deep/4"][2 : 2 + rows] != made.predictor.members[0].tables["deep/4"][1]
+        made.predictor.members[0].lookup_tables["deep/4"][2 : 2 + rows]
+        != made.predictor.members[0].lookup_tables["deep/4"][1]
     ).any(axis=1)
     assert touched.sum() >= rows - 2  # a row or two stand in for the unknown id instead
     assert np.isfinite(made.predict(table)).all()

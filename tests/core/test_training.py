@@ -14,12 +14,13 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom import runtime, tables
-from broadloom.columns import Encoder, Summary
+from broadloom import tables
+from broadloom.columns import DatasetStats, Encoder
 from broadloom.columns.copies import CopyFinder
 from broadloom.objective import Objective
-from broadloom.training import rules
-from broadloom.training.layout import Packer, RowLayout
+from broadloom.optimizers import transformations
+from broadloom.runtime import devices
+from broadloom.training.encoded_rows import RowEncoder, RowLayout
 from broadloom.training.split import Split, stratified_folds
 
 TRAIN = houses(400)
@@ -85,9 +86,9 @@ def test_one_seed_gives_one_file_in_any_process(tmp_path):
 
 def test_another_number_of_rows_or_rate_compiles_nothing():
     usual()
-    before = runtime._compile.cache_info().misses
+    before = devices._compile.cache_info().misses
     bl.train(houses(333, seed=5), "price", **BASE, learning_rate=0.001)
-    assert runtime._compile.cache_info().misses == before
+    assert devices._compile.cache_info().misses == before
 
 
 def test_early_stopping_restores_the_best_weights():
@@ -179,8 +180,10 @@ def test_row_updates_equal_optax_on_the_touched_rows(name):
         "adamw": optax.adamw(0.1, weight_decay=0.2),
     }[name]
     start = rng.normal(size=(20, 3)).astype(np.float32)
-    ids, rule = np.array([3, 7, 3, 3, 19, 7]), rules.Rule(name)
-    step = jax.jit(lambda t, s, scratch, g: rules.update_rows(rule.build(settings, 1.0), t, s, scratch, ids, t[ids], g))
+    ids, rule = np.array([3, 7, 3, 3, 19, 7]), transformations.Rule(name)
+    step = jax.jit(
+        lambda t, s, scratch, g: transformations.update_rows(rule.build(settings, 1.0), t, s, scratch, ids, t[ids], g)
+    )
     table, state, scratch = start, rule.init(settings, start), np.zeros(20, np.int32)
     expected, expected_state = start[[3, 7, 19]], reference.init(start[[3, 7, 19]])
     for gradients in rng.normal(size=(5, 6, 3)).astype(np.float32):
@@ -198,12 +201,14 @@ def test_one_very_long_cell_widens_no_other_row_and_keeps_its_weight():
     tags[0] = ["t2"] * 50 + [f"rare{i}" for i in range(150)]
     column = bl.vocabulary("tags")
     schema, frame = tables.load(tables.open_table({"tags": tags, "y": rng.normal(size=1000)}), tables.Request("y"))
-    summary = Summary.of(schema, frame)
-    encoder = Encoder.fit(summary, [], [column])
-    packer = Packer(encoder, RowLayout.of(encoder, summary), Objective("regression", "mse"), 1.0)
+    stats = DatasetStats.of(schema, frame)
+    encoder = Encoder.fit(stats, [], [column])
+    row_encoder = RowEncoder(encoder, RowLayout.of(encoder, stats), Objective("regression", "mse"), 1.0)
     split = Split(CopyFinder())
-    rows = np.concatenate([packer(piece) for piece in packer.slices(split.placed(split.identified(frame, 0), rng))])
-    ids, weights = (packer.layout.unpack(rows)[f"wide/1/0{end}"] for end in ("", "/weights"))
+    rows = np.concatenate(
+        [row_encoder(piece) for piece in row_encoder.slices(split.placed(split.identified(frame, 0), rng))]
+    )
+    ids, weights = (row_encoder.layout.unpack(rows)[f"wide/1/0{end}"] for end in ("", "/weights"))
     assert weights.shape == (1000, 64)
     assert weights.sum(axis=1).tolist() == pytest.approx([200] + [3] * 998 + [3000])
     t2 = 2 + encoder.wide[0].source.known.items.index("t2")
@@ -234,7 +239,7 @@ def test_large_and_small_tables_train_alike_and_l1_gives_zeros():
         for size in (50, 200_000)
     )
     np.testing.assert_allclose(small.predict(rows), large.predict(rows), atol=1e-4)
-    weights = large.predictor.members[0].tables["wide/1"][2:, 0]
+    weights = large.predictor.members[0].lookup_tables["wide/1"][2:, 0]
     assert weights[:5].min() > 0.5
     assert np.count_nonzero(weights[5:50]) < 45 / 2
     assert not weights[50:].any()

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 import pytest
 import uvicorn
 
-from broadloom.deploy import connections
+from broadloom.deploy.serving import connections
 
 REQUEST = b"GET / HTTP/1.1\r\n\r\n"
 CAPACITY = 10

@@ -14,8 +14,8 @@ from made_up import houses
 
 import broadloom as bl
 from broadloom import limits, nn
-from broadloom.columns import Cell, Hashed
-from broadloom.deploy import graph_inputs, operators
+from broadloom.columns import ColumnRef, Hashed
+from broadloom.deploy.onnx import graph_inputs, operators
 from broadloom.models import Network
 from broadloom.nn.activations import ACTIVATIONS
 
@@ -77,7 +77,7 @@ def test_every_kind_of_column(rich, tmp_path):
     deep = [area, bl.numeric("rooms", "log"), *bl.date("listed"), bl.indicator(bl.identity("rooms", 5))]
     deep += [bl.indicator(tags), bl.embedding(bl.weighted(tags, "shares"), 3, combiner="sqrtn")]
     deep += [bl.embedding(bl.hashed("notes", 64), 3), bl.embedding(bl.crossed(["rooms", "agent"], 100), 3)]
-    deep += [bl.embedding(Hashed(Cell("agent", "text"), 64), 3)]
+    deep += [bl.embedding(Hashed(ColumnRef("agent", "text"), 64), 3)]
     architecture = bl.WideDeep(wide, deep, hidden=[8], batch_norm=True, dropout=0.1)
     model = bl.train(rich, "price", model=architecture, epochs=3, split="none", columns={"notes": "text"})
     model.export(path := tmp_path / "model.onnx")

@@ -5,10 +5,11 @@ import polars as pl
 from made_up import houses
 
 import broadloom as bl
-from broadloom import predictor, tables
+from broadloom import tables
 from broadloom.columns import FrameInputs
 from broadloom.columns.one_row import OneRow
-from broadloom.columns.statistics import Combination
+from broadloom.columns.target_encoding import ExactCross
+from broadloom.prediction import predictor
 
 
 def test_rows_alone_in_batches_and_compiled_agree(default_classifier, tmp_path, monkeypatch):
@@ -25,7 +26,7 @@ def test_one_row_as_scalars_is_encoded_as_in_a_frame(rich):
     area, city, zone = bl.bucketized("area", [80, 120]), bl.vocabulary("city", oov_buckets=3), bl.vocabulary("zone")
     listed = [bl.vocabulary("agent"), bl.bucketized("area", quantiles=500)]
     wide = [area, city, bl.hashed("agent", 50), bl.crossed([area, city, "agent"], 500), bl.identity("rooms", 5)]
-    wide += [bl.date_part("listed", "day"), Combination((area, zone)), Combination(tuple(listed))]
+    wide += [bl.date_part("listed", "day"), ExactCross((area, zone)), ExactCross(tuple(listed))]
     deep = [bl.numeric("area", "log"), *bl.date("listed"), zone]
     features = bl.fit_columns([*deep, *wide], rich[:400])
     rows = pl.concat([rich[380:440], rich.clear(1), rich[:1].with_columns(city=pl.lit("Oslo"), area=80.0)]).to_dicts()
@@ -55,4 +56,4 @@ def test_members_share_their_statistics_after_loading(default_classifier, tmp_pa
     first, *others = bl.load(tmp_path / "model.blm").predictor.members
     fixed = [name for name in first.tables if name.startswith("fixed")]
     assert fixed and others
-    assert all(member.tables[name] is first.tables[name] for member in others for name in fixed)
+    assert all(member.lookup_tables[name] is first.tables[name] for member in others for name in fixed)

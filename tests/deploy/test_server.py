@@ -14,9 +14,9 @@ from made_up import houses
 
 import broadloom as bl
 from broadloom import limits
-from broadloom.deploy import uploads
-from broadloom.deploy.app import App
-from broadloom.deploy.watching import ModelFile
+from broadloom.deploy.serving import uploads
+from broadloom.deploy.serving.app import App
+from broadloom.deploy.serving.reloading import ModelFile
 
 ROWS = json.loads(houses(40, 7).drop("sold", "price").write_json())
 ROW = ROWS[0]

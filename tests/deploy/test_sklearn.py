@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import check_estimator
 
-from broadloom import runtime
+from broadloom.runtime import devices
 from broadloom.sklearn import Classifier, Regressor
 
 CHEAP = {"model": "linear", "epochs": 10, "batch_size": 32, "split": "none"}
@@ -38,9 +38,9 @@ def test_a_search_in_two_processes_on_strings_and_blanks(frame):
 def test_folds_share_their_compilations(frame, options):
     x, y = frame[["area", "rooms", "city"]], frame["price"]
     Regressor(**options).fit(x[:200], y[:200])
-    before = runtime._compile.cache_info().misses
+    before = devices._compile.cache_info().misses
     assert cross_val_score(Regressor(**options), x, y, cv=3).min() > 0.6
-    assert runtime._compile.cache_info().misses == before
+    assert devices._compile.cache_info().misses == before
 
 
 def test_labels_that_a_file_would_merge_or_blank_stay_classes():

@@ -12,7 +12,7 @@ from made_up import houses
 
 import broadloom as bl
 from broadloom import storage
-from broadloom.training import checkpoints
+from broadloom.training import checkpoint
 
 SPEC = """\
 version = 1
@@ -91,7 +91,7 @@ def freeze_houses(folder):
         json.dumps({name: model.answers(rows).tolist() for name, model in models.items()})
     )
     finished_default_run(folder)
-    checkpoints._SECONDS = checkpoints._PATIENCE = 0
+    checkpoint._SECONDS = checkpoint._PATIENCE = 0
     with contextlib.suppress(SystemExit):
         bl.train(train, spec=folder / "spec.toml", checkpoint_dir=folder, callbacks=[halt])
     (folder / "lock").unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from formats import scenes
 
 import broadloom as bl
 from broadloom import storage
-from broadloom.training.ensemble import recipes
+from broadloom.auto import presets
 
 VERSIONS = [Path(__file__).with_name(f"v{version}") for version in range(1, storage.VERSION + 1)]
 
@@ -59,8 +59,8 @@ def test_a_spec_and_its_checkpoint_finish_their_run(folder, tmp_path):
 @pytest.mark.parametrize("folder", VERSIONS[1:], ids=lambda folder: folder.name)
 def test_a_default_models_checkpoint_gives_its_model_whatever_the_defaults_have_become(folder, tmp_path, monkeypatch):
     shutil.copy(folder / "auto/checkpoint.blc", tmp_path)
-    monkeypatch.setattr("broadloom.models.choosing.cycles", lambda *_: ["time_of_day", "day_of_year"])
-    monkeypatch.setitem(recipes.EFFORTS, "fast", recipes.EFFORTS["best"])
+    monkeypatch.setattr("broadloom.models.default_columns.cycles", lambda *_: ["time_of_day", "day_of_year"])
+    monkeypatch.setitem(presets.EFFORTS, "fast", presets.EFFORTS["best"])
     model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=tmp_path, callbacks=[pytest.fail])
     np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder / "auto"), rtol=1e-4)
 

@@ -7,7 +7,7 @@ from made_up import noisy
 
 import broadloom as bl
 from broadloom import tables
-from broadloom.columns.copies import ROW_ID, CopyFinder
+from broadloom.columns.copies import COPY_ID, CopyFinder
 from broadloom.training.split import Split
 
 TEST = noisy(3000, seed=1)
@@ -60,11 +60,11 @@ def test_rows_that_repeat_naturally_are_distinct(levels, noise):
     rng = np.random.default_rng(0)
     rows = codes(rng, 2000, **levels)
     rows = rows.with_columns(y=(rows["a"].str.slice(1).cast(int).to_numpy() % 2 == 0) ^ (rng.random(2000) < noise))
-    assert placed(rows)[ROW_ID].n_unique() == 2000
+    assert placed(rows)[COPY_ID].n_unique() == 2000
 
 
 def test_a_wide_join_leaves_each_row_one_observation():
-    assert placed(pl.concat([noisy(100)] * 40))[ROW_ID].n_unique() == 100
+    assert placed(pl.concat([noisy(100)] * 40))[COPY_ID].n_unique() == 100
 
 
 def test_three_flags_are_learnt():

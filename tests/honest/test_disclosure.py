@@ -12,9 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 import broadloom as bl
 from broadloom.columns import FrameInputs
+from broadloom.columns.dataset_stats import without_single_values
 from broadloom.columns.privacy import DistinctRows
-from broadloom.columns.statistics import Combination
-from broadloom.columns.summary import without_single_values
+from broadloom.columns.target_encoding import ExactCross
 from broadloom.tables import cells
 
 SECRETS = ("oncezq", "twicezq", "copiedzq", "repeatedzq", "diabetic")
@@ -111,9 +111,11 @@ def test_every_statistic_and_every_listed_pair_has_enough_rows():
     y = rng.normal(size=(150, 150))[a, b] + rng.normal(0, 0.5, 6000)
     frame = pl.DataFrame({"category:a": [f"a{i}" for i in a], "category:b": [f"b{i}" for i in b]})
     model = bl.train(frame.rename({"category:a": "a", "category:b": "b"}).with_columns(y=y), "y", effort="fast")
-    [(name, group)] = model.predictor.encoder.tables.items()
-    assert any(isinstance(column.source, Combination) and column.source.met is not None for column in group.columns)
-    for column, table in zip(group.columns, group.split(model.predictor.members[0].tables[name]).values(), strict=True):
+    [(name, group)] = model.predictor.encoder.lookup_tables.items()
+    assert any(isinstance(column.source, ExactCross) and column.source.met is not None for column in group.columns)
+    for column, table in zip(
+        group.columns, group.split(model.predictor.members[0].lookup_tables[name]).values(), strict=True
+    ):
         rows = np.bincount(column.source.ids(FrameInputs(frame)), minlength=len(table))
         assert table[rows >= 3].any()
         assert not table[rows < 3].any()
@@ -138,11 +140,11 @@ def test_a_model_from_an_own_loop_drops_rare_values_and_keeps_the_rest(tmp_path)
 @pytest.mark.parametrize("most", [1, 3, 5])
 def test_distinct_rows_are_counted_across_batches_and_machines(most):
     rng = np.random.default_rng(most)
-    row_ids, places = rng.integers(12, size=300).astype(np.int32), rng.integers(200, size=(300, 2))
+    copy_ids, places = rng.integers(12, size=300).astype(np.int32), rng.integers(200, size=(300, 2))
     counters = [DistinctRows(200, most) for _ in range(2)]
     for number, batch in enumerate(np.array_split(np.arange(300), 7)):
-        counters[number % 2].add(places[batch], row_ids[batch])
-    expected = [min(most, len(set(row_ids[(places == cell).any(axis=1)]))) for cell in range(200)]
+        counters[number % 2].add(places[batch], copy_ids[batch])
+    expected = [min(most, len(set(copy_ids[(places == cell).any(axis=1)]))) for cell in range(200)]
     assert DistinctRows.merged(counters).counts.tolist() == expected
 
 

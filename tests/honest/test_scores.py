@@ -7,11 +7,11 @@ from made_up import noisy, visits
 from sklearn.metrics import log_loss
 
 import broadloom as bl
-from broadloom.models.auto import features
+from broadloom.auto import features
+from broadloom.auto.selection import EnsembleSelection
+from broadloom.columns.row_groups import RowGroups
 from broadloom.objective import Objective
 from broadloom.training import loop
-from broadloom.training.blocks import RowBlocks
-from broadloom.training.ensemble.blending import Blender
 from broadloom.training.scoring import Scorer
 
 NEW_PATIENTS = visits(400, seed=1)
@@ -77,7 +77,7 @@ def test_intervals_and_confidence_intervals_hold_for_new_groups():
 def test_nothing_is_chosen_on_a_rows_own_block_or_on_later_times():
     values = np.random.default_rng(0).integers(50, size=400).astype(float)
     for by_time in (False, True):
-        pairs = RowBlocks(values, by_time).halves()
+        pairs = RowGroups(values, by_time).halves()
         assert (sum(scored.astype(int) for scored, _ in pairs) == 1).all()
         for scored, choosing in pairs:
             assert not set(values[scored]) & set(values[choosing])
@@ -88,7 +88,7 @@ def test_the_best_of_many_useless_recipes_is_not_scored_on_the_rows_that_picked_
     rng, objective, picked, honest = np.random.default_rng(0), Objective("regression", "mse"), [], []
     for _ in range(20):
         labels = rng.normal(size=60)
-        blender = Blender(Scorer(objective, "mse"), encoded(labels))
+        blender = EnsembleSelection(Scorer(objective, "mse"), encoded(labels))
         answers = list(rng.normal(0, 0.3, (30, 60)))
         picked.append(blender.loss(answers[blender.pick(answers, 1)[0]]) - np.mean(labels**2))
         honest.append(blender.loss(blender.cross_fitted(answers, 1)) - np.mean(labels**2))

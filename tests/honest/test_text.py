@@ -8,17 +8,17 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import broadloom as bl
-from broadloom.columns import scores
+from broadloom.columns import linear_scores
 
 
 @pytest.mark.parametrize("logistic", [False, True])
 def test_the_linear_models_agree_with_scikit_learn(logistic, monkeypatch):
-    monkeypatch.setattr(scores, "_TOLERANCE", 1e-5)
+    monkeypatch.setattr(linear_scores, "_TOLERANCE", 1e-5)
     rng = np.random.default_rng(0)
     x = sparse.csr_array((rng.random((300, 20)) < 0.2).astype(np.float32))
     y = x @ rng.normal(size=20) + rng.normal(size=300)
     y, weights = 1.0 * (y > 0) if logistic else y, rng.integers(3, size=(300, 2))
-    found = scores.linear_models(x, y[:, None], np.zeros(1), weights, np.array([0.5, 4.0]), logistic)
+    found = linear_scores.linear_models(x, y[:, None], np.zeros(1), weights, np.array([0.5, 4.0]), logistic)
     for fit, penalty in enumerate([0.5, 4.0]):
         peer = LogisticRegression(C=1 / penalty, tol=1e-8) if logistic else Ridge(penalty)
         expected = peer.set_params(fit_intercept=False).fit(x.toarray(), y, sample_weight=weights[:, fit]).coef_
@@ -51,6 +51,6 @@ def test_tables_have_a_row_for_each_recurring_word_and_no_more(caplog):
     rows = pl.DataFrame({name: list(map(" ".join, drawn)) for name, drawn in texts.items()})
     model = bl.train(rows.with_columns(y=rng.normal(size=500)), "y", effort="fast")
     rows_with = [np.unique([w for row in drawn for w in set(row)], return_counts=True)[1] for drawn in texts.values()]
-    assert len(model.predictor.members[0].tables["deep/8"]) == sum(2 + (count >= 3).sum() for count in rows_with)
+    assert len(model.predictor.members[0].lookup_tables["deep/8"]) == sum(2 + (count >= 3).sum() for count in rows_with)
     model.predict(rows)
     assert "Unseen" not in caplog.text

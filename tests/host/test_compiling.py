@@ -13,7 +13,7 @@ import jaxlib.utils
 import numpy as np
 import pytest
 
-from broadloom import compilation_cache, runtime
+from broadloom.runtime import compilation_cache, devices
 
 X = np.arange(4, dtype=np.float32)
 
@@ -36,7 +36,7 @@ def compilations(monkeypatch):
 
 def afresh(function, *args):
     """As a new process would run it."""
-    return np.asarray(runtime.compiled_for_caller(function, runtime.one_core(), *args)(*args))
+    return np.asarray(devices.compiled_for_caller(function, devices.one_core(), *args)(*args))
 
 
 def double(x):
@@ -112,20 +112,20 @@ def test_all_cores_share_one_compilation_and_xlas_log_level_is_put_back(cache, c
     monkeypatch.setenv("TF_CPP_MIN_LOG_LEVEL", "1")
     monkeypatch.setattr(jaxlib.utils, "absl_set_min_log_level", levels.append)
     for core in range(2):
-        assert runtime.compiled(scale, Factor(-1), runtime.one_core(core), X)(X).device == runtime.one_core(core)
+        assert devices.compiled(scale, Factor(-1), devices.one_core(core), X)(X).device == devices.one_core(core)
     assert len(compilations) == 1
     assert levels == [3, 1]
 
 
 def test_nothing_keeps_a_program_once_newer_ones_have_displaced_it(cache):
     factor = Factor(0)
-    program = runtime.compiled(scale, factor, runtime.one_core(), X)
+    program = devices.compiled(scale, factor, devices.one_core(), X)
     program(X)
-    assert runtime.compiled(scale, Factor(0), runtime.one_core(), X) is program
+    assert devices.compiled(scale, Factor(0), devices.one_core(), X) is program
     references = weakref.ref(factor), weakref.ref(program._executable)
     del factor, program
-    for value in range(runtime._KEPT_PROGRAMS):
-        runtime.compiled(scale, Factor(1 + value), runtime.one_core(), X)
+    for value in range(devices._KEPT_PROGRAMS):
+        devices.compiled(scale, Factor(1 + value), devices.one_core(), X)
     gc.collect()
     assert [reference() for reference in references] == [None, None]
 
@@ -133,7 +133,7 @@ def test_nothing_keeps_a_program_once_newer_ones_have_displaced_it(cache):
 def test_the_hosts_programs_and_broadlooms_keep_to_their_own_caches(tmp_path):
     code = """
 import os, jax, numpy as np
-from broadloom import runtime
+XX
 x = np.ones(3, np.float32)
 ours = lambda factor: runtime.compiled_for_caller(lambda x: x * factor, runtime.one_core(), x)(x)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

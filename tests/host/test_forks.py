@@ -9,7 +9,7 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom import predictor
+from broadloom.prediction import predictor
 from broadloom.sklearn import Regressor
 
 pytestmark = [

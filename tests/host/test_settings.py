@@ -14,15 +14,16 @@ import threadpoolctl
 from made_up import houses
 
 import broadloom as bl
-from broadloom import errors, parallel
-from broadloom.training import watch
+from broadloom import errors
+from broadloom.host import threads
+from broadloom.training import callbacks
 
 ROWS = houses().select("area", "rooms", "price")
 OPTIONS = {"model": "linear", "epochs": 6}
 
 
 def blas_threads():
-    return [library["num_threads"] for library in parallel._BLAS.info()]
+    return [library["num_threads"] for library in threads._BLAS.info()]
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_any_librarys_true_from_a_callback_stops_training_and_nothing_else_does(
 
 
 def test_progress_is_logged_below_the_level_of_lost_rows(caplog, monkeypatch):
-    monkeypatch.setattr(watch, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "_LOG_SECONDS", 0)
     caplog.set_level(logging.INFO, "broadloom")
     rows = ROWS.with_columns(ROWS["price"].clone().scatter(0, None))
     bl.tune(rows, "price", space={"learning_rate": [0.1, 0.2]}, **OPTIONS)

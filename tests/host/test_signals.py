@@ -16,7 +16,7 @@ import broadloom as bl
 from broadloom import storage
 from broadloom.host import signals
 from broadloom.sklearn import Regressor
-from broadloom.training import checkpoints
+from broadloom.training import checkpoint
 
 ROWS = houses().select("area", "rooms", "price")
 OPTIONS = {"model": "linear", "epochs": 6}
@@ -72,7 +72,7 @@ def test_ctrl_c_raises_in_a_later_trial_too_and_the_search_resumes(tmp_path):
 
 
 def test_the_hosts_handler_runs_after_the_checkpoint_is_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "_SECONDS", 1000)
+    monkeypatch.setattr(checkpoint, "_SECONDS", 1000)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(number))
     with pytest.raises(SystemExit, match="15"):
         bl.train(ROWS, "price", **OPTIONS, checkpoint_dir=tmp_path, callbacks=[sender(signal.SIGTERM)])
@@ -163,7 +163,7 @@ def test_a_signal_that_arrives_in_a_finalizer_still_ends_a_command():
 @pytest.fixture
 def interrupted(cli, tmp_path, monkeypatch):
     """Run a training command, which gets these signals after the third epoch."""
-    from broadloom.training.watch import Watch
+    from broadloom.training.callbacks import Watch
 
     monkeypatch.chdir(tmp_path)
     ROWS.write_csv("rows.csv")

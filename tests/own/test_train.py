@@ -13,7 +13,7 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom.models.own import OwnNetwork
+from broadloom.models.custom import CustomNetwork
 from broadloom.nn import BatchNorm, Dense, Dropout, Input, LayerNorm, Sequential
 from broadloom.objective import Objective
 
@@ -103,7 +103,7 @@ def test_a_final_sigmoid_bounds_a_regression(numbers):
 def test_the_ending_of_a_module_is_recognised(last, task, link, factor, offset):
     objective = Objective(task, "mse", 10, 2, baseline=(0.2, 0.3, 0.5))
     module = eqx.nn.Sequential([eqx.nn.MLP(3, objective.outputs, 8, 1, jnp.tanh, key=KEY), eqx.nn.Lambda(last)])
-    network = OwnNetwork.around(Sequential(module), 3, objective)
+    network = CustomNetwork.around(Sequential(module), 3, objective)
     assert (network.link, network.factor, network.offset) == (link, factor, offset)
 
 

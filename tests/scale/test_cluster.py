@@ -12,8 +12,8 @@ import pytest
 from made_up import clicks
 
 import broadloom as bl
-from broadloom.training import cluster, workers
-from broadloom.training.rounds import Changes, merge
+from broadloom.training.distributed import dask_strategy, workers
+from broadloom.training.distributed.local_sgd import Changes, merge
 
 TEST = clicks(10_000, seed=1)
 COLUMNS = [bl.vocabulary("site"), bl.hashed("user", 50_000)]
@@ -38,7 +38,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_rounds(monkeypatch):
-    monkeypatch.setattr(cluster, "_SLAB_ROWS", 2000)
+    monkeypatch.setattr(dask_strategy, "_SLAB_ROWS", 2000)
 
 
 def loss(model):

@@ -9,7 +9,7 @@ from made_up import noisy
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import broadloom as bl
-from broadloom.training import checkpoints, time_limit, trainee
+from broadloom.training import checkpoint, time_limit, trainee
 from broadloom.training.engine import Engine
 
 NO_TIME = 1e-3
@@ -80,7 +80,7 @@ def test_a_generous_limit_changes_nothing_and_its_checkpoint_serves_any_other(tm
 
 def test_a_run_that_the_clock_cut_short_goes_on_under_a_larger_limit(tmp_path, monkeypatch, clock_ends):
     rows, options = noisy(600), {"model": "linear", "epochs": 60, "checkpoint_dir": tmp_path}
-    monkeypatch.setattr(checkpoints, "_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "_SECONDS", 0)
     with monkeypatch.context():
         clock_ends(70)
         assert len(bl.train(rows, "y", time_limit=3600, **options).history) < 60

@@ -11,8 +11,9 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom import own_code, storage
-from broadloom.training import identity
+from broadloom import storage
+from broadloom.runtime import user_code
+from broadloom.training import fingerprint
 
 ROWS = houses().select("area", "rooms", "price")
 OPTIONS = {"model": "linear", "epochs": 20, "learning_rate": 0.1}
@@ -50,7 +51,7 @@ def defined(source, value):
 
 @pytest.mark.parametrize("source", WAYS.values(), ids=WAYS)
 def test_the_fingerprint_follows_what_the_code_reads(source):
-    first, again, changed = (own_code.fingerprint(defined(source, value)["loss"]) for value in (1, 1, 2))
+    first, again, changed = (user_code.fingerprint(defined(source, value)["loss"]) for value in (1, 1, 2))
     assert first == again != changed
 
 
@@ -63,15 +64,15 @@ for source in {list(WAYS.values())}:
     print(own_code.fingerprint(names["loss"]))
 """
     theirs = subprocess.check_output([sys.executable, "-c", code], text=True, env=os.environ | {"PYTHONHASHSEED": "5"})
-    assert theirs.split() == [own_code.fingerprint(defined(source, 1)["loss"]) for source in WAYS.values()]
+    assert theirs.split() == [user_code.fingerprint(defined(source, 1)["loss"]) for source in WAYS.values()]
 
 
 def test_state_that_the_code_does_not_read_and_librarys_code_do_not_count():
     loss = defined(WAYS["object"], 1)["loss"]
-    before = own_code.fingerprint(loss)
+    before = user_code.fingerprint(loss)
     loss.started = types.SimpleNamespace(at=12.5)
-    assert own_code.fingerprint(loss) == before
-    assert own_code.fingerprint([bl.DNN(hidden=[4]), bl.losses.mse]) == ""
+    assert user_code.fingerprint(loss) == before
+    assert user_code.fingerprint([bl.DNN(hidden=[4]), bl.losses.mse]) == ""
 
 
 def test_a_changed_global_is_refused_by_the_checkpoint_and_trains_another_model(tmp_path):
@@ -96,8 +97,8 @@ def test_a_search_refuses_a_changed_global_too(tmp_path):
 
 
 def test_a_checkpoint_of_version_1_is_compared_by_what_it_knows():
-    assert not identity.differences({"loss": "a"}, {"loss": "a", identity.OWN_CODE: "b"})
-    assert identity.differences({"loss": "a"}, {"loss": "c", identity.OWN_CODE: "b"})
+    assert not fingerprint.differences({"loss": "a"}, {"loss": "a", fingerprint.OWN_CODE: "b"})
+    assert fingerprint.differences({"loss": "a"}, {"loss": "c", fingerprint.OWN_CODE: "b"})
 
 
 def test_a_stored_class_keeps_its_fingerprint_when_the_code_renames_it(monkeypatch):
@@ -105,4 +106,4 @@ def test_a_stored_class_keeps_its_fingerprint_when_the_code_renames_it(monkeypat
     monkeypatch.setattr(storage, "_BY_CLASS", {})
     old = make_dataclass("Ramp", ["lines"])
     new = storage.stored("Ramp", bins="lines")(make_dataclass("PiecewiseLinear", ["bins"]))
-    assert identity._digest(new(3)) == identity._digest(old(3)) != identity._digest(old(4))
+    assert fingerprint._digest(new(3)) == fingerprint._digest(old(3)) != fingerprint._digest(old(4))

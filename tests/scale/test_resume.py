@@ -13,7 +13,7 @@ from made_up import clicks
 
 import broadloom as bl
 from broadloom import tables
-from broadloom.training import checkpoints
+from broadloom.training import checkpoint
 from broadloom.training.engine import Engine
 
 OPTIONS = {"model": "wide-deep", "hidden": [8], "dropout": 0.1, "epochs": 4}
@@ -32,18 +32,18 @@ def data(tmp_path_factory):
 @pytest.fixture
 def file_of(data, tmp_path, monkeypatch):
     """Train, and return the model's bytes. `after` slabs, `then` happens."""
-    monkeypatch.setattr(checkpoints, "_SECONDS", 0)
-    monkeypatch.setattr(checkpoints, "_PATIENCE", 0)
+    monkeypatch.setattr(checkpoint, "_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "_PATIENCE", 0)
     real = Engine.train
 
     def train(options, after=None, then=None):
         def counting(*args):
-            train.slabs += 1
-            if train.slabs == after:
+            train.pages += 1
+            if train.pages == after:
                 then()
             real(*args)
 
-        train.slabs = 0
+        train.pages = 0
         monkeypatch.setattr(Engine, "train", counting)
         bl.train(data, "click", **options).save(tmp_path / "model.blm")
         return (tmp_path / "model.blm").read_bytes()
@@ -60,16 +60,16 @@ def kill():
     [OPTIONS | {"memory_limit": "1MB"}, OPTIONS | {"epochs": None, "group_column": "site"}, {"effort": "fast"}],
 )
 def test_a_run_broken_twice_ends_as_an_unbroken_one(file_of, tmp_path, options):
-    expected, slabs = file_of(options), file_of.slabs
+    expected, pages = file_of(options), file_of.pages
     options = options | {"checkpoint_dir": tmp_path / "saved"}
     with pytest.raises(Killed):
-        file_of(options, max(2, slabs // 3), kill)
+        file_of(options, max(2, pages // 3), kill)
     with pytest.raises(KeyboardInterrupt):
-        file_of(options, max(2, slabs // 3), lambda: signal.raise_signal(signal.SIGINT))
+        file_of(options, max(2, pages // 3), lambda: signal.raise_signal(signal.SIGINT))
     assert file_of(options) == expected
-    assert file_of.slabs < slabs - 1
+    assert file_of.pages < pages - 1
     assert file_of(options) == expected
-    assert file_of.slabs == 0
+    assert file_of.pages == 0
 
 
 def test_real_signals(data, tmp_path):
@@ -133,7 +133,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(file_of, tmp_path, monkeypatch):
         file_of(options, 3, lambda: patch.setattr(safetensors.numpy, "save", full))
     assert {path.name for path in (tmp_path / "saved").iterdir()} <= {"checkpoint.blc", "lock"}
     assert file_of(options) == expected
-    assert file_of.slabs == 2
+    assert file_of.pages == 2
 
 
 def test_a_checkpoint_keeps_its_reading_of_the_columns_when_inference_changes(tmp_path, monkeypatch):

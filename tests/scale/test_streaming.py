@@ -6,8 +6,8 @@ import pytest
 from made_up import clicks
 
 import broadloom as bl
-from broadloom.training.layout import FOLD_AT
-from broadloom.training.store import Store
+from broadloom.training.encoded_rows import FOLD_AT
+from broadloom.training.row_cache import RowCache
 
 TEST = clicks(5000, seed=1)
 
@@ -51,8 +51,8 @@ def test_small_batches_score_and_predict_as_one_does(sorted_file):
 def test_the_store_keeps_every_row_once_and_mixes_them(memory):
     rows = np.zeros((6000, 4), np.int32)
     rows[:, 3], rows[:, FOLD_AT] = np.arange(6000), np.arange(6000) % 8
-    store = Store(np.array_split(rows, 7), 6000, 4, 8, memory, seed=0, slabs=10)
-    numbers = [slab.rows[:, 3] for slab in store.slabs()]
+    store = RowCache(np.array_split(rows, 7), 6000, 4, 8, memory, seed=0, pages=10)
+    numbers = [page.rows[:, 3] for page in store.pages()]
     assert sorted(np.concatenate(numbers)) == list(range(6000))
     assert all(abs(some.mean() - 3000) < 100 for some in numbers)
     assert sorted(store.rows_of(3, 10_000)[:, 3]) == list(range(3, 6000, 8))

@@ -23,8 +23,8 @@ from table_helpers import load, plain, read, write
 
 import broadloom as bl
 from broadloom import tables
-from broadloom.deploy.app import App
-from broadloom.deploy.watching import ModelFile
+from broadloom.deploy.serving.app import App
+from broadloom.deploy.serving.reloading import ModelFile
 from broadloom.errors import BroadloomError
 
 # One row of these cannot show the order of its day and month, or its decimal mark.
@@ -193,7 +193,7 @@ def test_a_table_survives_pickling_and_is_decided_alike_when_streamed(tmp_path):
         table = tables.open_table(contain(rows, tmp_path / str(index)))
         schema, frame = tables.load(table, tables.Request("y"))
         copy = pickle.loads(pickle.dumps(table))
-        assert tables.survey(copy, tables.Request("y"), batch_bytes=20_000) == schema
+        assert tables.infer_schema_streaming(copy, tables.Request("y"), batch_bytes=20_000) == schema
         assert_frame_equal(read(copy, schema, labels=True, batch_bytes=20_000), frame)
 
 

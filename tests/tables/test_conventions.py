@@ -12,8 +12,9 @@ from polars.testing import assert_frame_equal
 from table_helpers import column, load, plain, read, write
 
 import broadloom as bl
-from broadloom import migrations, tables
+from broadloom import tables
 from broadloom.errors import BroadloomError
+from broadloom.storage import migrations
 from broadloom.tables import LABEL, WEIGHT, Hint
 
 INCOMES = np.random.default_rng(0).integers(1000, 99_000, 600).tolist()

@@ -91,11 +91,11 @@ def test_a_streamed_file_with_totals_is_refused_as_in_memory(label, tmp_path, mo
     rows = [f"shop {i % 7},{i % 90}.5,{i % 13}.25" for i in range(3000)]
     sums = [sum(float(row.split(",")[column]) for row in rows) for column in (1, 2)]
     table = tables.open_table(write(tmp_path, "\n".join(["shop,x,y", *rows, f"{label},{sums[0]},{sums[1]}"])))
-    for decide in (tables.load, lambda *given: tables.survey(*given, batch_bytes=5000)):
+    for decide in (tables.load, lambda *given: tables.infer_schema_streaming(*given, batch_bytes=5000)):
         with pytest.raises(BroadloomError, match="line 3002 is a row of totals"):
             decide(table, Request("y"))
     table = tables.open_table(write(tmp_path, "\n".join(["shop,x,y", *rows, f"Total,{sums[0]},{sums[1]}"])))
-    schema = tables.survey(table, Request("y"), batch_bytes=5000)
+    schema = tables.infer_schema_streaming(table, Request("y"), batch_bytes=5000)
     assert read(table, schema, batch_bytes=5000).height == 3000 == tables.load(table, Request("y"))[1].height
 
 

@@ -312,8 +312,8 @@ def test_streamed_training_knows_the_blanks_that_its_sample_missed(monkeypatch, 
     monkeypatch.setattr("broadloom.tables.inference.rows._STREAM_SAMPLE_ROWS", 1000)
     frame = pl.DataFrame(np.random.default_rng(0).normal(size=(20_000, 3)), ["gappy", "full", "y"])
     frame[778, "gappy"] = None
-    sampled = tables.survey(tables.open_table(frame), tables.Request("y"), batch_bytes=1 << 18)
-    assert not sampled.field("gappy").had_blanks
+    sampled = tables.infer_schema_streaming(tables.open_table(frame), tables.Request("y"), batch_bytes=1 << 18)
+    assert not sampled.field("gappy").had_missing
     model = bl.train(frame, "y", model="linear", epochs=1, memory_limit=1 << 20)
     model.predict({"gappy": [None, 1.0] * 100, "full": [None, 1.0] * 100})
     assert "none in training: 'full' (100)." in caplog.text
@@ -334,7 +334,7 @@ def test_what_a_sample_misses_is_decided_on_all_rows(tmp_path):
     frame.write_csv(tmp_path / "large.csv")
     table = tables.open_table(tmp_path / "large.csv")
     loaded, typed = tables.load(table, tables.Request("y"))
-    surveyed = tables.survey(table, tables.Request("y"), batch_bytes=1 << 21)
+    surveyed = tables.infer_schema_streaming(table, tables.Request("y"), batch_bytes=1 << 21)
     for schema in (loaded, surveyed):
         assert [field.key for field in schema.fields] == ["number:rare", "category:visitor", "category:city"]
         assert schema.left_out == {"token": "identifier"} and schema.target.classes == ("a", "b", "c")

@@ -5,9 +5,8 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from broadloom.checks import check_count
 from broadloom.cli.parsing import add_command, add_options, check_output, layout_in, names
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, check_count
 
 
 def add_commands(commands: Any) -> None:
@@ -47,7 +46,7 @@ def report(given: Namespace) -> None:
 
 def explain(given: Namespace) -> None:
     """Write what each column contributes to each row's prediction."""
-    from broadloom.analysis.explaining import Explainer
+    from broadloom.explain.shapley import Explainer
     from broadloom.model import load
     from broadloom.tables import write_table
 

@@ -13,7 +13,7 @@ from broadloom.cli.stopping import destination, exit_status
 from broadloom.errors import BroadloomError
 from broadloom.host import signals
 from broadloom.options import FIELDS
-from broadloom.run_files import files_read
+from broadloom.options.input_files import files_read
 
 
 def add_commands(commands: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from broadloom.cli.parsing import add_command
 from broadloom.errors import BroadloomError
-from broadloom.files import replacing
+from broadloom.host.files import replacing
 
 _HEADER = "sepal_length,sepal_width,petal_length,petal_width"
 _NEW_FLOWERS = ["5.1,3.3,1.7,0.5", "5.9,3.0,4.2,1.5", "6.9,3.1,5.4,2.1"]

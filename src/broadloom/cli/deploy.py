@@ -32,11 +32,11 @@ def add_commands(commands: Any) -> None:
 def export(given: Namespace) -> None:
     """Write a model as an ONNX graph that takes raw columns."""
     from broadloom.cli import display
-    from broadloom.deploy import exporting
+    from broadloom.deploy.onnx.export import export as export_graph
     from broadloom.model import load
 
     check_output(given.out, [given.model_path])
-    ports = exporting.export(load(given.model_path).using(threshold=given.threshold), given.out)
+    ports = export_graph(load(given.model_path).using(threshold=given.threshold), given.out)
     lines = [f"Wrote {given.out}, which agrees with `predict`. Its inputs are:"]
     for port in ports:
         lines.append(f"  {port.name}: {'string' if port.textual else 'float64'} (rows,{' longest' * port.padded})")
@@ -45,7 +45,7 @@ def export(given: Namespace) -> None:
 
 def serve(given: Namespace) -> None:
     """Answer HTTP requests in TensorFlow Serving's protocol. BROADLOOM_TOKEN, if set, is the bearer token."""
-    from broadloom.deploy import server
+    from broadloom.deploy.serving import server
 
     server.serve(given.model_path, given.host, given.port)
 

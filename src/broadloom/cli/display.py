@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from broadloom.analysis.words import figure, harmless
+from broadloom.formatting import figure, harmless
 from broadloom.trained import Trained
 
 _BLOCKS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40

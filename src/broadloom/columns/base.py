@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from broadloom.arrays import Array
+from broadloom.columns.dataset_stats import DatasetStats
 from broadloom.columns.inputs import Inputs
-from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError
 from broadloom.storage import stored
 from broadloom.tables import Hint, Kind
@@ -24,15 +24,15 @@ class Column(ABC):
     def label(self) -> str:
         """A name for people."""
 
-    def finish(self, summary: Summary) -> Self:
+    def finish(self, stats: DatasetStats) -> Self:
         """Return a copy that holds what this column learns from the rows."""
         return self
 
-    def grow(self, summary: Summary) -> Self:
+    def grow(self, stats: DatasetStats) -> Self:
         """Return a fitted column extended to new rows, with every id that it had unchanged."""
         return self
 
-    def trim(self, summary: Summary) -> Self:
+    def trim(self, stats: DatasetStats) -> Self:
         """Return a fitted column without the values that are too rare to save, with every other id unchanged."""
         return self
 
@@ -51,14 +51,14 @@ class Column(ABC):
             for column in child if isinstance(child, tuple) else (child,):
                 yield from column.walk()
 
-    def cells(self) -> list["Cell"]:
+    def refs(self) -> list["ColumnRef"]:
         """The readings of the table that this column uses."""
-        return [column for column in self.walk() if isinstance(column, Cell)]
+        return [column for column in self.walk() if isinstance(column, ColumnRef)]
 
 
 @stored("Cell")
 @dataclasses.dataclass(frozen=True)
-class Cell(Column):
+class ColumnRef(Column):
     """One reading of one column of the table."""
 
     name: str
@@ -81,8 +81,8 @@ class Cell(Column):
     def hint(self) -> Hint | None:
         return None if self.separator is None else Hint("list", separator=self.separator)
 
-    def finish(self, summary: Summary) -> Self:
-        field = summary.schema.field(self.name, self.kind)
+    def finish(self, stats: DatasetStats) -> Self:
+        field = stats.schema.field(self.name, self.kind)
         return dataclasses.replace(self, name=field.name, kind=field.kind)
 
 
@@ -110,7 +110,7 @@ class Categorical(Column):
         """How many ids, from id 1 on, stand for values that training did not meet."""
         return 0
 
-    def longest(self, summary: Summary) -> int:
+    def longest(self, stats: DatasetStats) -> int:
         """The most ids that one of these rows has."""
         return 1
 
@@ -127,8 +127,8 @@ class Categorical(Column):
 class Fitter:
     """Fits columns on one summary. Equal columns are fitted once and stay one object."""
 
-    def __init__(self, summary: Summary, step: str = "finish") -> None:
-        self._summary, self._step = summary, step
+    def __init__(self, stats: DatasetStats, step: str = "finish") -> None:
+        self._summary, self._step = stats, step
         self._done: dict[Column, Any] = {}
 
     def __call__(self, column: _Column) -> _Column:

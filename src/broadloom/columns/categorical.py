@@ -12,13 +12,12 @@ from typing import Any, Self
 import numpy as np
 
 from broadloom.arrays import Array
-from broadloom.checks import check_choice, check_count
-from broadloom.columns.base import Categorical, Cell
+from broadloom.columns.base import Categorical, ColumnRef
 from broadloom.columns.calendar import PARTS
+from broadloom.columns.dataset_stats import DatasetStats
 from broadloom.columns.inputs import UNKNOWN, FrameInputs, Inputs, Values, holds_lists
 from broadloom.columns.numbers import Numeric, numeric
-from broadloom.columns.summary import Summary
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, check_choice, check_count
 from broadloom.storage import stored
 
 MOST_IDS = 2**31 - 1
@@ -26,21 +25,21 @@ MOST_IDS = 2**31 - 1
 
 @dataclass(frozen=True)
 class _OfCell(Categorical):
-    cell: Cell
+    ref: ColumnRef
 
     @property
     def label(self) -> str:
-        return self.cell.name
+        return self.ref.name
 
     @property
     def multi(self) -> bool:
-        return holds_lists(self.cell.key)
+        return holds_lists(self.ref.key)
 
-    def longest(self, summary: Summary) -> int:
-        return max(1, int(summary.ranges[self.cell.key][1])) if self.multi else 1
+    def longest(self, stats: DatasetStats) -> int:
+        return max(1, int(stats.ranges[self.ref.key][1])) if self.multi else 1
 
 
-@stored("Vocabulary")
+@stored("Vocabulary", ref="cell")
 @dataclass(frozen=True)
 class Vocabulary(_OfCell):
     """Ids: the blank, the buckets of unknown values, then the values."""
@@ -51,7 +50,7 @@ class Vocabulary(_OfCell):
     min_count: int | None = None
     """The fewest distinct rows of a learnt value. None stands for the `min_count` of training."""
     max_size: int | None = None
-    shares: tuple[Cell, ...] = ()
+    shares: tuple[ColumnRef, ...] = ()
     """All the columns that a shared vocabulary is learnt from."""
     blank: int = 0
     """The id of a blank: that of unknown values, if training met none."""
@@ -68,34 +67,34 @@ class Vocabulary(_OfCell):
     def unknown(self) -> int:
         return self.oov_buckets
 
-    def finish(self, summary: Summary) -> Self:
+    def finish(self, stats: DatasetStats) -> Self:
         made = replace(self, blank=0 if self.multi else 1)
         if self.listed:
-            spell = summary.schema.field(self.cell.name, self.cell.kind).canonical
+            spell = stats.schema.field(self.ref.name, self.ref.kind).canonical
             items = [spell(item) or item for item in self.known.items]
             if len(set(items)) < len(items):
                 twice = next(item for i, item in enumerate(items) if item in items[:i])
                 raise BroadloomError(f"The vocabulary of {self.label!r} lists {twice!r} twice. List each value once.")
             made = replace(made, values=Values(tuple(items)))
-        return made.grow(summary)
+        return made.grow(stats)
 
-    def grow(self, summary: Summary) -> Self:
-        made = replace(self, blank=0) if summary.has_blanks(self.cell.key) else self
+    def grow(self, stats: DatasetStats) -> Self:
+        made = replace(self, blank=0) if stats.has_missing(self.ref.key) else self
         if self.listed:
             return made
-        counts = summary.counts(*(cell.key for cell in self.shares or [self.cell]))
-        common = counts["value"].filter(counts["count"] >= (self.min_count or summary.min_count)).to_list()
+        counts = stats.counts(*(cell.key for cell in self.shares or [self.ref]))
+        common = counts["value"].filter(counts["count"] >= (self.min_count or stats.min_count)).to_list()
         return replace(made, values=Values(tuple(dict.fromkeys([*self.known.items, *common]))[: self.max_size]))
 
-    def trim(self, summary: Summary) -> Self:
+    def trim(self, stats: DatasetStats) -> Self:
         # Values are listed commonest first, so those that remain keep their places.
-        return self if self.listed else replace(self, values=None).grow(summary)
+        return self if self.listed else replace(self, values=None).grow(stats)
 
     def compute(self, inputs: Inputs) -> Array:
         if self.oov_buckets == 1:
-            return inputs.lookup(self.cell.key, self.known, 2, self.blank, 1)
-        found = inputs.lookup(self.cell.key, self.known, 1 + self.oov_buckets, self.blank)
-        return inputs.xp.where(found == UNKNOWN, 1 + inputs.hash(self.cell.key) % self.oov_buckets, found)
+            return inputs.lookup(self.ref.key, self.known, 2, self.blank, 1)
+        found = inputs.lookup(self.ref.key, self.known, 1 + self.oov_buckets, self.blank)
+        return inputs.xp.where(found == UNKNOWN, 1 + inputs.hash(self.ref.key) % self.oov_buckets, found)
 
     def describe(self, index: int) -> str:
         if index <= self.oov_buckets:
@@ -103,7 +102,7 @@ class Vocabulary(_OfCell):
         return f"{self.label}={self.known.items[index - 1 - self.oov_buckets]}"
 
 
-@stored("Hashed")
+@stored("Hashed", ref="cell")
 @dataclass(frozen=True)
 class Hashed(_OfCell):
     buckets: int = 1000
@@ -113,13 +112,13 @@ class Hashed(_OfCell):
         return 1 + self.buckets
 
     def compute(self, inputs: Inputs) -> Array:
-        return inputs.hash_buckets(self.cell.key, self.buckets)
+        return inputs.hash_buckets(self.ref.key, self.buckets)
 
     def describe(self, index: int) -> str:
         return f"{self.label} in bucket {index - 1}" if index else f"{self.label} blank"
 
 
-@stored("Identity")
+@stored("Identity", ref="cell")
 @dataclass(frozen=True)
 class Identity(_OfCell):
     """Ids: the blank, values out of range, then 0 to `buckets` - 1."""
@@ -130,7 +129,7 @@ class Identity(_OfCell):
 
     @property
     def label(self) -> str:
-        return f"{self.cell.name} {self.part}" if self.part else self.cell.name
+        return f"{self.ref.name} {self.part}" if self.part else self.ref.name
 
     @property
     def size(self) -> int:
@@ -140,11 +139,11 @@ class Identity(_OfCell):
     def unknown(self) -> int:
         return 1
 
-    def finish(self, summary: Summary) -> Self:
-        return replace(self, blank=0 if self.multi or summary.has_blanks(self.cell.key) else 1)
+    def finish(self, stats: DatasetStats) -> Self:
+        return replace(self, blank=0 if self.multi or stats.has_missing(self.ref.key) else 1)
 
     def compute(self, inputs: Inputs) -> Array:
-        xp, x = inputs.xp, inputs.numbers(self.cell.key)
+        xp, x = inputs.xp, inputs.numbers(self.ref.key)
         if self.part:
             x = xp.floor(PARTS[self.part].compute(x))
         ids = xp.where((x >= 0) & (x < self.buckets) & (xp.floor(x) == x), x + 2, 1.0)
@@ -179,8 +178,8 @@ class Bucketized(Categorical):
     def _edges(self) -> np.ndarray:
         return np.array([-math.inf, *self.boundaries])
 
-    def finish(self, summary: Summary) -> Self:
-        x = self.source.values(FrameInputs(summary.distinct_sample))
+    def finish(self, stats: DatasetStats) -> Self:
+        x = self.source.values(FrameInputs(stats.distinct_sample))
         x = np.sort(x[~np.isnan(x)])
         if not len(x):
             return self
@@ -189,7 +188,7 @@ class Bucketized(Categorical):
             distinct = x[1:][x[1:] > x[:-1]]
             picked = np.unique(x[np.arange(1, self.quantiles) * len(x) // self.quantiles])
             edges = distinct if len(distinct) < self.quantiles else np.unique(np.maximum(picked, distinct[0]))
-            edges = _between_values(_around_enough_rows(edges, x, summary.min_count), x)
+            edges = _between_values(_around_enough_rows(edges, x, stats.min_count), x)
         typical = 1 + int(np.searchsorted(edges, x[len(x) // 2], side="right"))
         return replace(self, boundaries=tuple(edges.tolist()), blank=0 if self.source.flagged else typical)
 
@@ -250,25 +249,27 @@ def vocabulary(
         except (OSError, UnicodeError) as error:
             raise BroadloomError(f"Cannot read the vocabulary {file}: {error}. Give a UTF-8 text file.") from error
     known = None if values is None else Values(tuple(map(str, values))[:max_size])
-    return Vocabulary(Cell(name, "category", separator), known, known is not None, oov_buckets, min_count, max_size)
+    return Vocabulary(
+        ColumnRef(name, "category", separator), known, known is not None, oov_buckets, min_count, max_size
+    )
 
 
 def hashed(name: str, buckets: int, *, separator: str | None = None) -> Hashed:
     """An id for each value by its hash: nothing to learn or store, but values may share a bucket."""
     check_count("buckets", buckets, 1, MOST_IDS - 1)
-    return Hashed(Cell(name, "category", separator), buckets)
+    return Hashed(ColumnRef(name, "category", separator), buckets)
 
 
 def identity(name: str, buckets: int, *, separator: str | None = None) -> Identity:
     """Whole numbers from 0 to `buckets` - 1 as their own ids. Any other number is unknown."""
     check_count("buckets", buckets, 1, MOST_IDS - 2)
-    return Identity(Cell(name, "number", separator), buckets)
+    return Identity(ColumnRef(name, "number", separator), buckets)
 
 
 def date_part(name: str, part: str) -> Identity:
     """A date's "weekday", "time_of_day" (its hour), "day", "month", "week" or "day_of_year", as a category."""
     check_choice("part of a date", part, PARTS)
-    return Identity(Cell(name, "date"), PARTS[part].count, part)
+    return Identity(ColumnRef(name, "date"), PARTS[part].count, part)
 
 
 def bucketized(

@@ -16,11 +16,11 @@ import numpy as np
 import polars as pl
 
 from broadloom.columns.inputs import holds_lists, murmur_hashes
-from broadloom.parallel import ahead, lanes
+from broadloom.host.threads import prediction_threads, prefetch_map
 from broadloom.storage import stored
 from broadloom.tables import LABEL, WEIGHT
 
-ROW_ID = "row id"
+COPY_ID = "row id"
 """A column of 64-bit hashes that are equal for the copies of a row, and for no other rows."""
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -74,7 +74,7 @@ class CopyFinder:
         ties = (_counts(labels) - 1).mean() / (len(labels) - 1)
         return cls(tuple(keys), bool(ties < _CONTINUOUS))
 
-    def row_ids(self, frame: pl.DataFrame, first: int = 0) -> np.ndarray:
+    def copy_ids(self, frame: pl.DataFrame, first: int = 0) -> np.ndarray:
         """The uint64 id of each typed row.
 
         Args:
@@ -101,7 +101,7 @@ class CopyFinder:
 
         if frame.height <= _PIECE_ROWS:
             return of_piece(frame)
-        return np.concatenate(list(ahead(of_piece, frame.iter_slices(_PIECE_ROWS), lanes())))
+        return np.concatenate(list(prefetch_map(of_piece, frame.iter_slices(_PIECE_ROWS), prediction_threads())))
 
     def holds_counts(self, frame: pl.DataFrame) -> bool:
         """Whether the rows are aggregated: a pattern has one row for each of its labels, weighted by its count."""
@@ -190,17 +190,17 @@ class _Twins:
         return float(expected.mean()), float(from_others.mean())
 
 
-def with_row_ids(frame: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:
-    """Typed rows that are all in memory, with the column ROW_ID. `keys` are the fields that the model sees."""
-    return frame.with_columns(pl.Series(ROW_ID, CopyFinder.fit(keys, frame).row_ids(frame)))
+def with_copy_ids(frame: pl.DataFrame, keys: Iterable[str]) -> pl.DataFrame:
+    """Typed rows that are all in memory, with the column COPY_ID. `keys` are the fields that the model sees."""
+    return frame.with_columns(pl.Series(COPY_ID, CopyFinder.fit(keys, frame).copy_ids(frame)))
 
 
 def first_copies(frame: pl.DataFrame) -> np.ndarray:
-    """Marks one row for each row id. Rows without the column ROW_ID are all distinct."""
+    """Marks one row for each row id. Rows without the column COPY_ID are all distinct."""
     firsts = np.ones(frame.height, bool)
-    if ROW_ID in frame.columns:
-        rows = _repeated(row_ids := frame[ROW_ID].to_numpy())
-        firsts[rows] = pl.Series(row_ids[rows]).is_first_distinct().to_numpy()
+    if COPY_ID in frame.columns:
+        rows = _repeated(copy_ids := frame[COPY_ID].to_numpy())
+        firsts[rows] = pl.Series(copy_ids[rows]).is_first_distinct().to_numpy()
     return firsts
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from broadloom import limits
 from broadloom.arrays import Array, join
-from broadloom.columns.base import Categorical, Cell, Column, Fitter
+from broadloom.columns.base import Categorical, Column, ColumnRef, Fitter
 from broadloom.columns.categorical import Vocabulary
-from broadloom.columns.dense import Embedding, Indicator, Lookup, Wide
-from broadloom.columns.groups import Encoded, Group, Shape, Take, gather, take_rows
+from broadloom.columns.dataset_stats import DatasetStats
+from broadloom.columns.embeddings import Embedding, Indicator, Lookup, Wide
 from broadloom.columns.inputs import Inputs, holds_lists
+from broadloom.columns.lookups import Encoded, FusedLookup, LookupSpec, Take, gather, take_rows
 from broadloom.columns.numbers import Numeric, Scaler
-from broadloom.columns.summary import Summary
 from broadloom.errors import BroadloomError
 from broadloom.options import MIN_COUNT
 from broadloom.storage import stored
@@ -48,8 +48,10 @@ class Encoder:
     wide: tuple[Column, ...] = ()
 
     @classmethod
-    def fit(cls, summary: Summary, deep: Iterable[Column], wide: Iterable[Column] = (), outputs: int = 1) -> "Encoder":
-        fit = Fitter(summary)
+    def fit(
+        cls, stats: DatasetStats, deep: Iterable[Column], wide: Iterable[Column] = (), outputs: int = 1
+    ) -> "Encoder":
+        fit = Fitter(stats)
         made = cls(
             tuple(_as_deep(fit(column)) for column in deep), tuple(_as_wide(fit(column), outputs) for column in wide)
         )
@@ -58,12 +60,12 @@ class Encoder:
         made.check_size()
         return made
 
-    def grow(self, summary: Summary, outputs: int) -> "Encoder":
+    def extend(self, stats: DatasetStats, outputs: int) -> "Encoder":
         """Extend the vocabularies, and the ranges of clipped numbers, to new rows.
 
         Indicators and fixed tables cannot grow, so their columns get wide weights where they have new values.
         """
-        grow = Fitter(summary, "grow")
+        grow = Fitter(stats, "grow")
         deep = tuple(grow(column) if isinstance(column, Embedding | Numeric) else column for column in self.deep)
         wide = tuple(map(grow, self.wide))
         growing = {c.source.label for c in deep + wide if isinstance(c, Embedding | Wide)}
@@ -77,7 +79,7 @@ class Encoder:
         return made
 
     def check_size(self) -> None:
-        for name, group in self.groups.items():
+        for name, group in self.lookups.items():
             if group.role == "indicator" and group.width > limits.MAX_INDICATOR_WIDTH:
                 raise BroadloomError(
                     f"The indicator columns are {group.width:,} inputs wide, past the limit of "
@@ -93,24 +95,24 @@ class Encoder:
 
     def narrow(self, schema: Schema) -> Schema:
         """The schema with only the fields that these columns read."""
-        return schema.only({part.key for part in self.parts if isinstance(part, Cell)})
+        return schema.only({part.key for part in self.parts if isinstance(part, ColumnRef)})
 
-    def publishable(self, schema: Schema, summary: Summary) -> Schema:
+    def publishable(self, schema: Schema, stats: DatasetStats) -> Schema:
         """The schema without traces of rare values: spellings that no vocabulary holds, and digests of stray words."""
         held: dict[str, set[str]] = {}
         for column in self.parts:
-            if isinstance(column, Vocabulary) and schema.field(column.cell.name, column.cell.kind).spellings:
-                held.setdefault(column.cell.key, set()).update(column.known.items)
+            if isinstance(column, Vocabulary) and schema.field(column.ref.name, column.ref.kind).spellings:
+                held.setdefault(column.ref.key, set()).update(column.known.items)
 
         def trimmed(field: Field) -> Field:
             kept = held.get(field.key)
             if kept is None:
-                cells = summary.distinct_sample[field.key].alias("value")
+                cells = stats.distinct_sample[field.key].alias("value")
                 counts = (cells.list.unique().explode() if holds_lists(field.key) else cells).value_counts()
-                kept = set(counts["value"].filter(counts["count"] >= max(_COMMON, summary.min_count)))
+                kept = set(counts["value"].filter(counts["count"] >= max(_COMMON, stats.min_count)))
             return replace(field, spellings=tuple(text for text in field.spellings if text in kept))
 
-        fields = (_without_rare_strays(field, summary) for field in schema.fields)
+        fields = (_without_rare_strays(field, stats) for field in schema.fields)
         return replace(schema, fields=tuple(trimmed(field) if field.spellings else field for field in fields))
 
     @cached_property
@@ -119,21 +121,21 @@ class Encoder:
         return list({id(part): part for column in self.deep + self.wide for part in column.walk()}.values())
 
     @cached_property
-    def groups(self) -> dict[str, Group]:
+    def lookups(self) -> dict[str, FusedLookup]:
         """Look-ups by who trains them and by width, such as `deep/8`."""
         found: dict[str, list[Lookup]] = {}
         for column in self.deep + self.wide:
             if isinstance(column, Lookup):
                 found.setdefault(column.group, []).append(column)
-        return {name: Group(name, columns) for name, columns in sorted(found.items())}
+        return {name: FusedLookup(name, columns) for name, columns in sorted(found.items())}
 
     @cached_property
-    def shapes(self) -> tuple[Shape, ...]:
-        return tuple(group.shape for group in self.groups.values())
+    def specs(self) -> tuple[LookupSpec, ...]:
+        return tuple(group.spec for group in self.lookups.values())
 
     @cached_property
-    def tables(self) -> dict[str, Group]:
-        return {name: group for name, group in self.groups.items() if group.role != "indicator"}
+    def lookup_tables(self) -> dict[str, FusedLookup]:
+        return {name: group for name, group in self.lookups.items() if group.role != "indicator"}
 
     @cached_property
     def _numerics(self) -> tuple[list[Numeric], list[Numeric]]:
@@ -154,20 +156,20 @@ class Encoder:
                 encoded["flags"] = flags
         if wide:
             encoded["wide_numbers"] = join(wide(inputs))
-        for group in self.groups.values():
+        for group in self.lookups.values():
             encoded |= group.encode(inputs)
         return encoded
 
     def blocks(self, encoded: Encoded, tables: Mapping[str, Array], take: Take = take_rows) -> Blocks:
-        return assemble(self.shapes, encoded, gather(self.shapes, tables, encoded, take))
+        return assemble(self.specs, encoded, gather(self.specs, tables, encoded, take))
 
     def inputs_of(self, part: str) -> list[tuple[Column, str]]:
         """The column behind each input of `Blocks.deep()`, or of `Blocks.wide_numbers`, and the input's name."""
         numerics, scaler = self._numerics[part == "wide"], self._scalers[part == "wide"]
         found: list[tuple[Column, str]] = [(column, column.label) for column in numerics]
-        found += [(numerics[i], f"{numerics[i].cell.name} blank") for i in (scaler.flagged if scaler else ())]
+        found += [(numerics[i], f"{numerics[i].ref.name} blank") for i in (scaler.flagged if scaler else ())]
         for role in ("indicator", "deep", "fixed") if part == "deep" else ():
-            for column in (c for group in self.groups.values() if group.role == role for c in group.columns):
+            for column in (c for group in self.lookups.values() if group.role == role for c in group.columns):
                 name = column.source.describe if role == "indicator" else lambda i, c=column: f"{c.label} [{i - 1}]"
                 found += [(column, name(i + 1)) for i in range(column.dim)]
         return found
@@ -178,7 +180,7 @@ class Encoder:
         return np.argsort([rank[id(column)] for column, _ in self.inputs_of("deep")], kind="stable")
 
 
-def assemble(shapes: Sequence[Shape], encoded: Encoded, gathered: Mapping[str, Array]) -> Blocks:
+def assemble(shapes: Sequence[LookupSpec], encoded: Encoded, gathered: Mapping[str, Array]) -> Blocks:
     """Blocks from encoded rows and the table rows gathered for them."""
     parts: dict[str, list[Array]] = {"indicator": [], "deep": [], "fixed": [], "wide": []}
     for shape in shapes:
@@ -195,11 +197,11 @@ def assemble(shapes: Sequence[Shape], encoded: Encoded, gathered: Mapping[str, A
     )
 
 
-def _without_rare_strays(field: Field, summary: Summary) -> Field:
+def _without_rare_strays(field: Field, stats: DatasetStats) -> Field:
     """Inference remembers a stray word by its rows, copies included. Where that is too few, only their share stays."""
-    if not field.stray_digests or (summary.distinct == summary.rows and summary.min_count <= MIN_COUNT):
+    if not field.stray_digests or (stats.distinct == stats.rows and stats.min_count <= MIN_COUNT):
         return field
-    blanks = np.isnan(summary.sample[field.key].to_numpy()).mean()
+    blanks = np.isnan(stats.sample[field.key].to_numpy()).mean()
     return replace(field, stray_digests=(), stray_share=max(field.stray_share, math.ceil(10 * blanks) / 10, 0.1))
 
 

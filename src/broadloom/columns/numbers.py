@@ -8,12 +8,11 @@ from typing import Self
 import numpy as np
 
 from broadloom.arrays import Array, join
-from broadloom.checks import check_choice
-from broadloom.columns.base import Cell, Column
+from broadloom.columns.base import Column, ColumnRef
 from broadloom.columns.calendar import PARTS
+from broadloom.columns.dataset_stats import DatasetStats, without_single_values
 from broadloom.columns.inputs import FrameInputs, Inputs, holds_lists
-from broadloom.columns.summary import Summary, without_single_values
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, check_choice
 from broadloom.storage import stored
 
 SCALES = ("auto", "standard", "robust", "minmax", "log", "none")
@@ -25,12 +24,12 @@ _TOGETHER = 32
 """How many columns are scaled at once. With more, the intermediate arrays leave the cache."""
 
 
-@stored("Numeric")
+@stored("Numeric", ref="cell")
 @dataclass(frozen=True)
 class Numeric(Column):
     """z = (x - center) * factor, kept between `low` and `high`, then softened to z / sqrt(1 + (z * softness)²)."""
 
-    cell: Cell
+    ref: ColumnRef
     scale: str = "auto"
     clip: bool = False
     part: str | None = None
@@ -49,12 +48,12 @@ class Numeric(Column):
 
     @property
     def label(self) -> str:
-        part = self.cell.name + (f" {self.part}" if self.part else "")
+        part = self.ref.name + (f" {self.part}" if self.part else "")
         return f"{self.wave}({part})" if self.wave else part
 
     def values(self, inputs: Inputs) -> Array:
         """The float64 values in the user's units."""
-        x = inputs.numbers(self.cell.key)
+        x = inputs.numbers(self.ref.key)
         if self.part:
             x = PARTS[self.part].compute(x)
             if self.wave:
@@ -67,17 +66,17 @@ class Numeric(Column):
         x, xp = self.values(inputs), inputs.xp
         return xp.sign(x) * xp.log(1 + xp.abs(x)) if self.scale == "log" else x
 
-    def finish(self, summary: Summary) -> Self:
-        key = self.cell.key
+    def finish(self, stats: DatasetStats) -> Self:
+        key = self.ref.key
         if holds_lists(key):
-            raise BroadloomError(f"Column {self.cell.name!r} holds several values a cell. Use a categorical column.")
-        x = self.unscaled(FrameInputs(summary.distinct_sample))
+            raise BroadloomError(f"Column {self.ref.name!r} holds several values a cell. Use a categorical column.")
+        x = self.unscaled(FrameInputs(stats.distinct_sample))
         x = np.sort(np.clip(x[~np.isnan(x)], -1e150, 1e150))
         if not len(x):
             return replace(self, factor=0.0, flagged=True)
-        least, most = (x[0], x[-1]) if self.part or self.scale == "log" else summary.ranges[key]
+        least, most = (x[0], x[-1]) if self.part or self.scale == "log" else stats.ranges[key]
         if self.scale in ("robust", "none", "minmax"):  # these keep the median, which could be one row's value
-            x = without_single_values(x, summary.min_count)
+            x = without_single_values(x, stats.min_count)
         center, spread = self._place(x, max(least, -1e150), min(most, 1e150))
         factor = 1 / spread if spread > 1e-150 else 0.0  # a constant teaches nothing, so other values count for nothing
         low, high = -self._limit, self._limit
@@ -92,11 +91,11 @@ class Numeric(Column):
             high=float(high),
             softness=1 / 3 if self.scale == "robust" else 0.0,
             fill=float(fill),
-            flagged=summary.has_blanks(key),
+            flagged=stats.has_missing(key),
         )
 
-    def grow(self, summary: Summary) -> Self:
-        least, most = summary.ranges[self.cell.key]
+    def grow(self, stats: DatasetStats) -> Self:
+        least, most = stats.ranges[self.ref.key]
         if not self.clip or self.part or least > most:
             return self
         ends = np.array([least, most]).clip(-1e150, 1e150)
@@ -151,7 +150,7 @@ class Scaler:
         parts = (columns[start : start + _TOGETHER] for start in range(0, len(columns), _TOGETHER))
         self._parts = [(part, [np.array([getattr(c, name) for c in part], float) for name in names]) for part in parts]
         # The waves of one date are blank together, so they share one flag.
-        first = {column.cell.key: i for i, column in reversed(list(enumerate(columns))) if column.flagged}
+        first = {column.ref.key: i for i, column in reversed(list(enumerate(columns))) if column.flagged}
         self.flagged = np.array(sorted(first.values()), np.int64)
 
     def __call__(self, inputs: Inputs) -> tuple[Array, Array | None]:
@@ -183,14 +182,14 @@ def numeric(name: str, scale: str = "auto", *, clip: bool = False) -> Numeric:
     With `clip`, values beyond the training range count as its ends.
     """
     check_choice("scale", scale, SCALES)
-    return Numeric(Cell(name, "number"), scale, clip)
+    return Numeric(ColumnRef(name, "number"), scale, clip)
 
 
 def date(
     name: str, parts: Sequence[str] = ("trend", "weekday", "time_of_day", "day_of_year"), *, clip: bool = False
 ) -> list[Numeric]:
     """A date as numbers: its trend, and the sine and cosine of each cycle. `clip` holds the trend after training."""
-    cell, columns = Cell(name, "date"), []
+    cell, columns = ColumnRef(name, "date"), []
     for part in [parts] if isinstance(parts, str) else parts:
         check_choice("part of a date", part, ("trend", *PARTS))
         if part == "trend":

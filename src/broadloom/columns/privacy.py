@@ -6,8 +6,8 @@ import numpy as np
 
 from broadloom.columns.base import Categorical
 from broadloom.columns.categorical import Bucketized, Vocabulary
-from broadloom.columns.combined import Weighted
-from broadloom.columns.groups import Group
+from broadloom.columns.crosses import Weighted
+from broadloom.columns.lookups import FusedLookup
 
 _PIECE_VALUES = 100_000
 """Most cells fill up within the first pieces, and the rows of later ones then cost a single look-up."""
@@ -21,22 +21,22 @@ class DistinctRows:
         self.counts = np.zeros(cells, np.min_scalar_type(most))
         self._row_ids = np.zeros((most, cells), np.int32)
 
-    def add(self, cells: np.ndarray, row_ids: np.ndarray) -> None:
+    def add(self, cells: np.ndarray, copy_ids: np.ndarray) -> None:
         """Count rows with these int32 ids (rows,), each in its cells (rows, slots)."""
         step = max(1, _PIECE_VALUES // cells.shape[1])
         for start in range(0, len(cells), step):
             piece = cells[start : start + step].ravel()
             uses = np.flatnonzero(self.counts.take(piece, mode="clip") < self.most)
-            self._add_uses(piece[uses], row_ids[start + uses // cells.shape[1]])
+            self._add_uses(piece[uses], copy_ids[start + uses // cells.shape[1]])
 
-    def _add_uses(self, cells: np.ndarray, row_ids: np.ndarray) -> None:
+    def _add_uses(self, cells: np.ndarray, copy_ids: np.ndarray) -> None:
         for place, remembered in enumerate(self._row_ids):
             # Each cell whose next free place is this one takes any of its new rows.
             free = self.counts[cells] == place
-            remembered[cells[free]] = row_ids[free]
+            remembered[cells[free]] = copy_ids[free]
             self.counts[cells[free]] = place + 1
-            new = remembered[cells] != row_ids
-            cells, row_ids = cells[new], row_ids[new]
+            new = remembered[cells] != copy_ids
+            cells, copy_ids = cells[new], copy_ids[new]
 
     @staticmethod
     def merged(counters: Iterable["DistinctRows"]) -> "DistinctRows":
@@ -49,7 +49,7 @@ class DistinctRows:
         return first
 
 
-def guarded_ids(group: Group) -> np.ndarray:
+def guarded_ids(group: FusedLookup) -> np.ndarray:
     """Marks the rows of a group's trained table that may only learn from enough distinct rows.
 
     Those are all but the ones that were counted when their column was fitted, and the unknown id, which pools many.

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from broadloom import tables
-from broadloom.checks import check_count, check_number
-from broadloom.columns import Column, Summary, flatten
-from broadloom.errors import BroadloomError, suggest
+from broadloom.columns import Column, DatasetStats, flatten
+from broadloom.errors import BroadloomError, check_count, check_number, suggest
 from broadloom.loops.ordering import Step, order
 from broadloom.loops.packing import Naming, Origin, Packing, Rows
 from broadloom.nn import Sequential
@@ -146,7 +145,7 @@ class Dataset:
         made = self._with(
             columns=self._recipe.teacher.naming.plain_columns() if declared is None else flatten(declared)
         )
-        for group in made.packing_for(None).encoder.tables.values() if not is_network else ():
+        for group in made.packing_for(None).encoder.lookup_tables.values() if not is_network else ():
             raise BroadloomError(
                 f"The embedding of {group.columns[0].label!r} is learnt, so it belongs to the network. Start the "
                 "network with bl.nn.Input(columns) and call dataset.pack(network), or use bl.indicator."
@@ -169,9 +168,9 @@ class Dataset:
         return self._recipe.columns is not None
 
     @property
-    def summary(self) -> Summary:
+    def stats(self) -> DatasetStats:
         """Of the rows that columns are fitted on."""
-        return self._recipe.teacher.summary(self._recipe.columns or ())
+        return self._recipe.teacher.stats(self._recipe.columns or ())
 
     @property
     def fitted_rows(self) -> Rows:

@@ -10,8 +10,8 @@ import polars as pl
 
 from broadloom import columns, tables
 from broadloom.arrays import Array, Params, namespace
-from broadloom.columns import Column, Encoder, FrameInputs, Summary, feature_keys, request_for
-from broadloom.columns.copies import with_row_ids
+from broadloom.columns import Column, DatasetStats, Encoder, FrameInputs, feature_keys, request_for
+from broadloom.columns.copies import with_copy_ids
 from broadloom.errors import BroadloomError, notice
 from broadloom.host import forks
 from broadloom.tables import LABEL, Field, Schema
@@ -28,7 +28,7 @@ class Origin:
 
     def schema(self, declared: tuple[Column, ...] = ()) -> Schema:
         """What the columns mean, with the readings that these feature columns need."""
-        cells = [cell for column in declared for cell in column.cells()]
+        cells = [cell for column in declared for cell in column.refs()]
         for schema, _ in () if any(cell.hint for cell in cells) else self._typed:
             keys = {field.key for field in schema.fields}
             if all(any(f"{kind}:{c.name}" in keys for kind in SERVES_AS.get(c.kind, [c.kind])) for c in cells):
@@ -62,7 +62,7 @@ class Rows:
     def __init__(self, origin: Origin, index: np.ndarray | None = None) -> None:
         self.origin, self._index = origin, index
         self._packings: dict[tuple[Column, ...], Packing] = {}
-        self._summaries: dict[tuple[Column, ...], Summary] = {}
+        self._summaries: dict[tuple[Column, ...], DatasetStats] = {}
 
     def frame(self, schema: Schema) -> pl.DataFrame:
         forks.require("polars")
@@ -89,20 +89,20 @@ class Rows:
         numbers = [name for name, field in fields.items() if _holds_numbers(field, frame[field.key])]
         return Naming(replace(schema, fields=tuple(fields.values())), frozenset(numbers))
 
-    def summary(self, declared: tuple[Column, ...]) -> Summary:
+    def stats(self, declared: tuple[Column, ...]) -> DatasetStats:
         """For fitting these feature columns."""
         schema = self.origin.schema(declared)
         if declared not in self._summaries:
-            frame = with_row_ids(self.frame(schema), feature_keys(schema, declared, inferred=not declared))
-            self._summaries[declared] = Summary.of(schema, frame, min_count=self.origin.min_count or 1)
+            frame = with_copy_ids(self.frame(schema), feature_keys(schema, declared, inferred=not declared))
+            self._summaries[declared] = DatasetStats.of(schema, frame, min_count=self.origin.min_count or 1)
         return self._summaries[declared]
 
     def packing(self, declared: tuple[Column, ...]) -> "Packing":
         if declared not in self._packings:
             forks.require("polars")
-            summary = self.summary(declared)
-            encoder = Encoder.fit(summary, declared)
-            self._packings[declared] = Packing(encoder.narrow(summary.schema), encoder, declared)
+            stats = self.stats(declared)
+            encoder = Encoder.fit(stats, declared)
+            self._packings[declared] = Packing(encoder.narrow(stats.schema), encoder, declared)
         return self._packings[declared]
 
 
@@ -160,11 +160,11 @@ class Packing:
         return len(self.order)
 
     def initial_tables(self, rng: np.random.Generator) -> Params:
-        return {name: group.initial(rng) for name, group in self.encoder.tables.items()}
+        return {name: group.initial(rng) for name, group in self.encoder.lookup_tables.items()}
 
     def __call__(self, frame: pl.DataFrame) -> "np.ndarray | Lookups":
         encoded = Lookups(self.encoder.encode(FrameInputs(frame)), self)
-        if not self.encoder.tables:
+        if not self.encoder.lookup_tables:
             return np.ascontiguousarray(encoded.look_up({}))
         _register_lookups()
         return encoded

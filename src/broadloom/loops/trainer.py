@@ -8,21 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from broadloom import losses, runtime
+from broadloom import losses
 from broadloom.arrays import Array, Params, leaves, sigmoid, softmax
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
-from broadloom.loops.adopting import check_alike, objective_for, to_model
+from broadloom.loops.conversion import check_alike, objective_for, to_model
 from broadloom.loops.dataset import Dataset
 from broadloom.loops.packing import Lookups
 from broadloom.model import Model
-from broadloom.models.own import OwnNetwork
+from broadloom.models.custom import CustomNetwork
 from broadloom.nn import BatchNorm, Sequential, Training
-from broadloom.nn.foreign import Foreign
 from broadloom.nn.training import scramble, with_moved
+from broadloom.nn.user_modules import UserModule
+from broadloom.optimizers.transformations import Rule, update_whole
 from broadloom.options import Options
+from broadloom.runtime import devices
 from broadloom.training.plans import optimizers_for
-from broadloom.training.rules import Rule, update_whole
 
 _USUAL_BATCH = 256
 
@@ -54,7 +55,7 @@ class Trainer:
         if not leaves(params):
             raise BroadloomError("The network has no weights to train. Give it a layer such as bl.nn.Dense(1).")
         width = inputs.shape[1] if hasattr(inputs, "shape") else packing.width
-        self._network, self._objective = OwnNetwork.around(self._layers, width, objective), objective
+        self._network, self._objective = CustomNetwork.around(self._layers, width, objective), objective
         self._loss = loss if callable(loss) else getattr(losses, objective.loss)
         chosen = optimizers_for(options, 32, deep=True, wide=False)["deep"]
         self._rule, self._seed = Rule.of(chosen).build(chosen.settings, 1.0), np.uint32(seed % 2**32)
@@ -63,15 +64,15 @@ class Trainer:
             return params, self._rule.init(params), np.uint32(0)
 
         self._flat = _Flat(jax.eval_shape(start, params))
-        large = _USUAL_BATCH * sum(value.size for value in leaves(params).values()) >= runtime.SHARED_PRODUCTS
-        self._device = runtime.all_cores() if large else runtime.one_core()
+        large = _USUAL_BATCH * sum(value.size for value in leaves(params).values()) >= devices.SHARED_PRODUCTS
+        self._device = devices.all_cores() if large else devices.one_core()
         self._calls: dict[Any, Any] = {}
         self._moved: dict[str, Array] = {}
         self._batch = self._rows = 0
         """The size of the last step, and how many of its rows were given."""
-        self._pads = not any(isinstance(layer, BatchNorm | Foreign) for layer in self._layers.layers)
+        self._pads = not any(isinstance(layer, BatchNorm | UserModule) for layer in self._layers.layers)
         """Whether rows cannot affect each other."""
-        self._state = runtime.compiled_for_caller(lambda p: self._flat.pack(start(p)), self._device, params)(params)
+        self._state = devices.compiled_for_caller(lambda p: self._flat.pack(start(p)), self._device, params)(params)
 
     @property
     def params(self) -> Params:
@@ -116,7 +117,7 @@ class Trainer:
         forks.require("jax")
         if (key := (Trainer._apply, len(self._moved))) not in self._calls:
             check_alike(gradients, self.params, "gradients")
-            self._calls[key] = runtime.compiled_for_caller(self._apply, self._device, self._state, *given, donate=True)
+            self._calls[key] = devices.compiled_for_caller(self._apply, self._device, self._state, *given, donate=True)
         self._state, self._moved = self._calls[key](self._state, *given), {}
 
     def predict_proba(self, x: Any) -> np.ndarray:
@@ -151,7 +152,7 @@ class Trainer:
             batch = jax.eval_shape(lambda *batch: batch, x, *targets)
             donate = function is Trainer._step
             method = partial(function, self)
-            self._calls[key] = runtime.compiled_for_caller(method, self._device, self._state, *batch, donate=donate)
+            self._calls[key] = devices.compiled_for_caller(method, self._device, self._state, *batch, donate=donate)
         return self._calls[key](self._state, x, *targets)
 
     def _read(self, report: Array) -> tuple[float, np.ndarray]:

@@ -2,26 +2,28 @@
 
 from typing import Any
 
-from broadloom.checks import check_choice
-from broadloom.errors import BroadloomError
-from broadloom.models.auto import Auto
+from broadloom.errors import BroadloomError, check_choice
 from broadloom.models.base import Architecture, Design, Network
-from broadloom.models.own import Own
+from broadloom.models.custom import Custom
 from broadloom.models.wide_deep import DNN, Linear, WideDeep
 from broadloom.nn import Sequential
 
-__all__ = ["DNN", "Architecture", "Auto", "Design", "Linear", "Network", "WideDeep", "architecture_of"]
+__all__ = ["DNN", "Architecture", "Design", "Linear", "Network", "WideDeep", "architecture_of"]
 
-NAMED: dict[str, type[Architecture]] = {kind.name: kind for kind in (Auto, Linear, DNN, WideDeep)}
+NAMED: dict[str, type[Architecture]] = {kind.name: kind for kind in (Linear, DNN, WideDeep)}
 
 
 def architecture_of(model: Any) -> Architecture:
     """What the `model` option stands for."""
+    from broadloom.auto.architecture import Auto
+
+    if model == "auto":
+        return Auto()
     if isinstance(model, str):
         check_choice("model", model, NAMED)
         return NAMED[model]()
     if isinstance(model, tuple) or (callable(model) and model not in NAMED.values()):
-        return Own(Sequential(model))
+        return Custom(Sequential(model))
     if not isinstance(model, Architecture):
         raise BroadloomError(f"model is {model!r:.60}. Give a name, or an object such as bl.DNN(hidden=[64, 32]).")
     return model

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from broadloom.arrays import Array, Params
-from broadloom.columns import Blocks, Column, Encoder, Summary, feature_keys
+from broadloom.columns import Blocks, Column, DatasetStats, Encoder, feature_keys
 from broadloom.errors import BroadloomError
 from broadloom.nn import Training
 from broadloom.objective import Objective
@@ -17,7 +17,7 @@ from broadloom.options import FIELDS, Options
 from broadloom.tables import Schema
 
 
-class Opening(NamedTuple):
+class FirstLayer(NamedTuple):
     """A network cut after its first product: its logits are `rest(terms(blocks) @ kernel)`, plus `Blocks.wide`.
 
     Each term comes from one input, so a change of one column costs only that column's part of the product.
@@ -60,7 +60,7 @@ class Network(ABC):
         """Parameters whose logits can reach the least and the greatest of these scaled labels."""
         return params
 
-    def opening(self, params: Params) -> Opening | None:
+    def first_layer(self, params: Params) -> FirstLayer | None:
         """Optional. Without it, explaining a row takes time in proportion to the square of the columns."""
         return None
 
@@ -106,14 +106,14 @@ class Architecture(ABC):
         return self
 
     @abstractmethod
-    def design(self, summary: Summary, objective: Objective) -> Design: ...
+    def design(self, stats: DatasetStats, objective: Objective) -> Design: ...
 
-    def objective(self, summary: Summary, options: Options) -> Objective:
-        assert summary.schema.target is not None
-        return Objective.fit(summary.schema.target, summary, options)
+    def objective(self, stats: DatasetStats, options: Options) -> Objective:
+        assert stats.schema.target is not None
+        return Objective.fit(stats.schema.target, stats, options)
 
-    def encoder(self, design: Design, summary: Summary, objective: Objective) -> Encoder:
-        return Encoder.fit(summary, design.deep, design.wide, objective.outputs)
+    def encoder(self, design: Design, stats: DatasetStats, objective: Objective) -> Encoder:
+        return Encoder.fit(stats, design.deep, design.wide, objective.outputs)
 
     def configured(self, options: Options) -> Self:
         """This architecture with the options of the `model` group applied."""

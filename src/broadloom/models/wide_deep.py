@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from broadloom.arrays import Array, Params, join
-from broadloom.columns import Blocks, Column, Summary, flatten
+from broadloom.columns import Blocks, Column, DatasetStats, flatten
 from broadloom.errors import BroadloomError
-from broadloom.models import choosing
-from broadloom.models.base import Architecture, Design, Network, Opening
+from broadloom.models import default_columns
+from broadloom.models.base import Architecture, Design, FirstLayer, Network
 from broadloom.nn import BatchNorm, Dense, Dropout, Layer, Sequential, Training
 from broadloom.objective import Objective
 from broadloom.storage import stored
@@ -44,7 +44,7 @@ class WideDeepNetwork(Network):
             logits = logits + blocks.wide_numbers @ params["wide"]["kernel"]
         return logits if blocks.wide is None else logits + blocks.wide
 
-    def opening(self, params: Params) -> Opening | None:
+    def first_layer(self, params: Params) -> FirstLayer | None:
         cut = self.deep and self.deep.after_kernel(params["deep"])
         deep, finish = cut or (np.zeros((0, 0), np.float32), lambda _: params["wide"]["bias"])
         wide, units = params.get("wide", {}).get("kernel", deep[:0, :0]), deep.shape[1]
@@ -55,8 +55,8 @@ class WideDeepNetwork(Network):
             return finish(product[:, :units]) + (product[:, units:] if len(wide) else 0)
 
         if not len(kernel):
-            return Opening(lambda blocks: blocks.wide[:, :0], np.arange(0), kernel, rest)
-        return Opening(lambda blocks: join(blocks[:6]), np.arange(len(kernel)), kernel, rest)
+            return FirstLayer(lambda blocks: blocks.wide[:, :0], np.arange(0), kernel, rest)
+        return FirstLayer(lambda blocks: join(blocks[:6]), np.arange(len(kernel)), kernel, rest)
 
 
 @stored("PlusWide")
@@ -82,8 +82,8 @@ class PlusWide(Network):
     def widened(self, params: Params, bounds: np.ndarray) -> Params:
         return self.inner.widened(params, bounds)
 
-    def opening(self, params: Params) -> Opening | None:
-        return self.inner.opening(params)
+    def first_layer(self, params: Params) -> FirstLayer | None:
+        return self.inner.first_layer(params)
 
 
 def with_wide(network: Network) -> Network:
@@ -108,8 +108,8 @@ class Linear(Architecture):
     def declared(self) -> tuple[Column, ...]:
         return self.columns or ()
 
-    def design(self, summary: Summary, objective: Objective) -> Design:
-        return Design(WideDeepNetwork(), wide=choosing.linear(summary) if self.columns is None else self.columns)
+    def design(self, stats: DatasetStats, objective: Objective) -> Design:
+        return Design(WideDeepNetwork(), wide=default_columns.linear(stats) if self.columns is None else self.columns)
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,8 @@ class DNN(_Deep):
     def declared(self) -> tuple[Column, ...]:
         return self.columns or ()
 
-    def design(self, summary: Summary, objective: Objective) -> Design:
-        deep = choosing.deep(summary) if self.columns is None else self.columns
+    def design(self, stats: DatasetStats, objective: Objective) -> Design:
+        deep = default_columns.deep(stats) if self.columns is None else self.columns
         return Design(WideDeepNetwork(self._layers(objective.outputs)), deep=deep)
 
 
@@ -176,8 +176,8 @@ class WideDeep(_Deep):
     def chooses(self) -> bool:
         return self.wide is None or self.deep is None
 
-    def design(self, summary: Summary, objective: Objective) -> Design:
-        crosses = choosing.crosses(summary) if self.chooses else []
-        deep = choosing.deep(summary, crosses) if self.deep is None else self.deep
-        wide = choosing.wide(summary, crosses) if self.wide is None else self.wide
+    def design(self, stats: DatasetStats, objective: Objective) -> Design:
+        crosses = default_columns.crosses(stats) if self.chooses else []
+        deep = default_columns.deep(stats, crosses) if self.deep is None else self.deep
+        wide = default_columns.wide(stats, crosses) if self.wide is None else self.wide
         return Design(WideDeepNetwork(self._layers(objective.outputs) if deep else None), deep, wide)

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from broadloom.arrays import Array, is_jax, namespace, sigmoid, softmax, softplus
-from broadloom.checks import check_choice
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, check_choice
 
 
 def relu(x: Array) -> Array:

@@ -10,8 +10,7 @@ import numpy as np
 
 from broadloom import initializers, limits
 from broadloom.arrays import Array, Params, namespace
-from broadloom.checks import check_count, check_number
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, check_count, check_number
 from broadloom.initializers import Initializer
 from broadloom.nn import activations
 from broadloom.nn.activations import ACTIVATIONS

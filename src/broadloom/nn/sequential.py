@@ -9,9 +9,9 @@ import numpy as np
 
 from broadloom.arrays import Array, Params, leaves
 from broadloom.errors import BroadloomError
-from broadloom.nn.foreign import Foreign
 from broadloom.nn.layers import Activation, Dense, Dropout, Input, Layer
 from broadloom.nn.training import Training
+from broadloom.nn.user_modules import UserModule
 from broadloom.storage import stored
 
 
@@ -47,7 +47,7 @@ class Sequential(Layer):
     def final_activation(self) -> str | None:
         """None if a user's own code comes last."""
         position = self._last_position
-        return None if isinstance(last := self.layers[position], Foreign) else getattr(last, "activation", "linear")
+        return None if isinstance(last := self.layers[position], UserModule) else getattr(last, "activation", "linear")
 
     @property
     def _last_position(self) -> int:
@@ -148,10 +148,10 @@ def _layers(given: Any) -> Iterator[Layer]:
     """Lists and inner `Sequential`s are spread out, and users' own code is wrapped."""
     if isinstance(given, Sequential):
         yield from given.layers
-    elif isinstance(given, list | tuple) and not Foreign.is_module_with_state(given):
+    elif isinstance(given, list | tuple) and not UserModule.is_module_with_state(given):
         for item in given:
             yield from _layers(item)
     elif isinstance(given, Layer) and type(given).__module__.startswith("broadloom."):
         yield given
     else:
-        yield Foreign.of(given)
+        yield UserModule.of(given)

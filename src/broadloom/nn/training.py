@@ -14,7 +14,7 @@ from broadloom.arrays import Array, Params, namespace
 class Training:
     seed: Array
     """An integer, or an array of one, that differs for every step."""
-    knobs: Mapping[str, Array] = field(default_factory=dict)
+    hyperparameters: Mapping[str, Array] = field(default_factory=dict)
     """Settings that differ between the members of an ensemble without a new compilation."""
     moved: dict[str, Array] = field(default_factory=dict)
     """New values, by path, for parameters that follow the data instead of the gradient."""

@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib import figure, ticker
 from matplotlib.axes import Axes
 
-from broadloom.analysis import words
+from broadloom import formatting
 
 BLUE, ORANGE, GREY, INK = "#2166ac", "#d95f02", "#8a939e", "#1f2933"
 COLOURS = (BLUE, ORANGE, "#1b9e77", "#7b52ab", "#c51b7d", "#8c6d1f")
@@ -29,7 +29,7 @@ class Figure(figure.Figure):
 
 def text(label: Any, most: int = 40) -> str:
     """Users' text, which Matplotlib would read as mathematics between dollar signs."""
-    return words.short(label, most).replace("$", r"\$")
+    return formatting.short(label, most).replace("$", r"\$")
 
 
 def canvas(x: str = "", y: str = "", height: float = 2.9, width: float = 4.2) -> tuple[Figure, Axes]:

@@ -6,10 +6,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch
 
-from broadloom.analysis import words
-from broadloom.analysis.structure import Step, structure
+from broadloom import formatting
 from broadloom.plots.canvas import BLUE, GREY, INK, ORANGE, SIZE, Figure, text
 from broadloom.plots.evaluation import checked
+from broadloom.report.structure import Step, structure
 from broadloom.trained import Trained
 
 _WIDTH, _LINE, _GAP, _MOST_STEPS = 4.2, 0.155, 0.2, 14  # inches
@@ -52,7 +52,7 @@ def _box(axes: Axes, step: Step, x: float, top: float, width: float, colour: str
     """Draw a step, and return where it ends."""
     letters = int(15 * width)
     detail = ", ".join(
-        filter(None, [step.detail, words.count(step.parameters, "parameter") if step.parameters else ""])
+        filter(None, [step.detail, formatting.count(step.parameters, "parameter") if step.parameters else ""])
     )
     lines = [step.name + (f"  (rows, {step.width:,})" if step.width else ""), *textwrap.wrap(detail, letters)]
     height = _LINE * len(lines) + 0.1

@@ -3,20 +3,20 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from broadloom.analysis import words
-from broadloom.analysis.contents import Contents
+from broadloom import formatting
 from broadloom.errors import BroadloomError, suggest
 from broadloom.plots.canvas import BLUE, COLOURS, INK, SIZE, Figure, as_percent, canvas, legend, text
 from broadloom.plots.evaluation import checked
+from broadloom.report.contents import Contents
 
 
 def importance(report: Contents, most: int = 15) -> Figure:
     """How far a prediction moves, on average, when a column takes another row's value."""
     names, moves = zip(*list(checked(report).importance.items())[: max(1, most)], strict=True)
-    unit = "points of probability" if report.classes else words.short(report.target, 18)
+    unit = "points of probability" if report.classes else formatting.short(report.target, 18)
     made, axes = canvas(f"mean change ({unit})", height=0.6 + 0.2 * max(3, len(names)))
     sizes = np.array(moves) * (100 if report.classes else 1)
-    labels = [f"{size:.1f}" if report.classes else words.beside(size, sizes[0], False) for size in sizes]
+    labels = [f"{size:.1f}" if report.classes else formatting.beside(size, sizes[0], False) for size in sizes]
     axes.bar_label(
         axes.barh(range(len(names)), sizes, 0.7, color=BLUE), labels, padding=3, fontsize=SIZE - 1, color=INK
     )
@@ -32,7 +32,7 @@ def dependence(report: Contents, column: str | None = None) -> Figure:
     if (found := known.get(next(iter(known), "") if column is None else column)) is None:
         advice = suggest(column, known) if known else "No column moves its predictions."
         raise BroadloomError(f"The report has partial dependence for its most important columns only. {advice}")
-    outcome = f"probability of {words.short(found.labels[0], 16)}" if report.task == "binary" else "probability"
+    outcome = f"probability of {formatting.short(found.labels[0], 16)}" if report.task == "binary" else "probability"
     outcome = outcome if report.classes else "prediction"
     listed = found.kind == "category"
     made, axes = canvas(*((outcome, "") if listed else (found.column, outcome)), 2.4, 3.6)
@@ -41,7 +41,7 @@ def dependence(report: Contents, column: str | None = None) -> Figure:
     for label, means, colour in zip(found.labels, np.array(found.means)[:, order], COLOURS, strict=False):
         points = (means, range(len(means))) if listed else (found.values, means)
         line = axes.plot(*points, color=colour, marker="o", markersize=5 if listed else 3, ls="" if listed else "-")
-        shown.append((*line, words.short(label, 14)))
+        shown.append((*line, formatting.short(label, 14)))
     if listed:
         _list(axes, [found.names[i] for i in order])
         axes.grid(axis="y", color="#e6e9ed")
@@ -84,4 +84,6 @@ def _list(axes: Axes, names: list[str]) -> None:
 
 def _date_ticks(axes: Axes, first: float, last: float) -> None:
     places = np.linspace(first, last, 3).round()
-    axes.set_xticks(places, [words.cell(place, "date")[: 10 if last - first > 3 * 86_400 else 16] for place in places])
+    axes.set_xticks(
+        places, [formatting.cell(place, "date")[: 10 if last - first > 3 * 86_400 else 16] for place in places]
+    )

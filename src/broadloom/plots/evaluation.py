@@ -4,11 +4,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from broadloom.analysis import words
-from broadloom.analysis.contents import Contents
-from broadloom.analysis.curves import Classification, Regression
+from broadloom import formatting
 from broadloom.errors import BroadloomError
 from broadloom.plots.canvas import BLUE, COLOURS, GREY, INK, SIZE, Figure, as_percent, canvas, legend, text
+from broadloom.report.contents import Contents
+from broadloom.report.curves import Classification, Regression
 
 _Part = TypeVar("_Part")
 _GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
@@ -50,7 +50,7 @@ def confusion(report: Contents) -> Figure:
     axes.set_yticks(range(count), names)
     for (row, column), amount in np.ndenumerate(matrix):
         if amount or count <= 7:
-            label = f"{amount:,.0f}" if amount.is_integer() else words.figure(amount)
+            label = f"{amount:,.0f}" if amount.is_integer() else formatting.figure(amount)
             colour = "white" if shares[row, column] > 0.5 else INK
             size = SIZE if count <= 4 else SIZE - 2
             axes.text(column, row, label, ha="center", va="center", color=colour, fontsize=size, in_layout=False)
@@ -87,7 +87,7 @@ def calibration(report: Contents) -> Figure:
     """How often a class was right, against the probability that the model gave it."""
     points = np.array(_classes(report).calibration)
     if report.task == "binary":
-        made, axes = canvas(f"predicted probability of {words.short(report.classes[1], 24)}", "how often it was")
+        made, axes = canvas(f"predicted probability of {formatting.short(report.classes[1], 24)}", "how often it was")
     else:
         made, axes = canvas("probability of the predicted class", "how often it was right")
     guide = axes.plot([0, 1], [0, 1], **_GUIDE)
@@ -99,7 +99,7 @@ def calibration(report: Contents) -> Figure:
 def predicted_actual(report: Contents) -> Figure:
     """A sample of the rows, with the line where a prediction is exact."""
     part = _numbers(report)
-    made, axes = canvas(f"predicted {words.short(report.target, 30)}", "actual", *_SMALL)
+    made, axes = canvas(f"predicted {formatting.short(report.target, 30)}", "actual", *_SMALL)
     axes.plot(part.predicted, part.actual, alpha=_opacity(part), **_DOTS)
     axes.plot(*[[min(part.predicted, default=0), max(part.predicted, default=0)]] * 2, **_GUIDE)
     return made
@@ -108,7 +108,7 @@ def predicted_actual(report: Contents) -> Figure:
 def residuals(report: Contents) -> Figure:
     """Actual less predicted, against the prediction, for a sample of the rows."""
     part = _numbers(report)
-    made, axes = canvas(f"predicted {words.short(report.target, 30)}", "actual less predicted", *_SMALL)
+    made, axes = canvas(f"predicted {formatting.short(report.target, 30)}", "actual less predicted", *_SMALL)
     axes.plot(part.predicted, np.subtract(part.actual, part.predicted), alpha=_opacity(part), **_DOTS)
     axes.axhline(0, **_GUIDE)
     return made
@@ -124,7 +124,7 @@ def errors(report: Contents) -> Figure:
 
 
 def _named(label: Any, measure: str, value: float) -> str:
-    return f"{words.short(label, 16)} ({measure} {value:.3f})"
+    return f"{formatting.short(label, 16)} ({measure} {value:.3f})"
 
 
 def _opacity(part: Regression) -> float:

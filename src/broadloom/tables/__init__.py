@@ -5,7 +5,7 @@ replays those decisions on any cells.
 """
 
 from broadloom.tables.describing import describe
-from broadloom.tables.inference.schema import load, survey
+from broadloom.tables.inference.schema import infer_schema_streaming, load
 from broadloom.tables.io.frames import columns_of
 from broadloom.tables.opening import Source, open_table
 from broadloom.tables.parse import cells
@@ -34,10 +34,10 @@ __all__ = [
     "check_output",
     "columns_of",
     "describe",
+    "infer_schema_streaming",
     "load",
     "open_table",
     "read",
     "read_rows",
-    "survey",
     "write_table",
 ]

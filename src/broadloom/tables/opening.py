@@ -140,7 +140,7 @@ def _optional_columns(names: Sequence[str], options: ReadOptions, origin: str) -
     trained, present = Names(options.training.names), Names(names)
     is_misspelt = any(trained.find(name) is None for name in names if "." not in name)
     absent = [field for field in options.like.fields if present.find(field.name) is None]
-    if is_misspelt or not absent or not all(field.had_blanks for field in absent):
+    if is_misspelt or not absent or not all(field.had_missing for field in absent):
         return []
     found = list(dict.fromkeys(field.name for field in absent))
     notice(f"No record of {origin} has a value for {', '.join(map(repr, found))}, so these are read as blanks.")

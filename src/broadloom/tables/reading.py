@@ -24,7 +24,7 @@ def read(
     labels: bool = False,
     keep: Sequence[str] = (),
     batch_bytes: int = BATCH_BYTES,
-    new_blanks: bool = True,
+    note_new_missing: bool = True,
 ) -> Iterator[pl.DataFrame]:
     """Yield typed frames in row order, with one row for each row of the table, and a column for each field's key.
 
@@ -50,8 +50,8 @@ def read(
         for batch in prefetched(batches) if part.size > batch_bytes else batches:
             yield reader(batch).hstack([batch.columns[own].alias(f"keep:{name}") for name, own in kept.items()])
     reader.report()
-    if new_blanks:
-        _report_new_blanks(reader.new_blanks, schema)
+    if note_new_missing:
+        _report_new_blanks(reader.note_new_missing, schema)
 
 
 class FrameReader:
@@ -70,7 +70,7 @@ class FrameReader:
         self._fields = schema.fields
         self._label_encoder = None
         if self._target and self._target.task == "regression":
-            self._fields += (dataclasses.replace(self._target.reading, had_blanks=True),)
+            self._fields += (dataclasses.replace(self._target.reading, had_missing=True),)
         elif self._target:
             self._label_encoder = LabelEncoder(self._target)
         self._casters: list[BatchCaster] = []
@@ -108,9 +108,9 @@ class FrameReader:
         return pl.DataFrame(columns) if columns else pl.DataFrame(height=batch.height)
 
     @property
-    def new_blanks(self) -> Counter[str]:
+    def note_new_missing(self) -> Counter[str]:
         """By field key, the blanks so far in columns that had none in training."""
-        return sum((caster.new_blanks for caster in self._casters), Counter())
+        return sum((caster.note_new_missing for caster in self._casters), Counter())
 
     def report(self) -> None:
         """Give the notices about cells and labels that could not be read."""

@@ -42,7 +42,7 @@ class Field:
     reason: str = stored_as("reason", "")
     inferred: bool = stored_as("inferred", True)
     """False if the reading exists only because the request needs it."""
-    had_blanks: bool = stored_as("had_blanks", True)
+    had_missing: bool = stored_as("had_blanks", True)
     declared: bool = stored_as("declared", False)
     """The user gave the decimal mark or the format, so no file overrules it."""
 
@@ -226,9 +226,9 @@ class Schema:
         """This schema with just the fields that have these keys."""
         return dataclasses.replace(self, fields=tuple(field for field in self.fields if field.key in keys))
 
-    def with_blanks(self, counts: Mapping[str, int]) -> "Schema":
+    def with_missing(self, counts: Mapping[str, int]) -> "Schema":
         """Add the blanks that a pass over all training rows counted, by field key. `survey` sees only a sample."""
-        fields = (dataclasses.replace(f, had_blanks=True) if counts.get(f.key) else f for f in self.fields)
+        fields = (dataclasses.replace(f, had_missing=True) if counts.get(f.key) else f for f in self.fields)
         return dataclasses.replace(self, fields=tuple(fields))
 
     def to_dict(self) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from typing import IO, Any
 import polars as pl
 
 from broadloom.errors import BroadloomError, notice
-from broadloom.files import check_writable, writing
 from broadloom.host import signals
+from broadloom.host.files import check_writable, writing
 from broadloom.tables import formulas
 from broadloom.tables.io.paths import matching_paths
 from broadloom.tables.parse import series

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from broadloom import runtime
-from broadloom.parallel import cores
+from broadloom.host.threads import cores
+from broadloom.runtime import devices
 from broadloom.training import step
-from broadloom.training.dealers import Dealer, DeviceDealer
-from broadloom.training.store import Slab
+from broadloom.training.batching import Dealer, DeviceDealer
+from broadloom.training.row_cache import Page
 from broadloom.training.trainee import Clock, Trainee
 
 _CHUNK_ROWS, _GPU_CHUNK_ROWS, _CHUNK_BYTES = 16_384, 131_072, 8 << 20
@@ -31,12 +31,12 @@ class Engine:
     ) -> None:
         """Start compiling. A check scores about `scored` rows; a cluster's worker scores none and keeps to one core."""
         first, width = trainees[0], program.layout.width
-        self.program, self.batch, self.choice, self.gpu = program, batch, device, runtime.gpu(device)
+        self.program, self.batch, self.choice, self.gpu = program, batch, device, devices.gpu(device)
         weights = sum(leaf.size for leaf in jax.tree.leaves(first.state.params))
-        if self.gpu or (batch * weights >= runtime.SHARED_PRODUCTS and 2 * len(trainees) <= cores() and scored):
-            self._lanes = [self.gpu or runtime.all_cores()]
+        if self.gpu or (batch * weights >= devices.SHARED_PRODUCTS and 2 * len(trainees) <= cores() and scored):
+            self._lanes = [self.gpu or devices.all_cores()]
         else:
-            self._lanes = [runtime.one_core(lane) for lane in range(min(len(trainees), cores()))]
+            self._lanes = [devices.one_core(lane) for lane in range(min(len(trainees), cores()))]
         rows = min(_GPU_CHUNK_ROWS if self.gpu else _CHUNK_ROWS, _CHUNK_BYTES // (4 * width))
         rows = rows if self.gpu else min(rows, _CHUNK_PRODUCTS // weights)
         shape = (max(1, rows // batch), batch, width)
@@ -59,7 +59,7 @@ class Engine:
 
     def _compile(self, function: Any, *args: Any, donate: bool = False) -> Future[list[Any]]:
         return self.pool.submit(
-            lambda: [runtime.compiled(function, self.program, lane, *args, donate=donate) for lane in self._lanes]
+            lambda: [devices.compiled(function, self.program, lane, *args, donate=donate) for lane in self._lanes]
         )
 
     def wait(self) -> None:
@@ -72,14 +72,14 @@ class Engine:
         on_host = jax.tree.map(np.asarray, (trainee.state, trainee.settings))
         trainee.state, trainee.settings = jax.device_put(on_host, self._lanes[trainee.lane], may_alias=False)
         for leaf in jax.tree.leaves((trainee.state, trainee.settings.fixed)):
-            runtime.in_huge_pages(leaf)
+            devices.in_huge_pages(leaf)
 
-    def train(self, trainees: Sequence[Trainee], slab: Slab, visit: tuple[int, ...], clock: Clock) -> None:
+    def train(self, trainees: Sequence[Trainee], page: Page, visit: tuple[int, ...], clock: Clock) -> None:
         """Take each member through the rest of a slab, unless it has to break off."""
         advance = self._advance.result()
 
         def run(*team: Trainee) -> None:
-            feeds = [trainee.chunks(slab, visit, self._dealer, clock, self.stopping) for trainee in team]
+            feeds = [trainee.chunks(page, visit, self._dealer, clock, self.stopping) for trainee in team]
             for chunks in zip_longest(*feeds, fillvalue=self._idle):
                 states, settings = [trainee.state for trainee in team], [trainee.settings for trainee in team]
                 results = advance[team[0].lane](states, settings, list(chunks))

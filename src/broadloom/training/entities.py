@@ -13,13 +13,13 @@ import numpy as np
 import polars as pl
 
 from broadloom import tables
-from broadloom.columns import Summary
+from broadloom.columns import DatasetStats
 from broadloom.columns.copies import cell_hashes, mix
-from broadloom.columns.statistics import Signals
-from broadloom.columns.summary import POSITION
+from broadloom.columns.dataset_stats import POSITION
+from broadloom.columns.target_encoding import TargetTransform
 from broadloom.errors import BroadloomError
 from broadloom.objective import Objective
-from broadloom.training.shares import Share, usable_rows
+from broadloom.training.shards import Share, usable_rows
 from broadloom.training.split import Split
 
 _FEWEST_ENTITIES = 20
@@ -85,20 +85,20 @@ class _Candidate:
     """0 for a category, 1 for whole numbers and 2 for other numbers, which can only be an entity's attribute."""
 
 
-def find(share: Share, table: tables.Table, summary: Summary, objective: Objective) -> Entities | None:
+def find(share: Share, table: tables.Table, stats: DatasetStats, objective: Objective) -> Entities | None:
     """The table's entities, if their rows have related labels that other columns do not explain."""
-    sample = summary.distinct_sample
+    sample = stats.distinct_sample
     sample = sample.gather_every(-(-sample.height * sample.width // _SEARCHED_CELLS))
-    signals = Signals(() if objective.task == "regression" else objective.baseline, _SIGNALS)
+    signals = TargetTransform(() if objective.task == "regression" else objective.baseline, _SIGNALS)
     y = signals.of(objective.scale(sample[tables.LABEL].to_numpy())).T
     y = y - y.mean(axis=1, keepdims=True)
 
-    correlated = [(_correlation(each.codes, y), each) for each in _candidates(summary.schema, sample, table)]
+    correlated = [(_correlation(each.codes, y), each) for each in _candidates(stats.schema, sample, table)]
     strongest = sorted((pair for pair in correlated if pair[0] > _CORRELATED), key=lambda pair: -pair[0])
     likeliest = sorted(strongest[: 4 * _CANDIDATES], key=lambda pair: pair[1].rank_as_id)[:_CANDIDATES]
     if not likeliest:
         return None
-    fields = [field for field in summary.schema.fields if field.inferred and field.kind not in ("list", "text")]
+    fields = [field for field in stats.schema.fields if field.inferred and field.kind not in ("list", "text")]
     others = {field: _ranks(sample[field.key]) for field in fields[:: -(-len(fields) // _COMPARED_COLUMNS) or 1]}
     residual = _unexplained(y, others)
     found = [(correlation, each) for correlation, each in likeliest if _is_entity(each, residual, others)]
@@ -107,7 +107,7 @@ def find(share: Share, table: tables.Table, summary: Summary, objective: Objecti
     # An attribute parts the rows just as the id does, so of about equal columns the likeliest id is named.
     best = max(correlation for correlation, _ in found)
     chosen = next(each for correlation, each in found if correlation > _ABOUT_EQUAL * best)
-    return _read(chosen, share, table, summary.rows)
+    return _read(chosen, share, table, stats.rows)
 
 
 def _candidates(schema: tables.Schema, sample: pl.DataFrame, table: tables.Table) -> Iterator[_Candidate]:
@@ -138,7 +138,7 @@ def _ignored_columns(schema: tables.Schema, sample: pl.DataFrame, table: tables.
 
 def _with_text_of(names: list[str], schema: tables.Schema, table: tables.Table) -> Iterator[pl.DataFrame]:
     """Batches of typed rows with some more columns as text, under their own names."""
-    for frame in tables.read(table.quiet, schema, labels=schema.target is not None, keep=names, new_blanks=False):
+    for frame in tables.read(table.quiet, schema, labels=schema.target is not None, keep=names, note_new_missing=False):
         kept = {name: frame[f"keep:{name}"] for name in names}
         texts = [cells.cast(pl.String).alias(name) for name, cells in kept.items() if not cells.dtype.is_nested()]
         yield frame.drop(f"keep:{name}" for name in names).hstack(texts) if schema.fields else pl.DataFrame(texts)

@@ -4,31 +4,32 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache
 
+import broadloom.auto.search  # noqa: F401
 from broadloom import tables
-from broadloom.columns import Encoder, FrameInputs, Summary, Vocabulary
+from broadloom.columns import DatasetStats, Encoder, FrameInputs, Vocabulary
 from broadloom.columns.copies import CopyFinder
 from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
 from broadloom.errors import BroadloomError, notice
-from broadloom.evaluation import Tally
+from broadloom.evaluation import RunningEvaluation
 from broadloom.models import Architecture, Design, Network, architecture_of
 from broadloom.objective import Objective
 from broadloom.options import MIN_COUNT, Options
-from broadloom.predictor import Predictor
+from broadloom.prediction.predictor import Predictor
 from broadloom.tables import LABEL, WEIGHT
-from broadloom.trained import Record, Trained
-from broadloom.training import ensemble, entities, intake, validation  # noqa: F401 (`ensemble` registers its plan)
-from broadloom.training.checkpoints import Checkpoint
-from broadloom.training.identity import identity
-from broadloom.training.layout import Packer, RowLayout
+from broadloom.trained import Trained, TrainingInfo
+from broadloom.training import entities, intake, validation
+from broadloom.training.callbacks import Watch
+from broadloom.training.checkpoint import Checkpoint
+from broadloom.training.encoded_rows import RowEncoder, RowLayout
+from broadloom.training.fingerprint import identity
 from broadloom.training.opening import open_supply, reads_alike
 from broadloom.training.plans import Outcome, plan
 from broadloom.training.session import OnlyCopiesError, Session
-from broadloom.training.shares import Share, SurveyRequest
-from broadloom.training.supply import Supply
+from broadloom.training.shards import Share, SurveyRequest
+from broadloom.training.strategy import LocalStrategy
 from broadloom.training.time_limit import TimeLimit
 from broadloom.training.validation import HeldOut
-from broadloom.training.warm import WarmStart
-from broadloom.training.watch import Watch
+from broadloom.training.warm_start import WarmStart
 
 _NAMED_COLUMNS = 8
 
@@ -38,7 +39,7 @@ class Fitted:
     """A model, with what its training knew and its file will not hold."""
 
     model: Trained
-    summary: Summary
+    stats: DatasetStats
     held_out: HeldOut
     validated_on_own_rows: bool = True
     """The held-out rows are from the training table, and not from the `valid` option."""
@@ -108,7 +109,7 @@ class _Training:
     provisional: bool = False
     """The model will only be scored."""
 
-    def set_up(self, share: Share, supply: Supply, origin: str) -> _Setup:
+    def set_up(self, share: Share, supply: LocalStrategy, origin: str) -> _Setup:
         """Pass over the rows once, split them, and fit the columns."""
         architecture, options, decide = self.architecture, self.options, self.checkpoint.decide
         keys = architecture.feature_keys(share.schema)
@@ -119,35 +120,35 @@ class _Training:
         rows = intake.settle(supply.survey(random, request), random, options, origin, architecture.bagged)
 
         split = rows.split
-        count = decide("validating", lambda: architecture.validating_folds(rows.summary.distinct, split.folds, options))
-        summary = replace(rows.summary, validating=split.valid_folds(count))
-        objective = decide("objective", lambda: architecture.objective(summary, options))
-        design = cache(lambda: architecture.within(self.time_limit.left).design(summary, objective))
+        count = decide("validating", lambda: architecture.validating_folds(rows.stats.distinct, split.folds, options))
+        stats = replace(rows.stats, validating=split.valid_folds(count))
+        objective = decide("objective", lambda: architecture.objective(stats, options))
+        design = cache(lambda: architecture.within(self.time_limit.left).design(stats, objective))
         network = design().network if architecture.holds_code else decide("network", lambda: design().network)
-        encoder = decide("encoder", lambda: architecture.encoder(design(), summary, objective))
-        return _Setup(replace(rows, summary=summary), objective, network, encoder)
+        encoder = decide("encoder", lambda: architecture.encoder(design(), stats, objective))
+        return _Setup(replace(rows, stats=stats), objective, network, encoder)
 
-    def train(self, setup: _Setup, supply: Supply) -> Fitted:
+    def train(self, setup: _Setup, supply: LocalStrategy) -> Fitted:
         """Encode the rows, train the plan's members, and score them."""
         options, rows, encoder, split = self.options, setup.rows, setup.encoder, setup.rows.split
-        summary, used = rows.summary, encoder.narrow(rows.summary.schema)
-        schema = encoder.publishable(used, summary).with_blanks(rows.everything.blanks)
+        stats, used = rows.stats, encoder.narrow(rows.stats.schema)
+        schema = encoder.publishable(used, stats).with_missing(rows.everything.missing_counts)
         self.checkpoint.decide("schema", schema.to_dict)
 
         keys = {*(field.key for field in used.fields), *split.copies.keys, *([split.field.key] if split.field else [])}
-        given = validation.given_rows(options, summary.schema, used, split)
-        layout = RowLayout.of(encoder, rows.everything, *([Summary.of(used, given.frame, ())] if given else []))
-        packer = Packer(encoder, layout, setup.objective, summary.weight / summary.rows)
-        supply.encode(summary.schema.only(keys), split, packer, rows.everything.rows)
+        given = validation.given_rows(options, stats.schema, used, split)
+        layout = RowLayout.of(encoder, rows.everything, *([DatasetStats.of(used, given.frame, ())] if given else []))
+        row_encoder = RowEncoder(encoder, layout, setup.objective, stats.weight / stats.rows)
+        supply.encode(stats.schema.only(keys), split, row_encoder, rows.everything.rows)
         session = Session(
             options=options,
-            summary=summary,
+            stats=stats,
             rows=rows.everything.rows,
             split=split,
             refits=rows.refits,
-            packer=packer,
+            row_encoder=row_encoder,
             supply=supply,
-            given=given.encoded(packer, options) if given else None,
+            given=given.encoded(row_encoder, options) if given else None,
             time_limit=self.time_limit,
             checkpoint=self.checkpoint,
             watch=self.watch,
@@ -157,11 +158,11 @@ class _Training:
             session.validation(split.folds)  # so that copies are found before a checkpoint is written
         outcome = plan(self.architecture, Design(setup.network), session)
 
-        predictor = Predictor(encoder, setup.objective, outcome.members, outcome.temperature, outcome.doubt)
+        predictor = Predictor(encoder, setup.objective, outcome.members, outcome.temperature, outcome.prior_weight)
         model = Trained(schema, predictor, self._record(rows, outcome), options.threshold)
-        held_out = validation.unpacked(outcome, packer)
+        held_out = validation.unpacked(outcome, row_encoder)
         if self.provisional:
-            return Fitted(model, summary, held_out)
+            return Fitted(model, stats, held_out)
         model, gain = validation.scored(model, held_out, session, given)
         if self.watch.interrupted:
             notice("Training was interrupted. This is the best model so far.")
@@ -169,12 +170,12 @@ class _Training:
             self.time_limit.check_model(gain)
         if not gain:
             notice(validation.no_gain_message(model))
-        _announce_rare_values(encoder, summary)
-        return Fitted(model, summary, held_out, given is None)
+        _announce_rare_values(encoder, stats)
+        return Fitted(model, stats, held_out, given is None)
 
-    def _record(self, rows: intake.Intake, outcome: Outcome) -> Record:
+    def _record(self, rows: intake.Intake, outcome: Outcome) -> TrainingInfo:
         split = rows.split
-        return Record(
+        return TrainingInfo(
             model=self.architecture.name,
             rows=rows.table_rows,
             split=split.describe(outcome.validated_folds),
@@ -206,11 +207,11 @@ class _Training:
         """The model with its score for new entities, from models that are trained alike on the other entities."""
         time_column = model.record.split_column
         options = replace(self.options, time_column=time_column, split=None if time_column else "random")
-        tally = Tally(model.predictor.objective, model.threshold)
+        tally = RunningEvaluation(model.predictor.objective, model.threshold)
         for known, new in found.splits():
             trial = replace(self, options=options, checkpoint=Checkpoint(None, {}), provisional=True)
             share = Share(known, schema, intake.memory_for(options), options.seed)
-            with closing(Supply(share)) as supply:
+            with closing(LocalStrategy(share)) as supply:
                 setup = trial.set_up(share, supply, f"a part of the values of {found.column!r}")
                 predictor = trial.train(setup, supply).model.predictor
             if self.watch.interrupted:
@@ -224,15 +225,15 @@ class _Training:
         return validation.with_new_entities(model, on_new, found.column)
 
 
-def _announce_rare_values(encoder: Encoder, summary: Summary) -> None:
+def _announce_rare_values(encoder: Encoder, stats: DatasetStats) -> None:
     """Say which categories `min_count` has mostly blanked out, since a model may be poor for that reason alone."""
     vocabularies = (part for part in encoder.parts if isinstance(part, Vocabulary) and not part.listed)
-    keys = dict.fromkeys(part.cell.key for part in vocabularies if part.min_count is None and not part.multi)
-    counts = {key.partition(":")[2]: summary.counts(key)["count"].to_numpy() for key in keys}
-    if names := [name for name, rows in counts.items() if 2 * rows[rows < summary.min_count].sum() > rows.sum()]:
+    keys = dict.fromkeys(part.ref.key for part in vocabularies if part.min_count is None and not part.multi)
+    counts = {key.partition(":")[2]: stats.counts(key)["count"].to_numpy() for key in keys}
+    if names := [name for name, rows in counts.items() if 2 * rows[rows < stats.min_count].sum() > rows.sum()]:
         listed = ", ".join(map(repr, names[:_NAMED_COLUMNS]))
         notice(
-            f"Most values of {listed} have fewer than {summary.min_count} distinct rows, so they count as unknown. "
+            f"Most values of {listed} have fewer than {stats.min_count} distinct rows, so they count as unknown. "
             "min_count=1 would keep them, and reveal their labels."
         )
 
@@ -242,5 +243,5 @@ def _counted(architecture: Architecture, schema: tables.Schema, options: Options
     if architecture.chooses:
         return {field.key for field in schema.fields if field.kind in ("category", "list", "text")}
     learnt = [part for column in architecture.declared for part in column.walk() if isinstance(part, Vocabulary)]
-    names = [column.cell.name for column in learnt] + ([options.group_column] if options.group_column else [])
+    names = [column.ref.name for column in learnt] + ([options.group_column] if options.group_column else [])
     return {schema.field(name, "category").key for name in names}

@@ -6,14 +6,14 @@ import numpy as np
 import polars as pl
 
 from broadloom import tables
-from broadloom.columns import Summary
+from broadloom.columns import DatasetStats
 from broadloom.columns.copies import CopyFinder
 from broadloom.errors import BroadloomError, notice
 from broadloom.host import forks, resources
+from broadloom.host.threads import batch_bytes
 from broadloom.options import Options
-from broadloom.parallel import batch_bytes
 from broadloom.training import split as splits
-from broadloom.training.shares import Share, Survey
+from broadloom.training.shards import Share, Survey
 from broadloom.training.split import FOLDS, VALID_ROWS, Split
 
 _TOO_FEW_TO_SPLIT = 24
@@ -46,7 +46,7 @@ def read_share(table: tables.Table, request: tables.Request, options: Options, s
         request = replace(request, needs=(*request.needs, (options.group_column, "category")))
     source: tables.Table | pl.DataFrame = table
     if streamed:
-        schema = tables.survey(table, request, batch_bytes=batch_bytes(memory))
+        schema = tables.infer_schema_streaming(table, request, batch_bytes=batch_bytes(memory))
     else:
         schema, source = tables.load(table, request)
     if options.time_column and not time_field(schema, table.find(options.time_column)):
@@ -68,7 +68,7 @@ def read_share_as(schema: tables.Schema, table: tables.Table, options: Options, 
         known = {field.key for field in schema.fields}
         added = (field for field in fields if field.name == table.find(named) and field.key not in known)
         schema = replace(schema, fields=(*schema.fields, *(replace(field, inferred=False) for field in added)))
-    frames = [] if streamed else list(tables.read(table, schema, labels=True, new_blanks=False))
+    frames = [] if streamed else list(tables.read(table, schema, labels=True, note_new_missing=False))
     return Share(pl.concat(frames) if frames else table, schema, memory_for(options), options.seed)
 
 
@@ -87,9 +87,9 @@ def first_split(share: Share, copies: CopyFinder, bagged: bool) -> Split:
 @dataclass(frozen=True)
 class Intake:
     split: Split
-    summary: Summary
+    stats: DatasetStats
     """Of the rows that the saved model learns from."""
-    everything: Summary
+    everything: DatasetStats
     refits: bool
     table_rows: int
     """How many rows of the table are used."""
@@ -118,19 +118,19 @@ def settle(survey: Survey | None, random: Split, options: Options, origin: str, 
     return Intake(split, survey.kept if holds_out else everything, everything, refits, survey.counts.used)
 
 
-def _folds(summary: Summary, head: pl.DataFrame, random: Split, options: Options) -> Split:
+def _folds(stats: DatasetStats, head: pl.DataFrame, random: Split, options: Options) -> Split:
     """Target statistics follow the folds too, so a time column counts even where other rows, or none, validate."""
-    schema = summary.schema
+    schema = stats.schema
     if options.group_column:
-        return splits.by_group(random, schema.field(options.group_column, "category"), summary)
+        return splits.by_group(random, schema.field(options.group_column, "category"), stats)
     if options.time_column and options.split != "random":
         field = time_field(schema, schema.field(options.time_column).name)
         assert field is not None
-        return splits.by_time(random, field, summary)
-    is_open = options.valid is None and options.split is None and summary.distinct >= _TOO_FEW_TO_SPLIT
-    if is_open and (field := splits.ordering_date(summary, head)):
+        return splits.by_time(random, field, stats)
+    is_open = options.valid is None and options.split is None and stats.distinct >= _TOO_FEW_TO_SPLIT
+    if is_open and (field := splits.ordering_date(stats, head)):
         notice(
             f"The rows come in order of {field.name!r}, so the latest ones validate. `--split random` overrides that."
         )
-        return splits.by_time(random, field, summary)
+        return splits.by_time(random, field, stats)
     return random

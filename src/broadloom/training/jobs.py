@@ -9,7 +9,7 @@ import numpy as np
 
 from broadloom.arrays import Params
 from broadloom.columns import Blocks
-from broadloom.optimizers import Optimizer, OwnOptimizer
+from broadloom.optimizers.settings import OptaxOptimizer, Optimizer
 from broadloom.storage import stored
 
 SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -53,12 +53,12 @@ class Job:
     """One member to train. Jobs that run together share a compilation, so they differ only in numbers."""
 
     course: Course
-    optimizers: Mapping[str, Optimizer | OwnOptimizer]
+    optimizers: Mapping[str, Optimizer | OptaxOptimizer]
     """For the parts `deep` and `wide`, with every setting given. `embeddings`, if there, replaces `deep` for tables."""
     valid: int | None = None
     """The fold that it validates on and never trains on."""
     seed: int = 0
-    knobs: Mapping[str, float] = field(default_factory=dict)
+    hyperparameters: Mapping[str, float] = field(default_factory=dict)
     """Passed to the network in training, as `Training.knobs`."""
     init: Callable[[Blocks, np.random.Generator], Params] | None = None
     """Replaces the network's own `init`."""

@@ -10,9 +10,9 @@ import numpy as np
 from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.errors import DivergedError, notice
 from broadloom.host import resources
+from broadloom.host.threads import one_blas_thread
 from broadloom.models import Network
-from broadloom.parallel import one_blas_thread
-from broadloom.training import rare, scoring
+from broadloom.training import rare_ids, scoring
 from broadloom.training.engine import Engine
 from broadloom.training.jobs import Job, Result
 from broadloom.training.session import Session
@@ -35,9 +35,11 @@ def run(
     if (replayed := session.checkpoint.replay()) is not None:
         return replayed
     batch = min(batch, max(4096, 1 << session.rows.bit_length()))  # more would only be padding
-    packer, seed = session.packer, session.options.seed
-    guarded = rare.guarded_groups(packer.encoder, session.summary.min_count)
-    made = [prepare(network, session.loss, packer, session.sample, j, batch, session.rows, seed, guarded) for j in jobs]
+    row_encoder, seed = session.row_encoder, session.options.seed
+    guarded = rare_ids.guarded_groups(row_encoder.encoder, session.stats.min_count)
+    made = [
+        prepare(network, session.loss, row_encoder, session.sample, j, batch, session.rows, seed, guarded) for j in jobs
+    ]
     trainees = [trainee for _, trainee in made]
     starts = [
         {name: table for name, table in trainee.state.tables.items() if name.startswith("deep") or name in job.tables}
@@ -53,7 +55,7 @@ def run(
             _Run(session, engine, jobs, trainees).to_end(session.time_limit.deadline if deadline is None else deadline)
             results = [trainee.result for trainee in trainees]
             for job, result, start in zip(jobs, results, starts, strict=True):
-                rare.tidy(result, packer.encoder, start, frozen[job.valid], fresh=job.trains_unknown)
+                rare_ids.tidy(result, row_encoder.encoder, start, frozen[job.valid], fresh=job.trains_unknown)
             _report_divergence(results)
             session.checkpoint.finish(results)
     finally:
@@ -63,10 +65,12 @@ def run(
 
 def _too_rare(session: Session, groups: Sequence[str], fold: int | None) -> dict[str, np.ndarray]:
     """For each of these groups, marks the table rows that too few distinct rows outside the fold use."""
-    encoder, min_count, found = session.packer.encoder, session.summary.min_count, {}
+    encoder, min_count, found = session.row_encoder.encoder, session.stats.min_count, {}
     for name in groups:
-        counters = session.supply.each_store(rare.distinct_rows, encoder, session.packer.layout, name, fold, min_count)
-        found[name] = guarded_ids(encoder.groups[name]) & (DistinctRows.merged(counters).counts < min_count)
+        counters = session.supply.each_store(
+            rare_ids.distinct_rows, encoder, session.row_encoder.layout, name, fold, min_count
+        )
+        found[name] = guarded_ids(encoder.lookups[name]) & (DistinctRows.merged(counters).counts < min_count)
     return found
 
 
@@ -160,11 +164,13 @@ class _Run:
             if trainee.result.worsened or job.course.keeps_last or (job.valid is None and job.follows is None)
         ]
         if pairs and self.kept is None:
-            packer = self.session.packer
-            self.kept = rare.kept_shares(self.session.supply.total(rare.count_ids, packer.encoder, packer.layout))
+            row_encoder = self.session.row_encoder
+            self.kept = rare_ids.kept_shares(
+                self.session.supply.total(rare_ids.count_ids, row_encoder.encoder, row_encoder.layout)
+            )
         if self.kept:
             for job, trainee in pairs:
-                rare.forget(trainee, job, self.kept)
+                rare_ids.forget(trainee, job, self.kept)
                 self.engine.place(trainee, trainee.lane)
 
 

@@ -4,8 +4,8 @@ import math
 
 from broadloom.errors import BroadloomError
 from broadloom.options import Options
+from broadloom.training.encoded_rows import RowEncoder
 from broadloom.training.intake import memory_for
-from broadloom.training.layout import Packer
 
 _LEAST, _MOST = 200 * 10**6, 2 * 10**9
 """Less would be lost beside the libraries' own memory, and more buys nothing."""
@@ -20,9 +20,9 @@ _BYTES_PER_WEIGHT = 20
 _FEWEST_SCORED_ROWS, _SMALLEST_BATCH = 256, 32
 
 
-def scored_rows(options: Options, packer: Packer) -> int:
+def scored_rows(options: Options, row_encoder: RowEncoder) -> int:
     """The most validation rows to score."""
-    row_bytes = _BYTES_PER_ANSWER * packer.objective.outputs + _BYTES_PER_INPUT * packer.layout.width
+    row_bytes = _BYTES_PER_ANSWER * row_encoder.objective.outputs + _BYTES_PER_INPUT * row_encoder.layout.width
     return max(_FEWEST_SCORED_ROWS, _budget(options) // row_bytes)
 
 

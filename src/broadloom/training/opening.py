@@ -11,8 +11,8 @@ from broadloom.models import Architecture
 from broadloom.options import Options
 from broadloom.spec import request_of
 from broadloom.training import intake
-from broadloom.training.shares import Share
-from broadloom.training.supply import Supply
+from broadloom.training.shards import Share
+from broadloom.training.strategy import LocalStrategy
 from broadloom.training.time_limit import TimeLimit
 
 
@@ -23,17 +23,19 @@ def open_supply(
     like: tables.Schema | None,
     time_limit: TimeLimit,
     stack: ExitStack,
-) -> tuple[tables.Table, Share, Supply]:
+) -> tuple[tables.Table, Share, LocalStrategy]:
     """Decide what the columns mean, unless they are to be read `like` earlier ones, and where the rows will be kept."""
     partitioned = data if hasattr(data, "npartitions") else None
     if partitioned is not None and options.cluster is None:
         raise BroadloomError("A Dask DataFrame trains on a cluster. Give `cluster`, or call its compute() first.")
     if options.cluster is not None:
-        from broadloom.training import cluster, workers
+        from broadloom.training.distributed import dask_strategy, workers
 
         team = stack.enter_context(workers.Workers(options.cluster))
         data = (
-            cluster.absolute(data) if partitioned is None else cluster.deciding_rows(partitioned, options, team.client)
+            dask_strategy.absolute(data)
+            if partitioned is None
+            else dask_strategy.deciding_rows(partitioned, options, team.client)
         )
     table = replace(intake.open_rows(data, options, like), between_batches=time_limit.check_reading)
     streamed = options.cluster is not None or not intake.fits_in_memory(table, options)
@@ -45,9 +47,9 @@ def open_supply(
     if options.threshold is not None and share.schema.target.task != "binary":
         raise BroadloomError(f"threshold needs a binary target, and {share.schema.target.name!r} is not one. Drop it.")
     if options.cluster is None:
-        supply = Supply(share)
+        supply = LocalStrategy(share)
     else:
-        supply = cluster.ClusterSupply(share, table, None if options.sample else partitioned, team, options)
+        supply = dask_strategy.DaskStrategy(share, table, None if options.sample else partitioned, team, options)
     stack.callback(supply.close)
     return table, share, supply
 
@@ -57,7 +59,7 @@ def reads_alike(saved: tables.Schema, inferred: tables.Schema) -> bool:
 
     def readings(schema: tables.Schema) -> set[tables.Field]:
         return {
-            replace(field, spellings=(), stray_digests=(), stray_share=0.0, had_blanks=True) for field in schema.fields
+            replace(field, spellings=(), stray_digests=(), stray_share=0.0, had_missing=True) for field in schema.fields
         }
 
     return saved.target == inferred.target and readings(saved) <= readings(inferred)

@@ -10,9 +10,9 @@ import numpy as np
 
 from broadloom.errors import BroadloomError, DivergedError
 from broadloom.models import Architecture, Design
-from broadloom.optimizers import Optimizer, OwnOptimizer
+from broadloom.optimizers.settings import OptaxOptimizer, Optimizer
 from broadloom.options import Options
-from broadloom.predictor import Member
+from broadloom.prediction.predictor import Member
 from broadloom.training import loop, memory
 from broadloom.training.jobs import Course, Job, Result
 from broadloom.training.session import Session
@@ -37,7 +37,7 @@ class Outcome:
     """The members have learnt from the validation rows too."""
     validated_folds: int = 1
     temperature: float = 1.0
-    doubt: float = 0.0
+    prior_weight: float = 0.0
     choices: Mapping[str, Any] = field(default_factory=dict)
     """What else was decided, as plain values for people to read."""
 
@@ -55,7 +55,7 @@ def train_alike(
 
     `calm` multiplies the default learning rates, and `weights` are the members' in the model.
     """
-    options, encoder, batch = session.options, session.packer.encoder, batch_for(session)
+    options, encoder, batch = session.options, session.row_encoder.encoder, batch_for(session)
     weights = weights or [1 / len(starts)] * len(starts)
     optimizers = optimizers_for(options, batch, bool(encoder.deep), bool(encoder.wide), calm)
     named = {part: optimizer for part, optimizer in optimizers.items() if isinstance(optimizer, Optimizer)}
@@ -74,7 +74,7 @@ def train_alike(
     members = [member_of(network, *each) for each in zip(jobs, saved, weights, strict=True)]
     held_out = []
     if (rows := session.validation(jobs[0].valid)) is not None:
-        answers = [session.packer.objective.answer(result.logits) for result in leaders]
+        answers = [session.row_encoder.objective.answer(result.logits) for result in leaders]
         held_out = [(rows, np.average(answers, axis=0, weights=weights))]
     described = {part: optimizer.describe() for part, optimizer in optimizers.items()}
     return Outcome(members, leaders[0].history, saved[0].epoch, batch, described, held_out, refits)
@@ -82,7 +82,7 @@ def train_alike(
 
 def batch_for(session: Session) -> int:
     rows, options = session.distinct_rows, session.options
-    most = min(256 if rows <= 10**6 else 1024, memory.largest_batch(options, session.packer.objective.outputs))
+    most = min(256 if rows <= 10**6 else 1024, memory.largest_batch(options, session.row_encoder.objective.outputs))
     usual = int(np.clip(2 ** round(math.log2(rows / 128)), 32, most))
     return session.checkpoint.decide("batch", lambda: options.batch_size or usual)
 
@@ -118,7 +118,7 @@ def _course(session: Session, batch: int, own_optimizer: bool) -> Course:
 
 def optimizers_for(
     options: Options, batch: int, deep: bool, wide: bool, calm: float = 1.0
-) -> dict[str, Optimizer | OwnOptimizer]:
+) -> dict[str, Optimizer | OptaxOptimizer]:
     """An optimizer for each part. Without a deep part, `optimizer` and `learning_rate` mean the wide part's."""
     chosen: dict[str, Any] = {}
     rates = {name: calm * rate for name, rate in (_RATES if deep else _WIDE_ONLY_RATES).items()}
@@ -147,7 +147,7 @@ def _optimizer(given: Any, rate: float | None, rates: Mapping[str, float], optio
             raise BroadloomError(f"The optimizer is {given!r:.60}. Give a name, or an object such as optax.adam(1e-3).")
         if rate is not None:
             raise BroadloomError("A learning rate does not apply to an Optax optimizer. Give it to that optimizer.")
-        return OwnOptimizer(given)
+        return OptaxOptimizer(given)
     made = Optimizer(given) if isinstance(given, str) else given
     decay = next(value for value in (options.weight_decay, made.weight_decay, _WEIGHT_DECAY) if value is not None)
     return replace(

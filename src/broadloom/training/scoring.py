@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from broadloom.objective import Objective, row_losses
+from broadloom.training.encoded_rows import WEIGHT_AT, blocks_of, labels_and_weights
 from broadloom.training.engine import Engine
 from broadloom.training.jobs import Result
-from broadloom.training.layout import WEIGHT_AT, blocks_of, labels_and_weights
 from broadloom.training.trainee import Trainee
 
 _PLATEAUS = 3

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from broadloom.columns import Summary
+from broadloom.columns import DatasetStats
+from broadloom.columns.row_groups import RowGroups
 from broadloom.errors import notice
 from broadloom.options import Options
 from broadloom.training import memory
-from broadloom.training.blocks import RowBlocks
-from broadloom.training.checkpoints import Checkpoint
-from broadloom.training.layout import Packer, blocks_of, observations
+from broadloom.training.callbacks import Watch
+from broadloom.training.checkpoint import Checkpoint
+from broadloom.training.encoded_rows import RowEncoder, blocks_of, observations
+from broadloom.training.row_cache import Page
 from broadloom.training.scoring import Scorer
 from broadloom.training.split import VALID_ROWS, Split
-from broadloom.training.store import Slab
-from broadloom.training.supply import Supply
+from broadloom.training.strategy import LocalStrategy
 from broadloom.training.time_limit import TimeLimit
-from broadloom.training.watch import Watch
 
 _SAMPLE_ROWS = 1024
 
@@ -30,15 +30,15 @@ class OnlyCopiesError(Exception):
 @dataclass
 class Session:
     options: Options
-    summary: Summary
+    stats: DatasetStats
     """Of the training rows. Its sample has each row's fold in the column FOLD."""
     rows: int
     """With a target, in all folds."""
     split: Split
     refits: bool
     """The saved model should learn from the validation rows too."""
-    packer: Packer
-    supply: Supply
+    row_encoder: RowEncoder
+    supply: LocalStrategy
     given: np.ndarray | None
     """The encoded rows of the `valid` option."""
     time_limit: TimeLimit
@@ -58,27 +58,27 @@ class Session:
     @property
     def loss(self) -> Any:
         """The name of the loss, or the user's function."""
-        return self.options.loss if callable(self.options.loss) else self.packer.objective.loss
+        return self.options.loss if callable(self.options.loss) else self.row_encoder.objective.loss
 
     @property
     def distinct_rows(self) -> int:
         """About how many rows there are without their copies, which is what the length of training suits."""
-        return max(1, round(self.rows * self.summary.distinct / self.summary.rows))
+        return max(1, round(self.rows * self.stats.distinct / self.stats.rows))
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.packer.objective, self.loss, self.split.kind == "time")
+        return Scorer(self.row_encoder.objective, self.loss, self.split.kind == "time")
 
     @cached_property
     def sample(self) -> np.ndarray:
         """Some encoded rows, for networks to size and scale their first parameters on."""
-        sample = self.summary.distinct_sample
-        return self.packer(sample.gather_every(-(-sample.height // _SAMPLE_ROWS)))
+        sample = self.stats.distinct_sample
+        return self.row_encoder(sample.gather_every(-(-sample.height // _SAMPLE_ROWS)))
 
     @cached_property
     def most_scored_rows(self) -> int:
         """How many validation rows are worth scoring and fit in memory, with an answer for each class."""
-        return min(2 * VALID_ROWS, memory.scored_rows(self.options, self.packer))
+        return min(2 * VALID_ROWS, memory.scored_rows(self.options, self.row_encoder))
 
     @property
     def scored_rows(self) -> int:
@@ -103,7 +103,7 @@ class Session:
             self._rows[fold, True] = self.supply.rows_of(-1 if fold is None else fold, most, others=True)
         return self._rows[fold, True]
 
-    def blocks(self, rows: np.ndarray) -> RowBlocks:
+    def blocks(self, rows: np.ndarray) -> RowGroups:
         return blocks_of(rows, self.split.kind == "time")
 
     def _given_without_copies(self) -> np.ndarray:
@@ -116,6 +116,6 @@ class Session:
         return self.given[~copied]
 
 
-def _occurrences(slab: Slab, wanted: np.ndarray) -> np.ndarray:
+def _occurrences(page: Page, wanted: np.ndarray) -> np.ndarray:
     """1 for each of the wanted observations that the slab holds, else 0."""
-    return np.isin(wanted, observations(slab.rows), kind="sort").astype(np.int32)
+    return np.isin(wanted, observations(page.rows), kind="sort").astype(np.int32)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from broadloom.columns import FrameInputs, Summary
-from broadloom.columns.copies import ROW_ID, CopyFinder, first_copies, mix
+from broadloom.columns import DatasetStats, FrameInputs
+from broadloom.columns.copies import COPY_ID, CopyFinder, first_copies, mix
+from broadloom.columns.dataset_stats import FOLD
 from broadloom.columns.inputs import Values
-from broadloom.columns.summary import FOLD
+from broadloom.columns.row_groups import GROUP, hashed_groups
 from broadloom.errors import BroadloomError
 from broadloom.tables import LABEL, WEIGHT, Field
-from broadloom.training.blocks import BLOCK, hashed_blocks
 
 FOLDS = 8
 VALID_ROWS = 65_536
@@ -62,11 +62,11 @@ class Split:
         return f"the latest rows by {self.field.name}, from {start}"
 
     def identified(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
-        """Labelled rows with the column ROW_ID. `first` is the position of the first one in its table."""
+        """Labelled rows with the column COPY_ID. `first` is the position of the first one in its table."""
         if not self.copies.holds_counts(frame):
-            return frame.hstack([pl.Series(ROW_ID, self.copies.row_ids(frame, first))])
+            return frame.hstack([pl.Series(COPY_ID, self.copies.copy_ids(frame, first))])
         if (frame[WEIGHT].to_numpy() % 1).any():  # shares of one observation, such as p and 1 - p, stay together
-            return frame.hstack([pl.Series(ROW_ID, self.copies.patterns(frame))])
+            return frame.hstack([pl.Series(COPY_ID, self.copies.patterns(frame))])
         return self._spread_counts(frame, first)
 
     def _spread_counts(self, frame: pl.DataFrame, first: int) -> pl.DataFrame:
@@ -76,24 +76,24 @@ class Split:
         rows, folds = np.nonzero(dealt)
         return frame[rows].with_columns(
             pl.Series(WEIGHT, dealt[rows, folds], pl.Float64),
-            pl.Series(ROW_ID, mix((FOLDS * (first + rows) + folds).astype(np.uint64))),
+            pl.Series(COPY_ID, mix((FOLDS * (first + rows) + folds).astype(np.uint64))),
             pl.Series(_OWN_FOLD, folds),
         )
 
     def placed(self, frame: pl.DataFrame, rng: np.random.Generator, streamed: bool = False) -> pl.DataFrame:
-        """Identified rows with the columns FOLD and BLOCK. If `streamed`, other batches may hold copies of them."""
+        """Identified rows with the columns FOLD and GROUP. If `streamed`, other batches may hold copies of them."""
         folds = self._folds(frame, rng, streamed)
         # Unlike `with_columns`, this does not copy a table that was read in several pieces.
-        others = [column for column in frame.iter_columns() if column.name not in (_OWN_FOLD, FOLD, BLOCK)]
+        others = [column for column in frame.iter_columns() if column.name not in (_OWN_FOLD, FOLD, GROUP)]
         return pl.DataFrame([*others, pl.Series(FOLD, folds, pl.Float64), self.blocks(frame)])
 
     def blocks(self, frame: pl.DataFrame) -> pl.Series:
-        """The column BLOCK of identified rows."""
+        """The column GROUP of identified rows."""
         if self.field is None:
-            return pl.Series(BLOCK, hashed_blocks(frame[ROW_ID].to_numpy()))
+            return pl.Series(GROUP, hashed_groups(frame[COPY_ID].to_numpy()))
         if self.kind == "group":
-            return pl.Series(BLOCK, hashed_blocks(FrameInputs(frame).hash(self.field.key)))
-        return pl.Series(BLOCK, np.nan_to_num(frame[self.field.key].to_numpy() - self.edges[-1]))
+            return pl.Series(GROUP, hashed_groups(FrameInputs(frame).hash(self.field.key)))
+        return pl.Series(GROUP, np.nan_to_num(frame[self.field.key].to_numpy() - self.edges[-1]))
 
     def _folds(self, frame: pl.DataFrame, rng: np.random.Generator, streamed: bool) -> np.ndarray:
         if self.field and self.groups is not None:
@@ -107,12 +107,12 @@ class Split:
         if _OWN_FOLD in frame.columns:
             return frame[_OWN_FOLD].to_numpy()
         if streamed and self.copies.keys:
-            return (mix(frame[ROW_ID].to_numpy() + np.uint64(self.seed)) % self.folds).astype(np.int16)
+            return (mix(frame[COPY_ID].to_numpy() + np.uint64(self.seed)) % self.folds).astype(np.int16)
         firsts = first_copies(frame)
         if firsts.all():
             return stratified_folds(frame[LABEL], self.folds, rng)
         folds = stratified_folds(frame[LABEL].filter(firsts), self.folds, rng)
-        return frame[ROW_ID].replace_strict(frame[ROW_ID].filter(firsts), pl.Series(folds)).to_numpy()
+        return frame[COPY_ID].replace_strict(frame[COPY_ID].filter(firsts), pl.Series(folds)).to_numpy()
 
 
 def stratified_folds(labels: pl.Series, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -126,9 +126,9 @@ def stratified_folds(labels: pl.Series, count: int, rng: np.random.Generator) ->
     return folds
 
 
-def by_time(random: Split, field: Field, summary: Summary) -> Split:
+def by_time(random: Split, field: Field, stats: DatasetStats) -> Split:
     """Periods with about equal numbers of rows, instead of the folds of `random`."""
-    times = np.sort(summary.values(field.key))
+    times = np.sort(stats.values(field.key))
     later = times[times > times[0]] if len(times) else times
     if not len(later):
         raise BroadloomError(f"Column {field.name!r} has only one time, so it cannot split the rows. Choose another.")
@@ -136,20 +136,20 @@ def by_time(random: Split, field: Field, summary: Summary) -> Split:
     return Split(random.copies, random.seed, len(edges) + 1, "time", field=field, edges=tuple(edges.tolist()))
 
 
-def by_group(random: Split, field: Field, summary: Summary) -> Split:
+def by_group(random: Split, field: Field, stats: DatasetStats) -> Split:
     """Folds of whole groups, instead of the folds of `random`."""
-    if field.kind != "category" or (counts := summary.counts(field.key)).height < 2:
+    if field.kind != "category" or (counts := stats.counts(field.key)).height < 2:
         raise BroadloomError(f"Column {field.name!r} does not put the rows in two or more groups. Choose another.")
     draws = np.random.default_rng(random.seed).random(counts.height)
     groups = Values(tuple(counts["value"].gather(np.lexsort((draws, -counts["count"].to_numpy().astype(int))))))
     return Split(random.copies, random.seed, min(FOLDS, counts.height), "group", field=field, groups=groups)
 
 
-def ordering_date(summary: Summary, head: pl.DataFrame) -> Field | None:
+def ordering_date(stats: DatasetStats, head: pl.DataFrame) -> Field | None:
     """The date that the rows come in order of, overall or within each entity. `head` holds the first rows."""
-    entities = [f.key for f in summary.schema.fields if f.kind in ("category", "number")][:64]
-    for field in (field for field in summary.schema.fields if field.kind == "date" and field.inferred):
-        times = summary.values(field.key)
+    entities = [f.key for f in stats.schema.fields if f.kind in ("category", "number")][:64]
+    for field in (field for field in stats.schema.fields if field.kind == "date" and field.inferred):
+        times = stats.values(field.key)
         if len(np.unique(times)) < 4:
             continue
         # Logs are often only nearly sorted, so compare rows some way apart.

@@ -10,13 +10,13 @@ import numpy as np
 
 from broadloom.arrays import Array, Params, namespace
 from broadloom.columns.encoder import assemble
-from broadloom.columns.groups import Encoded, Shape, gather
+from broadloom.columns.lookups import Encoded, LookupSpec, gather
 from broadloom.models import Network
 from broadloom.nn.training import Training, below, scramble, with_moved
 from broadloom.objective import LossSettings, row_losses
+from broadloom.optimizers.transformations import IN_BOUNDS, Rule, take, update_rows, update_small, update_whole
 from broadloom.tables import LABEL, WEIGHT
-from broadloom.training.layout import FOLD, RowLayout
-from broadloom.training.rules import IN_BOUNDS, Rule, take, update_rows, update_small, update_whole
+from broadloom.training.encoded_rows import FOLD, RowLayout
 
 
 class State(NamedTuple):
@@ -42,7 +42,7 @@ class Settings(NamedTuple):
 
     seed: Array
     optimizers: dict[str, dict[str, Array]]
-    knobs: dict[str, Array]
+    hyperparameters: dict[str, Array]
     loss: LossSettings
     rows_per_step: Array
     unknown: dict[str, Unknown]
@@ -96,7 +96,7 @@ class Program:
     network: Network
     loss: Any
     layout: RowLayout
-    groups: tuple[Shape, ...]
+    groups: tuple[LookupSpec, ...]
     parts: tuple[Part, ...]
     table_rules: tuple[tuple[str, Rule], ...]
 
@@ -121,7 +121,7 @@ def advance(program: Program, state: State, settings: Settings, chunk: Chunk) ->
 
     def body(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         seed = scramble(settings.seed + (chunk.span[0] + i).astype(jnp.uint32) * np.uint32(0x9E3779B9))
-        training = Training(seed, settings.knobs)
+        training = Training(seed, settings.hyperparameters)
         state, totals = _step(program, carry[0], settings, chunk.rows[i], chunk.rates[i], training)
         return state, carry[1] + totals
 

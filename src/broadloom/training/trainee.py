@@ -12,13 +12,13 @@ import numpy as np
 
 from broadloom.arrays import leaves
 from broadloom.columns import Encoder
-from broadloom.optimizers import Optimizer
-from broadloom.training.dealers import Dealer
+from broadloom.optimizers.settings import Optimizer
+from broadloom.optimizers.transformations import Rule
+from broadloom.training.batching import Dealer
+from broadloom.training.encoded_rows import FOLD, RowEncoder
 from broadloom.training.jobs import Course, Job, Result
-from broadloom.training.layout import FOLD, Packer
-from broadloom.training.rules import Rule
+from broadloom.training.row_cache import Page
 from broadloom.training.step import Chunk, Part, Program, Settings, State, Unknown
-from broadloom.training.store import Slab
 
 DROP = 0.25
 """What each plateau multiplies the learning rate by."""
@@ -67,10 +67,10 @@ class Trainee:
         return self.course.rates(progress) * DROP**self.result.drops
 
     def chunks(
-        self, slab: Slab, visit: tuple[int, ...], dealer: Dealer, clock: Clock, stopping: Callable[[], bool]
+        self, page: Page, visit: tuple[int, ...], dealer: Dealer, clock: Clock, stopping: Callable[[], bool]
     ) -> Iterator[Chunk]:
         """The rest of one shuffled pass over the slab's training rows, until `stopping()`."""
-        order = np.arange(len(slab.folds)) if self.valid is None else np.flatnonzero(slab.folds != self.valid)
+        order = np.arange(len(page.folds)) if self.valid is None else np.flatnonzero(page.folds != self.valid)
         np.random.default_rng([self.seed, *visit]).shuffle(order)
         most, batch, _ = dealer.shape
         for start in range(self.result.slab_steps * batch, len(order), most * batch):
@@ -79,7 +79,7 @@ class Trainee:
             count = min(most, math.ceil((len(order) - start) / batch), self.planned - self.result.steps)
             # The last batch is filled up with real rows of weight 0, so that batch normalisation stays sound.
             chosen = order.take(np.arange(start, start + count * batch), mode="wrap")
-            rows = dealer(slab, chosen, len(order) - start)
+            rows = dealer(page, chosen, len(order) - start)
             elapsed = clock.progress()
             self.out_of_time = elapsed >= 1
             progress = np.clip((self.result.steps + 0.5 + np.arange(most)) / self.planned, min(elapsed, 0.99), 1)
@@ -103,7 +103,7 @@ class Trainee:
 def prepare(
     network: Any,
     loss: Any,
-    packer: Packer,
+    row_encoder: RowEncoder,
     sample: np.ndarray,
     job: Job,
     batch: int,
@@ -115,11 +115,13 @@ def prepare(
 
     The tables of the `guarded` groups get a mask of the rows that may learn, which at first allows all.
     """
-    encoder, rng = packer.encoder, np.random.default_rng([seed, job.seed])
-    encoded = packer.layout.unpack(sample)
-    start = {name: job.tables[name] if name in job.tables else g.initial(rng) for name, g in encoder.tables.items()}
+    encoder, rng = row_encoder.encoder, np.random.default_rng([seed, job.seed])
+    encoded = row_encoder.layout.unpack(sample)
+    start = {
+        name: job.tables[name] if name in job.tables else g.initial(rng) for name, g in encoder.lookup_tables.items()
+    }
     blocks = encoder.blocks(encoded, start, lambda table, ids: table[(ids, encoded[FOLD]) if table.ndim == 3 else ids])
-    params = job.init(blocks, rng) if job.init else network.init(blocks, packer.objective, rng)
+    params = job.init(blocks, rng) if job.init else network.init(blocks, row_encoder.objective, rng)
 
     state, parts, table_rules, numbers = State({}, {}, {}, {}), [], [], {}
     for name, tree in params.items():
@@ -132,22 +134,22 @@ def prepare(
         state.params[name] = part.pack(tree)
         state.moments[name] = part.rule.init(numbers[name], state.params[name])
         parts.append(part)
-    for name, group in encoder.tables.items():
+    for name, group in encoder.lookup_tables.items():
         if group.role == "fixed":
             continue
         optimizer = job.optimizers.get("embeddings" if group.role == "deep" else "", job.optimizers[group.role])
         rule, numbers[name] = Rule.of(optimizer), _floats(optimizer.settings)
         state.tables[name] = _padded(start[name])
         state.moments[name] = rule.init(numbers[name], state.tables[name])
-        if rule.elementwise and group.rows > 1024 + 4 * batch * group.shape.ids(encoded).shape[1]:
+        if rule.elementwise and group.rows > 1024 + 4 * batch * group.spec.ids(encoded).shape[1]:
             state.scratch[name] = np.zeros(len(state.tables[name]), np.int32)
         table_rules.append((name, rule))
 
     settings = Settings(
         seed=rng.integers(2**32, dtype=np.uint32),
         optimizers=numbers,
-        knobs=_floats(job.knobs),
-        loss=packer.objective.settings,
+        hyperparameters=_floats(job.hyperparameters),
+        loss=row_encoder.objective.settings,
         rows_per_step=np.float32(min(batch, rows)),
         unknown=_unknown(encoder) if job.trains_unknown else {},
         unknown_rate=np.float32(np.clip(0.5 / math.sqrt(rows), 0.002, 0.05)),
@@ -158,7 +160,7 @@ def prepare(
         },
         trainable={name: np.packbits(np.ones(len(state.tables[name]), bool)) for name in guarded},
     )
-    program = Program(network, loss, packer.layout, encoder.shapes, tuple(parts), tuple(table_rules))
+    program = Program(network, loss, row_encoder.layout, encoder.specs, tuple(parts), tuple(table_rules))
     return program, Trainee(job.course, job.valid, int(rng.integers(2**63)), state, settings)
 
 
@@ -174,12 +176,12 @@ def _padded(table: np.ndarray, least: int = 64, most: int = 65_536) -> np.ndarra
 
 def _unknown(encoder: Encoder) -> dict[str, Unknown]:
     found = {}
-    for name, group in encoder.groups.items():
+    for name, group in encoder.lookups.items():
         slots = [
             (start + 1, min(column.source.unknown, 1 << 14), zlib.crc32(column.label.encode()))
             for column, start in zip(group.columns, group.starts, strict=True)
         ]
-        plain = group.shape.plain
+        plain = group.spec.plain
         for key, some in [
             (name, slots[:plain]),
             *((bag, [slot]) for bag, slot in zip(group.bags, slots[plain:], strict=True)),

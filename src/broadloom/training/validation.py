@@ -6,22 +6,22 @@ import numpy as np
 import polars as pl
 
 from broadloom import tables
-from broadloom.columns.copies import ROW_ID
-from broadloom.columns.groups import Encoded
-from broadloom.columns.summary import FOLD
+from broadloom.columns.copies import COPY_ID
+from broadloom.columns.dataset_stats import FOLD
+from broadloom.columns.lookups import Encoded
+from broadloom.columns.row_groups import GROUP, RowGroups
 from broadloom.errors import BroadloomError, notice
-from broadloom.evaluation import Evaluation, Tally, row_errors, unseen_class_weights
+from broadloom.evaluation import Evaluation, RunningEvaluation, row_errors, unseen_class_weights
 from broadloom.metrics import NAMED
 from broadloom.objective import Objective
 from broadloom.options import Options
 from broadloom.tables import WEIGHT
 from broadloom.trained import Trained
 from broadloom.training import memory
-from broadloom.training.blocks import BLOCK, RowBlocks
-from broadloom.training.layout import Packer, labels_and_weights
+from broadloom.training.encoded_rows import RowEncoder, labels_and_weights
 from broadloom.training.plans import Outcome
 from broadloom.training.session import Session
-from broadloom.training.shares import usable_rows
+from broadloom.training.shards import usable_rows
 from broadloom.training.split import VALID_ROWS, Split
 
 HeldOut = list[tuple[Encoded, np.ndarray, np.ndarray, np.ndarray]]
@@ -43,9 +43,9 @@ class GivenRows:
     unseen_class_weights: np.ndarray
     """Of its other rows, whose class training lacks."""
 
-    def encoded(self, packer: Packer, options: Options) -> np.ndarray:
-        rows = self.frame.gather_every(-(-self.frame.height // memory.scored_rows(options, packer)))
-        return np.concatenate([packer(piece) for piece in packer.slices(rows)])
+    def encoded(self, row_encoder: RowEncoder, options: Options) -> np.ndarray:
+        rows = self.frame.gather_every(-(-self.frame.height // memory.scored_rows(options, row_encoder)))
+        return np.concatenate([row_encoder(piece) for piece in row_encoder.slices(rows)])
 
 
 def given_rows(options: Options, schema: tables.Schema, used: tables.Schema, split: Split) -> GivenRows | None:
@@ -62,19 +62,19 @@ def given_rows(options: Options, schema: tables.Schema, used: tables.Schema, spl
         raise BroadloomError(
             f"No row of {table.origin} has a value of {options.target!r}. Give labelled rows to validate on."
         )
-    frame = frame.with_columns(pl.Series(ROW_ID, split.copies.row_ids(frame, _FIRST_GIVEN_POSITION)))
+    frame = frame.with_columns(pl.Series(COPY_ID, split.copies.copy_ids(frame, _FIRST_GIVEN_POSITION)))
     # Without their times, the order of the rows has to stand for them.
-    in_order = pl.Series(BLOCK, np.arange(frame.height), pl.Float64)
+    in_order = pl.Series(GROUP, np.arange(frame.height), pl.Float64)
     blocks = in_order if split.field and not is_timed else split.blocks(frame)
     frame = frame.with_columns(blocks, pl.lit(float(split.folds)).alias(FOLD))
     return GivenRows(frame, np.concatenate([unseen_class_weights(each) for each in frames]))
 
 
-def unpacked(outcome: Outcome, packer: Packer) -> HeldOut:
+def unpacked(outcome: Outcome, row_encoder: RowEncoder) -> HeldOut:
     held_out = []
     for rows, answers in outcome.held_out:
         labels, weights = labels_and_weights(rows)
-        held_out.append((packer.layout.unpack(rows), answers, packer.objective.unscale(labels), weights))
+        held_out.append((row_encoder.layout.unpack(rows), answers, row_encoder.objective.unscale(labels), weights))
     return held_out
 
 
@@ -87,17 +87,17 @@ def scored(model: Trained, held_out: HeldOut, session: Session, given: GivenRows
         return model, 1.0
     objective = _with_honest_baseline(session)
     answers, labels, weights = (np.concatenate([part[i] for part in held_out]) for i in (1, 2, 3))
-    tally = Tally(objective, model.threshold)
+    tally = RunningEvaluation(objective, model.threshold)
     tally.update(answers, labels, weights)
     if given and session.given is not None:
-        unit = session.packer.mean_weight if WEIGHT in given.frame.columns else 1.0
+        unit = session.row_encoder.mean_weight if WEIGHT in given.frame.columns else 1.0
         tally.count_wrong(given.unseen_class_weights / unit * len(session.given) / given.frame.height)
     evaluation = model.evaluation(tally, model.record.split, model.schema.weight is not None)
     model = replace(model, record=replace(model.record, validation=asdict(evaluation)))
 
     constant = row_errors(objective, np.broadcast_to(np.array(objective.baseline), answers.shape), labels)
     gains = constant - row_errors(objective, answers, labels)
-    blocks = RowBlocks(np.concatenate([part[0][BLOCK][:, 0] for part in held_out]), session.split.kind == "time")
+    blocks = RowGroups(np.concatenate([part[0][GROUP][:, 0] for part in held_out]), session.split.kind == "time")
     gain, error = (float(np.average(each, weights=weights)) for each in (gains, constant))
     is_clear = gain > max(blocks.standard_error(gains, weights), _NEGLIGIBLE_GAIN * error)
     return model, gain / error if is_clear else 0.0
@@ -116,11 +116,11 @@ def no_gain_message(model: Trained) -> str:
 
 def _with_honest_baseline(session: Session) -> Objective:
     """The objective with a constant answer that was not fitted on the validation rows either."""
-    objective, summary = session.packer.objective, session.summary
-    others = summary.sample.filter(~np.isin(summary.sample[FOLD].to_numpy(), summary.validating))
-    if not 0 < others.height < summary.sample.height:
+    objective, stats = session.row_encoder.objective, session.stats
+    others = stats.sample.filter(~np.isin(stats.sample[FOLD].to_numpy(), stats.validating))
+    if not 0 < others.height < stats.sample.height:
         return objective
-    rest = replace(summary, sample=others)
+    rest = replace(stats, sample=others)
     return replace(objective, baseline=objective.best_constant(rest.labels, rest.weights))
 
 

@@ -10,16 +10,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from broadloom import metrics, own_code, tables
+from broadloom import metrics, tables
 from broadloom.api import train_with
-from broadloom.checks import check_choice, check_count
-from broadloom.errors import BroadloomError, DivergedError, each_notice_once, notice, progress
+from broadloom.errors import (
+    BroadloomError,
+    DivergedError,
+    check_choice,
+    check_count,
+    each_notice_once,
+    notice,
+    progress,
+)
 from broadloom.host import forks, signals
 from broadloom.model import Model, load
 from broadloom.options import Options
-from broadloom.run_files import files_read
+from broadloom.options.input_files import files_read
+from broadloom.runtime import user_code
 from broadloom.spec import options_from
-from broadloom.training.identity import OWN_CODE, identity
+from broadloom.training.fingerprint import OWN_CODE, identity
 from broadloom.tuning import sampling, spaces, specs
 
 _TRIALS = 20
@@ -113,7 +121,7 @@ class _Search:
     def _resume(self, folder: Path) -> None:
         self.file, options = folder / "tuning.blm", replace(self.options, checkpoint_dir=str(folder))
         fixed = identity(self.table, self.table, options, "")
-        self.code = fixed.pop(OWN_CODE, "") + own_code.fingerprint(self.space)
+        self.code = fixed.pop(OWN_CODE, "") + user_code.fingerprint(self.space)
         described = repr((fixed, self.space, self.metric))
         self.identity = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", described).encode()).hexdigest()
         try:

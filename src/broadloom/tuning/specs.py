@@ -9,7 +9,7 @@ import tomli_w
 
 from broadloom import spec
 from broadloom.errors import notice
-from broadloom.files import replacing
+from broadloom.host.files import replacing
 from broadloom.options import FIELDS, Options
 
 

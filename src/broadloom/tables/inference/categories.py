@@ -43,7 +43,7 @@ def _code_field(column: ColumnStats, reason: str) -> Field:
         column.name,
         "category",
         reason,
-        had_blanks=len(lengths) < len(values),
+        had_missing=len(lengths) < len(values),
         numeric=True,
         decimal=column.decimal,
         grouping_points=column.decimal == ",",
@@ -65,7 +65,7 @@ def spelt_field(name: str, counts: pl.DataFrame, case_sensitive: bool | None) ->
     counts = counts.drop_nulls() if has_nulls else counts
     na_tokens = _na_tokens(counts["value"])
     real = tuple(sorted(na_tokens & cells.AMBIGUOUS_NA_TOKENS))
-    field = Field(name, "category", had_blanks=has_nulls or len(na_tokens) > len(real), real_marks=real)
+    field = Field(name, "category", had_missing=has_nulls or len(na_tokens) > len(real), real_marks=real)
     if case_sensitive or (case_sensitive is None and _are_ids(counts["value"])):
         return field
     groups: dict[str, Counter[str]] = {}

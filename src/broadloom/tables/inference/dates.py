@@ -64,7 +64,7 @@ def date_field(column: ColumnStats, reason: str) -> Field:
     days = _days(clocks)
     field = replace(
         field,
-        had_blanks=bool(clocks.has_nulls() or clocks.is_nan().any()),
+        had_missing=bool(clocks.has_nulls() or clocks.is_nan().any()),
         monthly=field.monthly or _are_months(days),
         last_year=_last_year(column, field, days),
         zone=column.hint.zone or _zone(column, field),
@@ -106,8 +106,8 @@ def _last_year(column: ColumnStats, field: Field, days: np.ndarray) -> int:
     """The end of the hundred years that two digits stand for, which must hold the years of training's dates."""
     this_year = datetime.date.today().year
     words = words_of(column.name)
-    ahead = _YEARS_AHEAD_IF_DUE if any(word.startswith(_DUE_WORDS) for word in words) else _YEARS_AHEAD
-    latest = this_year if any(word.startswith(_PAST_WORDS) for word in words) else this_year + ahead
+    prefetch_map = _YEARS_AHEAD_IF_DUE if any(word.startswith(_DUE_WORDS) for word in words) else _YEARS_AHEAD
+    latest = this_year if any(word.startswith(_PAST_WORDS) for word in words) else this_year + prefetch_map
     years = np.unique(days.astype("datetime64[Y]").astype(np.int64) + 1970)
     if not len(years):
         return latest

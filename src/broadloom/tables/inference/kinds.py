@@ -49,7 +49,7 @@ _FIELD_MAKERS: dict[Kind, Callable[[ColumnStats, str], Field]] = {
     "date": date_field,
     "category": category_field,
     "list": list_field,
-    "text": lambda column, reason: Field(column.name, "text", reason, had_blanks=column.raw.has_nulls()),
+    "text": lambda column, reason: Field(column.name, "text", reason, had_missing=column.raw.has_nulls()),
 }
 
 

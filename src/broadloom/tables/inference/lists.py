@@ -27,8 +27,8 @@ def list_field(column: ColumnStats, reason: str) -> Field:
     lists = split_lists(column.raw, separator)
     items = series.as_text(series.flatten(lists))
     field = spelt_field(column.name, items.alias("value").value_counts(), column.hint.case_sensitive)
-    had_blanks = field.had_blanks or bool((lists.list.len().fill_null(0) == 0).any())
-    return replace(field, kind="list", reason=reason, had_blanks=had_blanks, separator=separator, truth=())
+    had_missing = field.had_missing or bool((lists.list.len().fill_null(0) == 0).any())
+    return replace(field, kind="list", reason=reason, had_missing=had_missing, separator=separator, truth=())
 
 
 def _is_bracketed(column: ColumnStats) -> bool:

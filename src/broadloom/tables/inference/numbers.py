@@ -29,7 +29,7 @@ def number_field(column: ColumnStats, reason: str) -> Field:
         column.name,
         "number",
         reason,
-        had_blanks=bool(markers) or len(column.finite) < len(column.raw),
+        had_missing=bool(markers) or len(column.finite) < len(column.raw),
         declared=column.hint.decimal is not None,
         decimal=column.decimal,
         grouping_points=column.decimal == "," and (column.hint.decimal == "," or _has_grouping_points(column)),

@@ -46,7 +46,7 @@ def load(table: Table, request: Request) -> tuple[Schema, pl.DataFrame]:
     return _typed(table, inference.finish(), dataclasses.replace(rows, canonical=source.canonical))
 
 
-def survey(table: Table, request: Request, *, batch_bytes: int = BATCH_BYTES) -> Schema:
+def infer_schema_streaming(table: Table, request: Request, *, batch_bytes: int = BATCH_BYTES) -> Schema:
     """Decide what a table's columns mean, without holding it in memory.
 
     Args:
@@ -207,7 +207,7 @@ def _with_text(table: Table, rows: Batch, names: Sequence[str]) -> Batch:
 def _typed(table: Table, schema: Schema, rows: Batch) -> tuple[Schema, pl.DataFrame]:
     """Cast the rows, and note in the schema exactly which fields have blanks."""
     uncounted = tuple(
-        f if f.kind in ("text", "list") else dataclasses.replace(f, had_blanks=False) for f in schema.fields
+        f if f.kind in ("text", "list") else dataclasses.replace(f, had_missing=False) for f in schema.fields
     )
     reader = FrameReader(dataclasses.replace(schema, fields=uncounted), True, schema.weight is not None)
     # A sample may have missed the few dates that need an order of day and month.
@@ -215,4 +215,4 @@ def _typed(table: Table, schema: Schema, rows: Batch) -> tuple[Schema, pl.DataFr
     reader.begin(dataclasses.replace(table, independent_rows=False), unordered)
     frame = reader(rows)
     reader.report()
-    return dataclasses.replace(schema, fields=uncounted).with_blanks(reader.new_blanks), frame
+    return dataclasses.replace(schema, fields=uncounted).with_missing(reader.note_new_missing), frame

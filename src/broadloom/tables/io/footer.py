@@ -118,7 +118,7 @@ class FooterFinder:
             return False
         blank = (name for name, cell in zip(self.names, row, strict=False) if not cell)
         features = (field for name in blank for field in self.like.readings_of(name) if field in self.like.fields)
-        return self._is_known(row, first) or all(field.had_blanks for field in features)
+        return self._is_known(row, first) or all(field.had_missing for field in features)
 
     def _is_known(self, row: list[str], position: int) -> bool:
         """Whether the model has a cell as one of its column's categories or classes."""

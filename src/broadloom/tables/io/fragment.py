@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from broadloom.parallel import ahead
+from broadloom.host.threads import prefetch_map
 from broadloom.tables.parse import series
 
 BATCH_BYTES = 16 << 20
@@ -79,7 +79,7 @@ def numbered(origin: str, unit: str, numbers: Sequence[int] | np.ndarray) -> Cal
 
 def prefetched(items: Iterator[_Item]) -> Iterator[_Item]:
     """Fetch the next item while the caller works on this one."""
-    fetched: Iterator[Any] = ahead(lambda source: next(source, None), repeat(items), 1)
+    fetched: Iterator[Any] = prefetch_map(lambda source: next(source, None), repeat(items), 1)
     return takewhile(lambda item: item is not None, fetched)
 
 

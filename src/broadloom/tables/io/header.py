@@ -103,7 +103,7 @@ def find_header(first_rows: list[Row], origin: str, unit: str, options: ReadOpti
 
 def expects_blank_rows(like: Schema | None) -> bool:
     """Whether a row of nothing but blanks could be one to predict, since training had blanks in every column."""
-    return like is not None and bool(like.fields) and all(field.had_blanks for field in like.fields)
+    return like is not None and bool(like.fields) and all(field.had_missing for field in like.fields)
 
 
 def _without_header(rows: list[Row], shape: "Shape", origin: str, unit: str, options: ReadOptions) -> Header:

@@ -38,7 +38,7 @@ class BatchCaster:
         self._strays = {field.key: BadCells() for field in fields}
         self._filled: Counter[str] = Counter()
         self._unexpected: Counter[str] = Counter()
-        self.new_blanks: Counter[str] = Counter()
+        self.note_new_missing: Counter[str] = Counter()
         """By field key, the blanks in columns that had none in training."""
 
     def __call__(self, batch: Batch) -> dict[str, pl.Series]:
@@ -79,8 +79,8 @@ class BatchCaster:
             if not typed.has_nulls() and math.isfinite(typed.sum()):
                 return typed
             typed = series.with_nan_for_missing(typed)
-        if not field.had_blanks:
-            self.new_blanks[field.key] += series.count_missing(typed)
+        if not field.had_missing:
+            self.note_new_missing[field.key] += series.count_missing(typed)
         return typed
 
     def _values(self, field: Field, raw: pl.Series) -> pl.Series:

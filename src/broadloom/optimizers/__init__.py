@@ -1,0 +1,1 @@
+"""Optimizers: their settings, their Optax transformations, and sparse updates of lookup tables."""

@@ -1,0 +1,1 @@
+"""From rows to outputs, by a weighted list of trained networks."""

@@ -1,0 +1,1 @@
+"""Where JAX's code runs, and how it is compiled and cached."""

@@ -1,0 +1,116 @@
+"""Everything that trained weights depend on, as texts for a checkpoint to compare."""
+
+import dataclasses
+import hashlib
+import json
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from broadloom import storage, tables
+from broadloom.columns import Encoder, Vocabulary
+from broadloom.options import Options
+from broadloom.runtime import user_code
+
+_OBJECTS = ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer", "warm_start")
+OWN_CODE = "the fingerprint of your own code and the values that it reads"
+
+
+def identity(data: Any, table: tables.Table, options: Options, reading: str) -> dict[str, str]:
+    """What a run depends on, by names that a message can use. Without a checkpoint it is not needed, and is empty.
+
+    Args:
+        data: The training rows, as the user gave them.
+        table: The same rows, opened.
+        options: The run's options.
+        reading: How the rows are cut into batches and shares, which decides their order.
+    """
+    if options.checkpoint_dir is None:
+        return {}
+    found = {name: repr(value) for name, value in options.plain().items() if name != "time_limit"}
+    found["the data's fingerprint"] = table.fingerprint()[:16]
+    found["the way that rows are read (by memory_limit and cluster)"] = reading
+    if hasattr(data, "npartitions"):
+        found["the Dask DataFrame"] = data._name
+    if options.valid is not None:
+        valid = tables.open_table(options.valid, like=tables.Schema((), layout=table.layout))
+        found["the validation data's fingerprint"] = valid.fingerprint()[:16]
+    for name in _OBJECTS:
+        if name not in found and (value := getattr(options, name)) is not None:
+            if name == "warm_start" and isinstance(value, str | Path):
+                value = Path(value).expanduser().read_bytes()
+            found[name] = value if isinstance(value, str) else f"one with the fingerprint {_digest(value)[:12]}"
+    if code := user_code.fingerprint([getattr(options, name) for name in _OBJECTS]):
+        found[OWN_CODE] = code[:12]
+    return found
+
+
+def differences(saved: Mapping[str, str], current: Mapping[str, str]) -> list[str]:
+    """How a run differs from the one that a checkpoint is from, in words."""
+    names = saved.keys() | current.keys()
+    if OWN_CODE not in saved:  # a checkpoint of format version 1 knows only the outermost code, under the option's name
+        names.discard(OWN_CODE)
+    return [
+        f"{name} was {saved.get(name, 'not set')} and is now {current.get(name, 'not set')}"
+        for name in sorted(names)
+        if saved.get(name) != current.get(name)
+    ]
+
+
+def of_inputs(encoder: Encoder) -> str:
+    """What each weight stands for, without the fitted numbers, whose last digits differ between machines."""
+    columns = [(column.label, getattr(column, "size", 0)) for column in encoder.parts]
+    listed = [part.known.items for part in encoder.parts if isinstance(part, Vocabulary)]
+    return hashlib.sha256(json.dumps([columns, listed]).encode()).hexdigest()[:12]
+
+
+def _digest(value: Any, within: tuple[int, ...] = ()) -> str:
+    """A hash of a value's content. Checkpoints hold it, so it must stay the same from release to release.
+
+    `within` has the ids of the values that contain this one, to end cycles.
+    """
+    if id(value) in within:
+        return ""
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    parts = _parts(value)
+    if parts is None:
+        return type(value).__name__ if " at 0x" in repr(value) else repr(value)
+    return _digest(" ".join(_digest(part, (*within, id(value))) for part in parts).encode())
+
+
+def _parts(value: Any) -> Iterable[Any] | None:
+    """What a value is made of, or None if it is simple. What a function reads besides is `own_code`'s concern."""
+    if isinstance(value, type):
+        return None
+    if hasattr(value, "shape") and hasattr(value, "__array__"):
+        return [np.asarray(value).tobytes()]
+    if isinstance(value, types.FunctionType):
+        return [value.__code__, value.__defaults__, user_code.closure(value)]
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if dataclasses.is_dataclass(value):
+        return _named_fields(value)
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, frozenset | set):
+        return sorted(value, key=repr)
+    return value if isinstance(value, tuple | list) else None
+
+
+def _named_fields(instance: Any) -> Iterator[Any]:
+    """A dataclass's name and then its fields, by the names that files use, which outlast those of the code."""
+    stored = storage.stored_class(type(instance))
+    yield stored.name if stored else type(instance).__name__
+    for field in dataclasses.fields(instance):
+        value = getattr(instance, field.name)
+        # Without the defaults, a field that a later release adds leaves earlier checkpoints valid.
+        is_default = isinstance(value, str | int | float | None) and value == field.default
+        if not is_default:
+            yield stored.fields[field.name] if stored else field.name, value

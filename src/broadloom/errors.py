@@ -1,4 +1,8 @@
-"""How Broadloom speaks up: errors for bad input, and notices for what it decided or set aside."""
+"""How Broadloom speaks up: errors for bad input, and notices for what it decided or set aside.
+
+A message names an option in backticks and as Python spells it, such as `time_limit` or `split="random"`. The command
+line turns those into its flags.
+"""
 
 import difflib
 import logging

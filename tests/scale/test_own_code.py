@@ -57,7 +57,7 @@ def test_the_fingerprint_follows_what_the_code_reads(source):
 
 def test_the_fingerprint_is_the_same_in_another_process():
     code = f"""
-from broadloom import own_code
+from broadloom.runtime import user_code as own_code
 for source in {list(WAYS.values())}:
     names = {{"__name__": "__main__"}}
     exec({HEADER!r} + source.replace("VALUE", "1"), names)

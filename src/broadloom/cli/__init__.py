@@ -10,6 +10,7 @@ from broadloom import __version__
 from broadloom.cli import analysis, core, demo, deploy, streams
 from broadloom.cli.parsing import Parser
 from broadloom.cli.stopping import SIGNALLED
+from broadloom.cli.wording import notices_with_flags, with_flags
 from broadloom.errors import BroadloomError, is_out_of_memory
 from broadloom.host import signals
 
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. `arguments` are those of the process unless they are given."""
     with streams.guarded():
         try:
-            with signals.owned_by_command():
+            with signals.owned_by_command(), notices_with_flags():
                 return _dispatch(arguments)
         except streams.ReaderLeftError:
             return _BROKEN_PIPE
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if is_out_of_memory(error):
                 message = "The memory ran out. Free some, or use fewer rows, a smaller model or a lower --memory-limit."
             elif isinstance(error, BroadloomError):
-                message = str(error)
+                message = with_flags(str(error))
             else:
                 raise
         print(f"broadloom: {message}", file=sys.stderr)  # only now are the failed command's arrays freed

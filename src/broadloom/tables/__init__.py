@@ -12,6 +12,7 @@ from broadloom.tables.parse import cells
 from broadloom.tables.parse.rows import read_rows
 from broadloom.tables.reading import read
 from broadloom.tables.request import Hint, Request
+from broadloom.tables.reservoir import Reservoir
 from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Field, Kind, Layout, Schema, Target, Task
 from broadloom.tables.table import Table
 from broadloom.tables.writing import check_output, write_table
@@ -25,6 +26,7 @@ __all__ = [
     "Kind",
     "Layout",
     "Request",
+    "Reservoir",
     "Schema",
     "Source",
     "Table",

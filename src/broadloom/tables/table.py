@@ -11,9 +11,9 @@ import polars as pl
 from broadloom.errors import BroadloomError, suggest
 from broadloom.tables.io.fragment import BATCH_BYTES, Annotation, Batch, Fragment
 from broadloom.tables.io.frames import FrameFragment
-from broadloom.tables.io.reservoir import Reservoir
 from broadloom.tables.names import Names
 from broadloom.tables.parse import series
+from broadloom.tables.reservoir import Reservoir
 from broadloom.tables.schema import Layout
 
 

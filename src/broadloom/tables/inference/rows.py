@@ -11,9 +11,9 @@ from broadloom import limits
 from broadloom.errors import BroadloomError
 from broadloom.tables.inference.kinds import MAX_DISTINCT_SHARE
 from broadloom.tables.io.fragment import Batch, detached
-from broadloom.tables.io.reservoir import Reservoir
 from broadloom.tables.parse import series
 from broadloom.tables.parse.categories import already_canonical
+from broadloom.tables.reservoir import Reservoir
 from broadloom.tables.schema import IDENTIFIER, IGNORED, ROW_INDEX, Field, Schema
 from broadloom.tables.table import Table
 

@@ -133,9 +133,9 @@ def test_nothing_keeps_a_program_once_newer_ones_have_displaced_it(cache):
 def test_the_hosts_programs_and_broadlooms_keep_to_their_own_caches(tmp_path):
     code = """
 import os, jax, numpy as np
-XX
+from broadloom.runtime import devices
 x = np.ones(3, np.float32)
-ours = lambda factor: runtime.compiled_for_caller(lambda x: x * factor, runtime.one_core(), x)(x)
+ours = lambda factor: devices.compiled_for_caller(lambda x: x * factor, devices.one_core(), x)(x)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 settings = dict(jax.config.values)
 ours(2)

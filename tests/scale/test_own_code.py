@@ -31,6 +31,8 @@ WAYS = {
     "library function": "f = [0, jax.numpy.abs, jax.numpy.square][VALUE]\nloss = lambda a, b: f(a)",
     "object": "class L:\n    def __call__(self, a, b): return self.k\nloss = L()\nloss.k = VALUE",
     "slots": "class L:\n    __slots__ = ['k']\n    def __call__(self, a, b): return self.k\nloss = L()\nloss.k = VALUE",
+    "one slot": "class L:\n    __slots__ = 'rate'\n    def __call__(self, a, b): return self.rate\n"
+    "loss = L()\nloss.rate = VALUE",
     "base class": "class B:\n    k = property(lambda self: VALUE)\n"
     "class L(B):\n    def of(self, a, b): return self.k\nloss = L().of",
     "dataclass": "@dataclasses.dataclass\nclass L:\n    def __call__(self, a, b): return VALUE\nloss = L()",

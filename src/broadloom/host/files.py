@@ -1,4 +1,4 @@
-"""Writing files so that a failure never damages what was there."""
+"""Atomic writes: a failure never damages the file that was there."""
 
 import os
 import re
@@ -15,26 +15,44 @@ from broadloom.errors import BroadloomError
 
 _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 _DESCRIPTOR = re.compile(r"/dev/(?P<name>stdout|stderr)|/(?:dev|proc/self)/fd/(?P<number>[0-9]{1,9})")
+_STANDARD_DESCRIPTORS = {"stdout": 1, "stderr": 2}
+_ROOT_USER = 0
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path with the same suffix; it replaces `path` only if the block succeeds."""
-    named = Path(path).expanduser()
+    """Yield a scratch path with the same suffix, which replaces `path` only if the block succeeds.
+
+    A device, a pipe or a descriptor such as /dev/stdout is written to, and never replaced.
+    """
     if _descriptor(path) is not None:
         with tempfile.TemporaryDirectory() as folder:
-            yield (scratch := Path(folder, "output"))
+            scratch = Path(folder, "output")
+            yield scratch
             with scratch.open("rb") as written, writing(path) as file:
                 shutil.copyfileobj(written, file)
         return
-    if os.path.isdir(named):
+    destination = Path(path).expanduser()
+    if os.path.isdir(destination):
         raise BroadloomError(f"Cannot write {path}: it is a folder. Name a file.")
-    final = Path(os.path.realpath(named))
-    scratch = final.parent / f".{secrets.token_hex(4)}.partial{named.suffix}"
     try:
-        if named.exists() and not named.is_file():  # a device or a pipe is written to, never replaced
-            yield named
-            return
+        if destination.exists() and not destination.is_file():
+            yield destination
+        else:
+            with _scratch_beside(destination) as scratch:
+                yield scratch
+    except OSError as error:
+        raise BroadloomError(
+            f"Cannot write {path}: {error.strerror or error}. Check that the folder exists, is writable and has room."
+        ) from error
+
+
+@contextmanager
+def _scratch_beside(destination: Path) -> Iterator[Path]:
+    """Yield a hidden file in the destination's folder, and then rename it, which is atomic within a folder."""
+    final = Path(os.path.realpath(destination))  # a link stays, and the file behind it is replaced
+    scratch = final.parent / f".{secrets.token_hex(4)}.partial{destination.suffix}"
+    try:
         scratch.touch()
         if final.exists():
             shutil.copymode(final, scratch)
@@ -42,10 +60,6 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(final)
-    except OSError as error:
-        raise BroadloomError(
-            f"Cannot write {path}: {error.strerror or error}. Check that the folder exists, is writable and has room."
-        ) from error
     finally:
         if os.path.lexists(scratch):
             scratch.unlink()
@@ -73,7 +87,7 @@ def _descriptor(path: str | os.PathLike[str]) -> int | None:
     match = _DESCRIPTOR.fullmatch(os.path.abspath(path))
     if match is None:
         return None
-    return int(match["number"]) if match["number"] else {"stdout": 1, "stderr": 2}[match["name"]]
+    return int(match["number"]) if match["number"] else _STANDARD_DESCRIPTORS[match["name"]]
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
@@ -86,23 +100,29 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise BroadloomError(f"Cannot write {path}: {problem}. Choose another path.")
 
 
-def _why_unwritable(named: Path) -> str | None:
+def _why_unwritable(path: Path) -> str | None:
     try:
-        file = named.stat()
+        status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
-        file = None
-    if file and stat.S_ISDIR(file.st_mode):
+        return _why_folder_refuses(path, owner=None)
+    if stat.S_ISDIR(status.st_mode):
         return "it is a folder"
-    if file and not (file.st_mode & _WRITE_BITS and os.access(named, os.W_OK)):  # root has access without the bits
+    if not (status.st_mode & _WRITE_BITS and os.access(path, os.W_OK)):  # root has access without the bits
         return "it is read-only"
-    if file and not stat.S_ISREG(file.st_mode):
+    if not stat.S_ISREG(status.st_mode):  # a device or a pipe needs no scratch file
         return None
-    folder = Path(os.path.realpath(named)).parent
+    return _why_folder_refuses(path, owner=status.st_uid)
+
+
+def _why_folder_refuses(path: Path, owner: int | None) -> str | None:
+    """Why no scratch file can take the place of `path`. `owner` is that of the file there, if there is one."""
+    folder = Path(os.path.realpath(path)).parent
     try:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
         return "its folder does not exist or is not writable"
-    parent = folder.stat()
-    if file and parent.st_mode & stat.S_ISVTX and os.geteuid() not in (0, file.st_uid, parent.st_uid):
+    status = folder.stat()
+    is_sticky = status.st_mode & stat.S_ISVTX  # as /tmp is
+    if owner is not None and is_sticky and os.geteuid() not in (_ROOT_USER, owner, status.st_uid):
         return "in this shared folder only its owner may replace it"
     return None

@@ -22,6 +22,7 @@ _FLAGS_FIELD = 6
 """Where `stat` has the flags, counted from the end of the process's name."""
 _NAMING_SECONDS = 0.5
 """How long a new thread may take to give itself its name, on a busy machine."""
+_POLL_SECONDS = 0.005
 _THREAD_NAMES = {"polars": r"polars-\d", "jax": "tf_XLA"}
 """How the name of a thread in each library's pool begins."""
 
@@ -47,6 +48,7 @@ def refusal(library: str) -> BroadloomError:
 
 @cache
 def _can_use(library: str, process: int) -> bool:
+    """`process` is only part of the cache's key, since a forked process inherits the cache."""
     if library not in sys.modules or not _is_forked():
         return True
     if not _PROCESS.exists():  # with no list of threads to look at, assume the worst
@@ -58,9 +60,9 @@ def _can_use(library: str, process: int) -> bool:
         sys.modules[library].devices("cpu")
     deadline = time.monotonic() + _NAMING_SECONDS
     while not _has_thread(_THREAD_NAMES[library]):
-        if len(_threads()) == 1 or time.monotonic() > deadline:
+        if len(_thread_names()) == 1 or time.monotonic() > deadline:
             return False
-        time.sleep(_NAMING_SECONDS / 100)
+        time.sleep(_POLL_SECONDS)
     return True
 
 
@@ -68,18 +70,19 @@ def _is_forked() -> bool:
     if os.getpid() != _IMPORTED_IN:
         return True
     try:  # Broadloom may have been imported only after the fork
-        fields = (_PROCESS / "stat").read_bytes().rpartition(b")")[2].split()
+        status = (_PROCESS / "stat").read_bytes()
     except OSError:
         return False
-    return bool(int(fields[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
+    _, _, after_name = status.rpartition(b")")
+    flags = int(after_name.split()[_FLAGS_FIELD])
+    return bool(flags & _FORKED_WITHOUT_EXEC)
 
 
 def _has_thread(pattern: str) -> bool:
-    return any(re.match(pattern, name) for name in _threads())
+    return any(re.match(pattern, name) for name in _thread_names())
 
 
-def _threads() -> list[str]:
-    """The names of this process's threads."""
+def _thread_names() -> list[str]:
     names = []
     for thread in (_PROCESS / "task").iterdir():
         with suppress(OSError):  # the thread has just ended

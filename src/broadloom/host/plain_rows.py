@@ -14,13 +14,7 @@ _BATCH_ROWS = 1024
 
 def batches(data: Any) -> Iterator[Sequence[Mapping[str, Any]]]:
     """The rows of a pandas, Polars or Arrow frame, of a dict of columns, or of a list of dicts. Others are refused."""
-    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
-        rows = [{name: _plain(value) for name, value in row.items()} for row in data]
-    else:
-        columns = {str(name): _values(column) for name, column in _columns(data).items()}
-        if len(set(map(len, columns.values()))) != 1:
-            raise forks.refusal("polars")
-        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = _rows(data)
     for start in range(0, len(rows), _BATCH_ROWS):
         yield rows[start : start + _BATCH_ROWS]
 
@@ -28,6 +22,16 @@ def batches(data: Any) -> Iterator[Sequence[Mapping[str, Any]]]:
 def by_position(data: Any) -> list[Any]:
     """The columns of a frame or of a 2-D array, in their order."""
     return list(data.T if isinstance(data, np.ndarray) else _columns(data).values())
+
+
+def _rows(data: Any) -> list[dict[str, Any]]:
+    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        return [{name: _plain(value) for name, value in row.items()} for row in data]
+    columns = {str(name): _values(column) for name, column in _columns(data).items()}
+    lengths = {len(values) for values in columns.values()}
+    if len(lengths) != 1:
+        raise forks.refusal("polars")
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _columns(data: Any) -> Mapping[Any, Any]:
@@ -47,7 +51,8 @@ def _values(column: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' blanks
+    """A value of pandas or NumPy as Python's own."""
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
         return None
     if hasattr(value, "to_pydatetime"):
         return value.to_pydatetime(warn=False)

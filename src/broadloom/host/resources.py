@@ -1,7 +1,7 @@
 """The memory and the cores that this process may use, within the limits of its container.
 
-Linux keeps those limits in control groups (cgroups), and a limit on any enclosing group holds too. psutil, joblib
-and Dask read the topmost group at most, so they miss the limits of a systemd unit or a Slurm job.
+Linux keeps those limits in control groups (cgroups), and a limit on any enclosing cgroup holds too. psutil, joblib
+and Dask read the topmost cgroup at most, so they miss the limits of a systemd unit or a Slurm job.
 """
 
 import ctypes
@@ -25,8 +25,11 @@ def memory() -> int:
     """The bytes of memory that the machine has, or the container's limit if that is less."""
     import psutil
 
-    limits = [limit for group in _groups("memory") for name in _MEMORY_FILES for limit in _numbers(group / name)]
-    return min([psutil.virtual_memory().total, *limits])
+    limits = [psutil.virtual_memory().total]
+    for cgroup in _cgroups("memory"):
+        for name in _MEMORY_FILES:
+            limits += _numbers(cgroup / name)
+    return min(limits)
 
 
 def cores() -> int:
@@ -37,25 +40,27 @@ def cores() -> int:
 
 def return_freed_memory() -> None:
     """Hand freed memory back to the system. glibc would keep what a compiler's threads have used, scattered."""
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        if hasattr(libc, "malloc_trim"):  # musl lacks it
+            libc.malloc_trim(0)
 
 
 @cache  # each batch of predictions asks
 def _cpu_quotas() -> tuple[int, ...]:
-    """The quota of each group that has one, in whole cores."""
+    """The quota of each cgroup that has one, in whole cores."""
     quotas = []
-    for group in _groups("cpu"):
-        version_2 = _numbers(group / "cpu.max")
-        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+    for cgroup in _cgroups("cpu"):
+        version_2 = _numbers(cgroup / "cpu.max")
+        version_1 = _numbers(cgroup / "cpu.cfs_quota_us") + _numbers(cgroup / "cpu.cfs_period_us")
         match version_2 or version_1:
             case [quota, period]:
                 quotas.append(math.ceil(quota / period))
     return tuple(quotas)
 
 
-def _groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's group and of those that enclose it."""
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those that enclose it."""
     for line in _text(_MEMBERSHIPS).splitlines():
         _, controllers, path = line.split(":", 2)
         is_version_2 = not controllers
@@ -69,7 +74,7 @@ def _groups(controller: str) -> Iterator[Path]:
 
 
 def _path_below(mount: Path, names: tuple[str, ...]) -> tuple[str, ...]:
-    """The part of a group's path that lies below the mount. A container has its own group mounted as the top."""
+    """The part of a cgroup's path that lies below the mount. A container has its own cgroup mounted as the top."""
     while names and not os.path.isdir(mount.joinpath(*names)):
         names = names[1:]
     return names
@@ -83,5 +88,5 @@ def _numbers(path: Path) -> list[int]:
 def _text(path: Path) -> str:
     try:
         return os.fsdecode(path.read_bytes())
-    except OSError:  # another system, or a group without this file
+    except OSError:  # another system, or a cgroup without this file
         return ""

@@ -7,11 +7,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any
+from typing import TypeAlias
+
+_Handler: TypeAlias = Callable[[int, FrameType | None], object] | int | None
+"""A function, `SIG_DFL` or `SIG_IGN`. None stands for a handler that was not set from Python."""
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CLEAN_UP_SECONDS = 1.0
@@ -44,8 +47,8 @@ class Hold(ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self.received: list[int] = []
-        self._handlers: dict[int, Any] = {}
-        """Those that were replaced, by signal."""
+        self._handlers: dict[int, _Handler] = {}
+        """The handlers that were replaced, by signal."""
 
     def start(self) -> None:
         """Begin to hold signals back. Those that the process ignores, or handles outside Python, are left alone."""
@@ -114,7 +117,7 @@ def owned_by_command() -> Iterator[None]:
 
 
 class _Interrupter:
-    """The command line's handler."""
+    """The command line's signal handler, which raises `exception_for` the signal."""
 
     def __init__(self) -> None:
         self._raised_at = -math.inf
@@ -125,7 +128,7 @@ class _Interrupter:
             self._raised_at = time.monotonic()
             raise exception_for(number)
 
-    def on_unraisable(self, unraisable: Any) -> None:
+    def on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
         """Python drops an exception in a finalizer, or in JAX's hook for garbage collection. So signal again."""
         error = unraisable.exc_value
         if isinstance(error, KeyboardInterrupt | Terminated):
@@ -147,24 +150,24 @@ def prompt_ctrl_c() -> Iterator[None]:
 
 
 @contextmanager
-def _handled_by(number: int, handler: Any) -> Iterator[None]:
+def _handled_by(number: int, handler: _Handler) -> Iterator[None]:
     """Replace a signal's handler for a while. Python allows that only in the main thread."""
     previous = signal.getsignal(number)
     if previous is None or threading.current_thread() is not threading.main_thread():
         yield
         return
     native = ctypes.create_string_buffer(_SIGACTION_BYTES)
-    _sigaction(number, None, native)
+    _sigaction(number, new=None, old=native)
     signal.signal(number, handler)
     try:
         yield
     finally:
-        if signal.getsignal(number) == handler:  # or else a callback has set its own since, which stays
+        if signal.getsignal(number) == handler:  # a handler that a callback has set since then stays
             signal.signal(number, previous)
-            _sigaction(number, native, None)
+            _sigaction(number, new=native, old=None)
 
 
-def _sigaction(number: int, new: Any, old: Any) -> None:
+def _sigaction(number: int, new: ctypes.Array[ctypes.c_char] | None, old: ctypes.Array[ctypes.c_char] | None) -> None:
     """Save or restore what `signal.signal` overwrites unseen: the hooks of Polars, `faulthandler` and the like."""
     if os.name == "posix":
         ctypes.CDLL(None).sigaction(int(number), new, old)

@@ -16,6 +16,16 @@ from broadloom.host.settings import SharedSetting
 
 # Made once, before any thread of ours: its search can deadlock with a thread that imports an extension module.
 _BLAS = ThreadpoolController().select(user_api="blas")
+
+_MAX_PREDICTION_THREADS = 8
+"""More would only wait for the interpreter lock."""
+_MEMORY_PER_BATCH_BYTE = 64
+"""Casting and encoding a batch takes several times its size, and several batches are in flight."""
+_MIN_BATCH_BYTES = 256 << 10
+"""In a smaller batch, the fixed cost of each call to Polars dominates."""
+_MAX_BATCH_BYTES = 32 << 20
+"""A larger batch is no faster."""
+
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
@@ -26,13 +36,16 @@ def cores() -> int:
 
 
 def prediction_threads() -> int:
-    """How many threads predict. More would only wait for the interpreter."""
-    return min(cores(), 8)
+    """How many threads predict."""
+    return min(cores(), _MAX_PREDICTION_THREADS)
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For small products, and those of our own threads. BLAS's threads would spin, and could change last digits."""
+    """Keep BLAS to one thread, for small matrix products and for those that our own threads compute.
+
+    There BLAS's threads would only spin, and could change the last digits of a result.
+    """
     with _ONE_THREAD_IN_PROCESS:
         # Some builds, such as MKL, have a limit for each thread, which calls that overlap cannot mix up.
         unlimited = [library["filepath"] for library in _BLAS.info() if library["num_threads"] != 1]
@@ -66,7 +79,17 @@ def _in_new_thread(function: Callable[[], object]) -> None:
 
 
 def prefetch_map(function: Callable[[_In], _Out], items: Iterable[_In], workers: int) -> Iterator[_Out]:
-    """Map in order, with `workers` threads and no more results than that waiting to be taken."""
+    """Like `map`, but threads compute the next results while the caller works on this one.
+
+    Args:
+        function: Runs in other threads, with the caller's context variables.
+        items: Its arguments, which are taken in the caller's thread.
+        workers: The number of threads. No more results than this wait to be taken, which bounds the memory.
+
+    Example:
+        >>> list(prefetch_map(abs, [-1, 2, -3], workers=2))
+        [1, 2, 3]
+    """
     with ThreadPoolExecutor(workers) as pool:
         running: deque[Future[_Out]] = deque()
         for item in items:
@@ -78,5 +101,5 @@ def prefetch_map(function: Callable[[_In], _Out], items: Iterable[_In], workers:
 
 
 def batch_bytes(memory: int) -> int:
-    """How much of a file to read at a time. Typing and encoding a batch takes several times its size."""
-    return min(max(memory // 64, 1 << 18), 32 << 20)
+    """How many bytes of a file to read at a time, given the bytes of memory that may be used."""
+    return min(max(memory // _MEMORY_PER_BATCH_BYTE, _MIN_BATCH_BYTES), _MAX_BATCH_BYTES)

@@ -58,7 +58,10 @@ def key_of(*parts: object) -> str:
 
 
 def _folder() -> Path | None:
-    """The folder of JAX's own cache if the user has chosen a local one, and None if they have turned that off."""
+    """Where programs are kept, or None if the user has turned JAX's own cache off.
+
+    It is the folder of JAX's cache if the user has chosen a local one, and otherwise one in the user's cache folder.
+    """
     chosen = jax.config.values["jax_compilation_cache_dir"]
     if chosen == "" or not jax.config.values["jax_enable_compilation_cache"]:
         return None
@@ -68,13 +71,16 @@ def _folder() -> Path | None:
 
 
 def _evict(folder: Path) -> None:
-    entries = []
+    """Remove the least recently used entries that do not fit, and those that were never finished."""
+    statuses: dict[Path, os.stat_result] = {}
     for path in folder.glob(f"*{_SUFFIX}"):
         with suppress(FileNotFoundError):  # another process is evicting too
-            entries.append((path, path.stat()))
+            statuses[path] = path.stat()
     total = 0
-    for path, status in sorted(entries, key=lambda entry: entry[1].st_mtime, reverse=True):
+    for path in sorted(statuses, key=lambda path: statuses[path].st_mtime, reverse=True):
+        status = statuses[path]
         total += status.st_size
-        is_abandoned = path.name.startswith(".") and time.time() - status.st_mtime > _ABANDONED_SECONDS
+        is_unfinished = path.name.startswith(".")  # a scratch file of `replacing`
+        is_abandoned = is_unfinished and time.time() - status.st_mtime > _ABANDONED_SECONDS
         if total > _MAX_BYTES or is_abandoned:
             path.unlink(missing_ok=True)

@@ -5,8 +5,8 @@ import os
 import pickle
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 import jax
 import jaxlib.utils
@@ -19,11 +19,27 @@ from broadloom.host import resources
 from broadloom.host.settings import SharedSetting
 from broadloom.runtime import compilation_cache
 
-_WARNING, _FATAL = 1, 3
-"""Two of XLA's log levels. JAX starts it at the first."""
+_WARNING = 1
+"""The log level at which JAX starts XLA."""
+_FATAL = 3
+"""The log level at which XLA reports only crashes."""
 _NOT_SERIALIZABLE = (ValueError, TypeError, AttributeError, RuntimeError, pickle.PicklingError)
 """What serializing raises for a program that calls back into Python, as `jax.debug.print` does, or on a
 device that cannot."""
+
+
+class _Serialized(NamedTuple):
+    """Machine code that any device of one kind can load, with the structures of its arguments and of its result."""
+
+    code: bytes
+    in_tree: jax.tree_util.PyTreeDef
+    out_tree: jax.tree_util.PyTreeDef
+
+    def load(self, device: jax.Device) -> jax.stages.Compiled:
+        with _QUIET_XLA:
+            return serialize_executable.deserialize_and_load(
+                self.code, self.in_tree, self.out_tree, device.client, [device]
+            )
 
 
 class Executable:
@@ -42,47 +58,48 @@ class Executable:
         self._donate = donate
         self._options = dict(options)
         self._lock = threading.Lock()
-        self._by_device: dict[Any, jax.stages.Compiled] = {}
-        self._serialized: tuple[bytes, Any, Any] | None = None
-        """The machine code, with the structures of the arguments and of the result."""
+        self._by_device: dict[jax.Device, jax.stages.Compiled] = {}
+        self._serialized: _Serialized | None = None
 
-    def on(self, device: Any) -> jax.stages.Compiled:
+    def on(self, device: jax.Device) -> jax.stages.Compiled:
         """The compiled function, to be called with arguments on this device."""
         with self._lock:
             if device not in self._by_device:
                 if self._serialized:
-                    self._by_device[device] = _load(*self._serialized, device)
+                    self._by_device[device] = self._serialized.load(device)
                 else:
-                    self._by_device[device] = self._build(device)
+                    self._by_device[device] = self._read_or_compile(device)
                     resources.return_freed_memory()
             return self._by_device[device]
 
-    def _build(self, device: Any) -> jax.stages.Compiled:
+    def _read_or_compile(self, device: jax.Device) -> jax.stages.Compiled:
         lowered = self._lower(device)
-        key = self._key(lowered, device)
-        if (code := compilation_cache.read(key)) is not None:
-            stored = (code, lowered.in_tree, lowered.out_tree)
-            try:
-                compiled = _load(*stored, device)
-            except Exception:  # whatever is wrong with the entry, a new one replaces it below
-                pass
-            else:
-                self._serialized = stored
+        key = self._cache_key(lowered, device)
+        code = compilation_cache.read(key)
+        if code is not None:
+            cached = _Serialized(code, lowered.in_tree, lowered.out_tree)
+            with suppress(Exception):  # whatever is wrong with the entry, a new one replaces it
+                compiled = cached.load(device)
+                self._serialized = cached
                 return compiled
+        return self._compile_and_cache(lowered, key)
 
-        # For this thread only: if JAX's own cache is in use, it is for the host's programs.
+    def _compile_and_cache(self, lowered: jax.stages.Lowered, key: str) -> jax.stages.Compiled:
+        # This keeps the program out of JAX's own cache, which is for the host's programs. It affects only this thread.
         with persistent_cache_min_compile_time_secs(float("inf")):
             compiled = lowered.compile(self._options)
         try:
-            self._serialized = serialize_executable.serialize(compiled)
+            self._serialized = _Serialized(*serialize_executable.serialize(compiled))
         except _NOT_SERIALIZABLE:
             return compiled
-        compilation_cache.write(key, self._serialized[0])
+        compilation_cache.write(key, self._serialized.code)
         return compiled
 
-    def _lower(self, device: Any) -> jax.stages.Lowered:
-        place = jax.sharding.make_single_device_sharding(device)
-        args = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), self._examples)
+    def _lower(self, device: jax.Device) -> jax.stages.Lowered:
+        sharding = jax.sharding.make_single_device_sharding(device)
+        args = jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), self._examples
+        )
 
         # JAX keeps a function's traces for as long as the function lives, so it gets one that dies with this call.
         # Its name matches no entry of JAX's own cache: a program from there loses its code when it is serialized.
@@ -96,9 +113,10 @@ class Executable:
         with precision, jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
             return jitted.lower(*args)
 
-    def _key(self, lowered: jax.stages.Lowered, device: Any) -> str:
+    def _cache_key(self, lowered: jax.stages.Lowered, device: jax.Device) -> str:
         # From JAX 0.12, arrays that the function closes over are not in its text, yet they are stored with its code.
         constants = lowered._lowering.const_args
+        instruction_sets = device.platform == "cpu" and get_topology_for_devices([device]).fingerprint()
         return compilation_cache.key_of(
             lowered.as_text(),
             [hashlib.sha256(np.asarray(constant).tobytes()).digest() for constant in constants],
@@ -111,13 +129,8 @@ class Executable:
             device.client.platform_version,
             device.device_kind,
             device.id,
-            device.platform == "cpu" and get_topology_for_devices([device]).fingerprint(),  # its instruction sets
+            instruction_sets,
         )
-
-
-def _load(code: bytes, in_tree: Any, out_tree: Any, device: Any) -> jax.stages.Compiled:
-    with _NO_FALSE_ALARM:
-        return serialize_executable.deserialize_and_load(code, in_tree, out_tree, device.client, [device])
 
 
 @contextmanager
@@ -137,4 +150,4 @@ def _quiet_xla() -> Iterator[None]:
         jaxlib.utils.absl_set_min_log_level(_WARNING)
 
 
-_NO_FALSE_ALARM = SharedSetting(_quiet_xla)
+_QUIET_XLA = SharedSetting(_quiet_xla)

@@ -1,6 +1,7 @@
-"""Where compiled code runs, and how it is compiled."""
+"""Choosing a device, compiling a function for it, and laying out memory so that it runs fast."""
 
 import ctypes
+import math
 import sys
 import threading
 from collections.abc import Callable, Hashable
@@ -9,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpy.typing as npt
 
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
@@ -16,55 +18,69 @@ from broadloom.host.settings import native_variable
 from broadloom.runtime import user_code
 from broadloom.runtime.compiling import Executable
 
-# Level 1 compiles a tenth sooner, and the code is no slower. Only matrix products are worth sharing among threads.
 _CPU_OPTIONS: dict[str, Any] = {
-    "xla_backend_optimization_level": 1,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_backend_optimization_level": 1,  # it compiles a tenth sooner than the default, and the code is no slower
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # only matrix products are worth spreading over threads
 }
-# Trying kernels out takes a GPU ten times as long as compiling, and gains little on products this small.
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+"""Autotuning takes a GPU ten times as long as compiling, and gains little on matrix products this small."""
+
 SHARED_PRODUCTS = 25_000_000
 """From this many multiplications in a forward pass, one network is quicker on all cores than on one."""
 _KEPT_PROGRAMS = 8
 """Compiled programs that stay in memory. One training needs up to four, and older ones load again from disk."""
-_HUGE_PAGE = 2 << 20
+_HUGE_PAGE_BYTES = 2 << 20
+_MIN_HUGE_PAGES = 4
+"""The small pages of a smaller array already fit the processor's cache of addresses (the TLB)."""
 _MADV_COLLAPSE = 25
-_LOCK = threading.Lock()
-_CORES: list[Any] = []
+"""Linux's advice to move a range of memory into huge pages at once."""
+_ALIGNMENT_BYTES = 64
+"""XLA copies a host array unless its address is a multiple of this."""
+
+_one_core_devices: list[jax.Device] = []
+_one_core_lock = threading.Lock()
 
 
-def gpu(choice: str) -> Any:
-    """The GPU that the `device` option stands for, or None for the CPU."""
+def gpu(choice: str) -> jax.Device | None:
+    """The GPU that the `device` option ("auto", "cpu" or "gpu") stands for, or None for the CPU."""
     forks.require("jax")
-    found = None if choice == "cpu" or jax.default_backend() == "cpu" else jax.devices()[0]
-    if choice == "gpu" and found is None:
-        raise BroadloomError("JAX finds no GPU. Install a CUDA build (pip install 'jax[cuda]'), or choose device cpu.")
-    return found
+    if choice != "cpu" and jax.default_backend() != "cpu":
+        return jax.devices()[0]
+    if choice == "gpu":
+        raise BroadloomError(
+            "JAX finds no GPU. Install a CUDA build (pip install 'jax[cuda]'), or choose `device=\"cpu\"`."
+        )
+    return None
 
 
-def all_cores() -> Any:
-    """JAX's own CPU device, which shares each product among all cores."""
+def all_cores() -> jax.Device:
+    """JAX's own CPU device, which spreads each matrix product over all cores."""
     forks.require("jax")
     return jax.devices("cpu")[0]
 
 
-def one_core(number: int = 0) -> Any:
+def one_core(number: int = 0) -> jax.Device:
     """A CPU device with one thread of its own, so that each core can run its own network.
 
     JAX's own device spreads every small product over a shared pool, which costs more than it gains.
+
+    Args:
+        number: Which of these devices. The same number always gives the same one.
     """
     from jaxlib.xla_client import make_cpu_client
 
     all_cores()  # JAX's own client must exist before the variable is set
-    with _LOCK:
-        while len(_CORES) <= number:
+    with _one_core_lock:
+        while len(_one_core_devices) <= number:
             with native_variable("PJRT_NPROC", "1"):
                 client: Any = make_cpu_client(asynchronous=False)
-            _CORES.append(client.devices()[0])
-    return _CORES[number]
+            _one_core_devices.append(client.devices()[0])
+    return _one_core_devices[number]
 
 
-def compiled(function: Callable[..., Any], static: Hashable, device: Any, *args: Any, donate: bool = False) -> Any:
+def compiled(
+    function: Callable[..., Any], static: Hashable, device: jax.Device, *args: Any, donate: bool = False
+) -> Any:
     """`function(static, *args)` compiled for arguments of these shapes, and kept for later calls and processes.
 
     Args:
@@ -76,19 +92,26 @@ def compiled(function: Callable[..., Any], static: Hashable, device: Any, *args:
     """
     leaves, tree = jax.tree.flatten(args)
     shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    return _compile(function, static, user_code.fingerprint(static), device.platform, tree, shapes, donate).on(device)
+    executable = _compile(function, static, user_code.fingerprint(static), device.platform, tree, shapes, donate)
+    return executable.on(device)
 
 
-def compiled_for_caller(function: Callable[..., Any], device: Any, *args: Any, donate: bool = False) -> Any:
+def compiled_for_caller(function: Callable[..., Any], device: jax.Device, *args: Any, donate: bool = False) -> Any:
     """Like `compiled` for `function(*args)`, but only the caller keeps it, and so whatever `function` refers to."""
     return Executable(function, args, donate, _options(device.platform)).on(device)
 
 
 @lru_cache(maxsize=_KEPT_PROGRAMS)
 def _compile(
-    function: Any, static: Any, code: str, platform: str, tree: Any, shapes: tuple[Any, ...], donate: bool
+    function: Callable[..., Any],
+    static: Hashable,
+    fingerprint: str,
+    platform: str,
+    tree: jax.tree_util.PyTreeDef,
+    shapes: tuple[tuple[tuple[int, ...], np.dtype], ...],
+    donate: bool,
 ) -> Executable:
-    """`code` is only part of the key: a user's function within `static` may read a value that has changed."""
+    """`fingerprint` is only part of the key: a user's function in `static` may read a value that has changed."""
     examples = tree.unflatten([jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in shapes])
     return Executable(partial(function, static), examples, donate, _options(platform))
 
@@ -98,17 +121,24 @@ def _options(platform: str) -> dict[str, Any]:
 
 
 def in_huge_pages(array: Any) -> None:
-    """Ask Linux to keep a large table in huge pages. With small ones, most of a gather is spent finding the page."""
-    if sys.platform == "linux" and array.nbytes >= 4 * _HUGE_PAGE and array.device.platform == "cpu":
-        start = -(-array.block_until_ready().unsafe_buffer_pointer() // _HUGE_PAGE) * _HUGE_PAGE
-        size = (array.nbytes // _HUGE_PAGE - 1) * _HUGE_PAGE
-        # It is only advice: a kernel that declines leaves the table as it was.
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_COLLAPSE)
+    """Ask Linux to keep a large lookup table in huge pages, or a gather mostly waits to find its page."""
+    pages = array.nbytes // _HUGE_PAGE_BYTES
+    if sys.platform != "linux" or pages < _MIN_HUGE_PAGES or array.device.platform != "cpu":
+        return
+    address = array.block_until_ready().unsafe_buffer_pointer()
+    start = address + _distance_to_multiple(address, _HUGE_PAGE_BYTES)
+    size = (pages - 1) * _HUGE_PAGE_BYTES  # moving the start may have cost a page
+    # It is only advice: a kernel that declines leaves the array as it was.
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_COLLAPSE)
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """Zeros at an address that lets a CPU device use them without a copy."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    padded = np.zeros(size + _ALIGNMENT_BYTES, np.uint8)
+    start = _distance_to_multiple(padded.ctypes.data, _ALIGNMENT_BYTES)
+    return padded[start : start + size].view(dtype).reshape(shape)
+
+
+def _distance_to_multiple(address: int, alignment: int) -> int:
+    return -address % alignment

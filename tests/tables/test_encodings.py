@@ -57,7 +57,7 @@ def test_json_is_decoded_as_csv_is(tmp_path):
 
 def test_utf_16_without_its_mark_needs_naming(tmp_path):
     path = write(tmp_path, "town,x\nOslo,1\nBergen,2\n".encode("utf-16-le"))
-    with pytest.raises(BroadloomError, match="give --encoding"):
+    with pytest.raises(BroadloomError, match="give `encoding`"):
         load(path)
     assert towns(path, encoding="utf-16-le") == {"Oslo", "Bergen"}
 

@@ -140,7 +140,7 @@ def test_columns_are_matched_by_name(clean, tmp_path):
 
 @pytest.mark.parametrize("content", [as_csv(ROWS), "1,2,0\n3,5,1\n4,4,0\n", "red,big\nblue,big\nred,small\nred,big\n"])
 def test_a_row_of_data_is_never_taken_for_names(content, tmp_path):
-    with pytest.raises(BroadloomError, match=r"no header: line 1.*--names"):
+    with pytest.raises(BroadloomError, match=r"no header: line 1.*`names`"):
         tables.open_table(write(tmp_path, content))
 
 

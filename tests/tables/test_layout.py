@@ -136,7 +136,7 @@ def test_a_sheet_is_chosen_and_remembered(tmp_path, cli, caplog):
         name: [["x", "y"], *([start + i, i + 0.5] for i in range(4))] for name, start in (("Old", 0), ("New", 50))
     }
     path = workbook(tmp_path / "a.xlsx", sheets)
-    assert load(path)[1]["number:x"][0] == 0 and "--sheet chooses another" in caplog.text
+    assert load(path)[1]["number:x"][0] == 0 and "`sheet` chooses another" in caplog.text
     for sheet in ("new", 2):
         assert tables.load(tables.open_table(path, sheet=sheet), Request())[1]["number:x"][0] == 50
     assert read(path, tables.load(tables.open_table(path, sheet=2), Request())[0])["number:x"][0] == 50

@@ -1,4 +1,4 @@
-"""Keeping text in a CSV file from running as a formula when a spreadsheet opens it."""
+"""Guarding against CSV injection: text in a cell must not run as a formula when a spreadsheet opens the file."""
 
 import re
 
@@ -7,6 +7,7 @@ import polars as pl
 _SIGNS = r"=+\-@\uff1d\uff0b\uff0d\uff20"
 """What a formula starts with. Spreadsheets in East Asia accept the full-width forms too."""
 _FORMULA = rf'[\s\x00"]*[{_SIGNS}]'
+"""The start of a formula, after anything that a spreadsheet would skip."""
 _HARMLESS = r" *(?:[+-]?(?:[0-9][0-9.,]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?%?|[+-]+) *"
 """A number, or signs alone."""
 _SEPARATORS = ",;\t"
@@ -22,14 +23,26 @@ def escaped(cells: pl.Series, separator: str) -> pl.Series:
     Args:
         cells: Texts, or nulls.
         separator: The one between the file's columns.
+
+    Example:
+        >>> escaped(pl.Series(["=1+1", "-5", "a;=1+1"]), ",").to_list()
+        ["'=1+1", '-5', "a;'=1+1"]
     """
     cuts = _SEPARATORS.replace(separator, "") + "\r\n"
-    if not cells.str.contains(rf"^[\t\r]|(?:^|[{cuts}]){_FORMULA}").any():
+    could_hold_formula = cells.str.contains(rf"^[\t\r]|(?:^|[{cuts}]){_FORMULA}")
+    if not could_hold_formula.any():
         return cells
-    starts_formula = cells.str.contains(rf"^(?:[\t\r]|{_FORMULA})") & ~cells.str.contains(f"^{_HARMLESS}$")
-    cells = ("'" + cells).zip_with(starts_formula.fill_null(False), cells)
+    return _escaped_after_cuts(_escaped_at_start(cells), cuts)
 
-    # Python's patterns can look ahead, and Polars' cannot. Few cells get this far.
+
+def _escaped_at_start(cells: pl.Series) -> pl.Series:
+    starts_formula = cells.str.contains(rf"^(?:[\t\r]|{_FORMULA})")
+    is_harmless = cells.str.contains(f"^{_HARMLESS}$")
+    return ("'" + cells).zip_with((starts_formula & ~is_harmless).fill_null(False), cells)
+
+
+def _escaped_after_cuts(cells: pl.Series, cuts: str) -> pl.Series:
+    """This uses Python's patterns, which can look ahead where Polars' cannot. Few cells get this far."""
     rows = cells.str.contains(f"[{cuts}]{_FORMULA}").arg_true()
     if rows.is_empty():
         return cells

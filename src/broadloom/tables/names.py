@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from broadloom import limits
-from broadloom.errors import BroadloomError
+from broadloom.errors import BroadloomError, suggest
 from broadloom.tables.parse import cells
 
 
@@ -14,11 +14,17 @@ def loose(name: str) -> str:
 
 
 class Names:
-    """Finds a name exactly or, where that leaves one candidate, loosely."""
+    """Finds a name among some: exactly, or else `loose`ly if that leaves one candidate.
+
+    Example:
+        >>> Names(["Unit Price", "id"]).find("unit_price")
+        'Unit Price'
+    """
 
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = dict.fromkeys(names)
         self._loose: dict[str, list[str]] = {}
+        """The names by their loose forms. It is filled only when an exact match fails."""
 
     def find(self, name: str) -> str | None:
         """The known spelling of `name`, or None."""
@@ -30,9 +36,17 @@ class Names:
         matches = self._loose.get(loose(str(name)), [])
         return matches[0] if len(matches) == 1 else None
 
+    def require(self, name: str, origin: str) -> str:
+        """Like `find`, but refuse an unknown name as a column that the table called `origin` lacks."""
+        found = self.find(name)
+        if found is None:
+            advice = suggest(name, list(self._exact)) if self._exact else "It has no columns at all."
+            raise BroadloomError(f"There is no column {name!r} in {origin}. {advice}")
+        return found
+
 
 def check_names(names: Sequence[str], origin: str) -> tuple[str, ...]:
-    """Refuse a table with too many columns, or with two of one name."""
+    """Refuse a table with too many columns, or with two of one name. `origin` is what the message calls it."""
     if len(names) > limits.MAX_COLUMNS:
         raise BroadloomError(
             f"{origin} has {len(names):,} columns, and the limit is {limits.MAX_COLUMNS:,}. "
@@ -40,8 +54,9 @@ def check_names(names: Sequence[str], origin: str) -> tuple[str, ...]:
         )
     seen: dict[str, int] = {}
     for position, name in enumerate(names, 1):
-        if seen.setdefault(name, position) != position:
+        if name in seen:
             raise BroadloomError(
                 f"{origin}: columns {seen[name]} and {position} are both called {name!r}. Rename one of them."
             )
+        seen[name] = position
     return tuple(names)

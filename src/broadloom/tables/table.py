@@ -8,8 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from broadloom.errors import BroadloomError, suggest
-from broadloom.tables.io.fragment import BATCH_BYTES, Annotation, Batch, Fragment
+from broadloom.tables.io.fragment import BATCH_BYTES, Annotation, Batch, Constant, Fragment
 from broadloom.tables.io.frames import FrameFragment
 from broadloom.tables.names import Names
 from broadloom.tables.parse import series
@@ -19,21 +18,37 @@ from broadloom.tables.schema import Layout
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Rows that can be read any number of times. `open_table` makes one."""
+    """Rows from files or from memory, which can be read any number of times.
+
+    `open_table` makes one, and every function that takes data accepts one. Its cells are raw: they are as the source
+    holds them, until `load` or `read` casts them as a `Schema` says.
+
+    Example:
+        >>> from broadloom import tables
+        >>> table = tables.open_table({"Town": ["Oslo", "Bergen", "Oslo"], "area": [50, 80, 65]})
+        >>> table.names
+        ('Town', 'area')
+        >>> schema, frame = tables.load(table, tables.Request())
+        >>> frame.height
+        3
+    """
 
     parts: tuple[Fragment, ...]
     """Its files, ranges of files or frames, in order."""
     layout: Layout
+    """How it is laid out, which a model stores to open later files in the same way."""
     paths: tuple[Path, ...] = ()
+    """The files behind it, if any."""
     typed: bool = True
     """The source tells numbers from text. Otherwise `1` is a number, even though it arrives as text."""
     independent_rows: bool = False
     """The rows were handed over one by one, as in a request, so each must mean what it would alone."""
     between_batches: Callable[[], None] | None = None
-    """Called before each batch of a part but its first. It may raise an error to end a reading that takes too long."""
+    """Called before each batch of a fragment but its first. It may raise an error to end a pass that takes too long."""
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of the columns, in order."""
         return self.layout.names
 
     @property
@@ -45,7 +60,7 @@ class Table:
 
     @property
     def estimated_bytes(self) -> int:
-        """Roughly the memory that the cells take once they are read."""
+        """Roughly the bytes of memory that the cells take once they are read."""
         return sum(part.size * part.expansion for part in self.parts)
 
     @cached_property
@@ -56,38 +71,86 @@ class Table:
     @property
     def quiet(self) -> "Table":
         """The same rows without notices about lines that are set aside, for a second pass."""
-        return dataclasses.replace(self, parts=tuple(dataclasses.replace(part, quiet=True) for part in self.parts))
+        fragments = tuple(dataclasses.replace(part, quiet=True) for part in self.parts)
+        return dataclasses.replace(self, parts=fragments)
 
     @cached_property
     def _names(self) -> Names:
         return Names(self.names)
 
     def has(self, name: str) -> bool:
-        """Whether there is a column of this name, in any spelling."""
+        """Whether there is a column of this name.
+
+        Args:
+            name: Its letter case, and its choice among spaces, underscores and hyphens, need not match.
+
+        Example:
+            >>> from broadloom.tables import open_table
+            >>> open_table({"Unit Price": [2.5]}).has("unit_price")
+            True
+        """
         return self._names.find(name) is not None
 
     def find(self, name: str) -> str:
-        """This table's spelling of a column's name."""
-        return _find(self._names, name, self.names, self.origin)
+        """Look up a column's name.
+
+        Args:
+            name: The name in any spelling that `has` accepts.
+
+        Returns:
+            This table's spelling of it.
+
+        Raises:
+            BroadloomError: If there is no such column. The message suggests the closest.
+
+        Example:
+            >>> from broadloom.tables import open_table
+            >>> open_table({"Unit Price": [2.5]}).find("unit_price")
+            'Unit Price'
+        """
+        return self._names.require(name, self.origin)
 
     def batches(
         self, names: Sequence[str], numbers: Collection[str] = (), batch_bytes: int = BATCH_BYTES
     ) -> Iterator[Batch]:
-        """Yield the raw cells of some columns, in row order.
+        """Read the raw cells of some columns, in row order.
 
         Args:
-            names: The columns, in any spelling. The batches have them under these.
-            numbers: Those that may come as floats even if they are stored as text.
+            names: The columns, in any spelling that `has` accepts.
+            numbers: Those of them that may come as floats even if they are stored as text, which is quicker.
             batch_bytes: Roughly how much to read at a time.
+
+        Yields:
+            Batches, whose `columns` map each of `names` to a Polars series of `height` cells.
+
+        Example:
+            >>> from broadloom.tables import open_table
+            >>> table = open_table({"town": ["Oslo", "Bergen"], "area": [50, 80]})
+            >>> [batch.columns["area"].to_list() for batch in table.batches(["area"])]
+            [[50, 80]]
         """
         for part in self.parts:
-            for number, batch in enumerate(_batches(part, names, numbers, batch_bytes)):
-                if number and self.between_batches:
+            for index, batch in enumerate(_fragment_batches(part, names, numbers, batch_bytes)):
+                if index > 0 and self.between_batches:
                     self.between_batches()
                 yield batch
 
     def sample(self, n: int, seed: int = 0) -> "Table":
-        """Choose `n` rows at random, in their order, holding about one batch more than that at a time."""
+        """Choose rows at random, in one pass that holds about one batch more than the sample at a time.
+
+        Args:
+            n: How many rows to choose. A smaller table is kept whole.
+            seed: The same seed chooses the same rows.
+
+        Returns:
+            A table in memory, with the chosen rows in their order.
+
+        Example:
+            >>> from broadloom.tables import open_table
+            >>> sample = open_table({"x": np.arange(1000)}).sample(10)
+            >>> sum(batch.height for batch in sample.batches(["x"]))
+            10
+        """
         reservoir = Reservoir(n, seed)
         for batch in self.batches(self.names):
             reservoir.add(batch)
@@ -99,19 +162,43 @@ class Table:
         return dataclasses.replace(self, parts=(part,))
 
     def shares(self, n: int) -> list["Table"]:
-        """Cut into `n` consecutive tables of about equal size. Some are empty if a gzipped file cannot be cut."""
-        total = max(1, sum(part.size for part in self.parts))
-        groups: list[list[Fragment]] = [[] for _ in range(n)]
-        done = 0
+        """Cut into shards of about equal size, which workers can read on their own.
+
+        Args:
+            n: The number of shards.
+
+        Returns:
+            `n` tables of consecutive rows. Some have no rows if a file cannot be cut, as a gzipped one cannot.
+
+        Example:
+            >>> from broadloom.tables import open_table
+            >>> shards = open_table({"x": np.arange(6)}).shares(2)
+            >>> [next(shard.batches(["x"])).columns["x"].to_list() for shard in shards]
+            [[0, 1, 2], [3, 4, 5]]
+        """
+        total_bytes = max(1, sum(part.size for part in self.parts))
+        shards: list[list[Fragment]] = [[] for _ in range(n)]
+        offset = 0
         for part in self.parts:
-            for piece in part.split(max(1, round(n * part.size / total))):
-                middle = done + piece.size // 2
-                groups[min(n - 1, middle * n // total)].append(piece)
-                done += piece.size
-        return [dataclasses.replace(self, parts=tuple(group)) for group in groups]
+            piece_count = max(1, round(n * part.size / total_bytes))
+            for piece in part.split(piece_count):
+                middle = offset + piece.size // 2  # a piece goes to the shard in which its middle lies
+                shards[min(n - 1, middle * n // total_bytes)].append(piece)
+                offset += piece.size
+        return [dataclasses.replace(self, parts=tuple(shard)) for shard in shards]
 
     def fingerprint(self) -> str:
-        """A hash of the contents, which does not depend on where the files are."""
+        """Hash the contents, by which a checkpoint knows its data again. Every byte is read.
+
+        Returns:
+            32 hexadecimal digits, which do not depend on where the files are.
+
+        Example:
+            >>> from broadloom.tables import open_table
+            >>> first, second = (open_table({"x": [1, last]}) for last in (2, 3))
+            >>> first.fingerprint() == second.fingerprint()
+            False
+        """
         import mmh3
 
         digest = mmh3.mmh3_x64_128(repr(self.names).encode())
@@ -123,28 +210,24 @@ class Table:
         return digest.digest().hex()
 
 
-def _batches(part: Fragment, names: Sequence[str], numbers: Collection[str], batch_bytes: int) -> Iterator[Batch]:
-    available = [*part.names, *part.constants]
-    known = Names(available)
-    own = {name: _find(known, name, available, part.origin) for name in names}
-    stored = [name for name in dict.fromkeys(own.values()) if name not in part.constants]
-    as_text = {own[name] for name in names if name not in numbers}
-    for batch in part.batches(stored, set(stored) - as_text, batch_bytes):
-        columns = {
-            name: _repeated(part.constants[spelt], batch.height) if spelt in part.constants else batch.columns[spelt]
-            for name, spelt in own.items()
-        }
-        batch = dataclasses.replace(batch, columns=columns)
-        yield dataclasses.replace(batch, tidy=False) if part.constants else batch
+def _fragment_batches(
+    fragment: Fragment, names: Sequence[str], numbers: Collection[str], batch_bytes: int
+) -> Iterator[Batch]:
+    """`Table.batches` for one fragment, which may spell the names in its own way, and hold some as constants."""
+    known = Names(fragment.all_names)
+    own_names = {name: known.require(name, fragment.origin) for name in names}
+    stored = [own for own in dict.fromkeys(own_names.values()) if own not in fragment.constants]
+    as_text = {own for name, own in own_names.items() if name not in numbers}
+    for batch in fragment.batches(stored, set(stored) - as_text, batch_bytes):
+        columns = {}
+        for name, own in own_names.items():
+            if own in fragment.constants:
+                columns[name] = _repeated(fragment.constants[own], batch.height)
+            else:
+                columns[name] = batch.columns[own]
+        is_tidy = batch.tidy and not fragment.constants  # the reader has not seen the constants
+        yield dataclasses.replace(batch, columns=columns, tidy=is_tidy)
 
 
-def _repeated(value: str | int | None, height: int) -> pl.Series:
+def _repeated(value: Constant, height: int) -> pl.Series:
     return series.nulls(height) if value is None else pl.Series([value]).new_from_index(0, height)
-
-
-def _find(known: Names, name: str, names: Sequence[str], origin: str) -> str:
-    found = known.find(name)
-    if found is None:
-        advice = suggest(name, names) if names else "It has no columns at all."
-        raise BroadloomError(f"There is no column {name!r} in {origin}. {advice}")
-    return found

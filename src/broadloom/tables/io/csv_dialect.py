@@ -1,27 +1,32 @@
-"""How a text file parts its cells, and the general parser, which is slow but knows its line numbers."""
+"""Finding a text file's separator, and the general parser, which is slow but knows its line numbers."""
 
 import contextlib
 import importlib.util
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 from broadloom import limits
 from broadloom.errors import BroadloomError
-from broadloom.tables.io.header import Row
 from broadloom.tables.parse.numbers import parse_number
 
-_SEPARATORS = "\t;,|"  # where two fit equally well, the earlier is less likely to be part of a value
+_SEPARATORS = "\t;,|"
+"""Where two fit equally well, the earlier wins, as it is less likely to be part of a value."""
 _SNIFFED_LINES = 60
-_MIN_FIT = 0.49  # a separator must explain about half of the lines
-_MIN_FIT_OF_BARS = 0.9  # below one name, bars in fewer lines than this join the values of one column
+"""Enough for the data to outnumber most preambles."""
+_MIN_FIT = 0.49
+"""A separator must explain about half of the lines."""
+_MIN_FIT_OF_BARS = 0.9
+"""Below a header of one name, bars in a smaller fraction of the lines join the values of one column."""
 _DECLARED = re.compile(r'"?sep=([ -~\t])"?\s*', re.IGNORECASE)
 
 
-def _private_csv() -> Any:
+def _private_csv() -> ModuleType:
     """A second instance of the standard library's CSV parser, since its limit on a cell's length is a global."""
-    spec: Any = importlib.util.find_spec("_csv")
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     module.field_size_limit(limits.MAX_CELL_BYTES)
@@ -41,17 +46,18 @@ class OpenQuoteError(BroadloomError):
         self.line = line
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
-        return BroadloomError, (str(self),)
+        return BroadloomError, (str(self),)  # pickle would pass the whole message to `__init__` as the origin
 
 
-def parse_rows(lines: Sequence[str], separator: str, origin: str, first_line: int) -> Iterator[Row]:
-    """The rows in some lines, each with the number of the line on which it starts."""
+def parse_rows(lines: Sequence[str], separator: str, origin: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
+    """For each row in some lines, the number of the line on which it starts, and its cells."""
     if separator == " ":
-        tidied = (line.strip() + "\n" for line in lines)
+        trimmed = (line.strip() + "\n" for line in lines)
     else:
+        # The strict parser would refuse spaces after a closing quote.
         padded_quote = re.compile(rf'" +(?={re.escape(separator)}|\r?$)')
-        tidied = (padded_quote.sub('"', line) if '" ' in line else line for line in lines)
-    reader = _csv.reader(tidied, delimiter=separator, skipinitialspace=True, strict=True)
+        trimmed = (padded_quote.sub('"', line) if '" ' in line else line for line in lines)
+    reader = _csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=True)
     line = first_line
     try:
         for cells in reader:
@@ -84,28 +90,41 @@ def declared_separator(line: str) -> str | None:
 def sniff_separator(lines: Sequence[str]) -> str:
     """The separator that cuts the most lines into the same number of cells. A comma if none cuts most of them."""
     lines = [line for line in lines[:_SNIFFED_LINES] if line.strip()]
-    scores = {separator: _score(lines, separator) for separator in _SEPARATORS}
-    best = max(scores, key=scores.__getitem__)
-    if scores[best][0] > _MIN_FIT:
+    fits = {separator: _fit(lines, separator) for separator in _SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    if fits[best].score > _MIN_FIT:
         return best
-    return " " if _score(lines, " ")[0] > _MIN_FIT else ","
+    return " " if _fit(lines, " ").score > _MIN_FIT else ","
 
 
-def _score(lines: Sequence[str], separator: str) -> tuple[float, bool]:
-    """How well a separator fits, from 0 to 1, and whether it fits the first line, which breaks a tie."""
+class _Fit(NamedTuple):
+    """How well a separator fits some lines."""
+
+    score: float
+    """From 0 to 1."""
+    fits_first_line: bool
+    """This breaks a tie."""
+
+
+_NO_FIT = _Fit(0.0, False)
+
+
+def _fit(lines: Sequence[str], separator: str) -> _Fit:
     if not any(separator in line for line in lines):
-        return 0.0, False
-    rows: list[list[str]] = []
+        return _NO_FIT
+    rows = []
     with contextlib.suppress(BroadloomError):  # any trouble is reported later, if this separator wins
-        rows.extend(cells for _, cells in parse_rows(lines, separator, "", 1))
-    later = rows[len(rows) // 3 :]  # the first rows may be titles
-    widths = Counter(len(row) for row in later if len(row) > 1)
+        for _, cells in parse_rows(lines, separator, origin="", first_line=1):
+            rows.append(cells)
+    later_rows = rows[len(rows) // 3 :]  # the first third may be titles
+    widths = Counter(len(row) for row in later_rows if len(row) > 1)
     if not widths:
-        return 0.0, False
-    ((width, _),) = widths.most_common(1)
-    regular = sum(len(row) == width for row in rows) / len(rows)
-    if separator == " " and (regular < 1 or all(parse_number(cell) is None for cell in rows[-1])):
-        return 0.0, False  # one column of phrases
-    if separator == "|" and len(rows[0]) == 1 and regular < _MIN_FIT_OF_BARS:
-        return 0.0, False
-    return (widths.total() / len(later) + regular) / 2, len(rows[0]) == width
+        return _NO_FIT
+    width = max(widths, key=widths.__getitem__)
+    fraction_cut = widths.total() / len(later_rows)
+    fraction_regular = sum(len(row) == width for row in rows) / len(rows)
+    if separator == " " and (fraction_regular < 1 or all(parse_number(cell) is None for cell in rows[-1])):
+        return _NO_FIT  # one column of phrases
+    if separator == "|" and len(rows[0]) == 1 and fraction_regular < _MIN_FIT_OF_BARS:
+        return _NO_FIT  # one column of lists
+    return _Fit(score=(fraction_cut + fraction_regular) / 2, fits_first_line=len(rows[0]) == width)

@@ -4,8 +4,8 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, repeat, takewhile
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from itertools import pairwise, repeat
+from typing import ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,9 +14,13 @@ from broadloom.host.threads import prefetch_map
 from broadloom.tables.parse import series
 
 BATCH_BYTES = 16 << 20
+"""How much is read at a time by default: enough to keep Polars' threads busy."""
 
 Annotation = Literal["category", "ordered category", "percent", "index"]
 """What a container says of a column, beyond the values in it."""
+
+Constant = str | int | None
+"""The one value of a column that a file does not store."""
 
 _Item = TypeVar("_Item")
 
@@ -27,8 +31,9 @@ class Batch:
 
     columns: Mapping[str, pl.Series]
     height: int
+    """The number of rows."""
     place: Callable[[int], str]
-    """Says where a row came from, for messages."""
+    """Given a row's position in the batch, says where it came from, such as "a.csv, line 7"."""
 
     # What a reader has already found out, so that casting need not.
     lengths_checked: bool = False
@@ -36,7 +41,7 @@ class Batch:
     tidy: bool = False
     """Text cells are ASCII without padding."""
     has_points: bool = True
-    """Some cell may contain a point."""
+    """Some cell may contain a `.`."""
     canonical: frozenset[str] | None = None
     """The keys of the category fields whose cells are in their canonical forms, if that has been checked."""
 
@@ -47,7 +52,10 @@ class Batch:
 
 
 def detached(column: pl.Series) -> pl.Series:
-    """Gathered strings are views into their source's buffers. Appending nothing makes Polars copy them."""
+    """A column that does not keep the buffers alive from which its strings were gathered.
+
+    Gathered strings are views into those buffers. Appending the empty string makes Polars copy them.
+    """
     return column + "" if column.dtype == pl.String else column
 
 
@@ -78,14 +86,17 @@ def numbered(origin: str, unit: str, numbers: Sequence[int] | np.ndarray) -> Cal
 
 
 def prefetched(items: Iterator[_Item]) -> Iterator[_Item]:
-    """Fetch the next item while the caller works on this one."""
-    fetched: Iterator[Any] = prefetch_map(lambda source: next(source, None), repeat(items), 1)
-    return takewhile(lambda item: item is not None, fetched)
+    """The same items, which must not be None. A thread fetches the next while the caller works on this one."""
+    for item in prefetch_map(lambda source: next(source, None), repeat(items), workers=1):
+        if item is None:
+            return
+        yield item
 
 
 def even_ranges(start: int, stop: int, count: int) -> list[tuple[int, int]]:
-    """Cut a range into `count` consecutive ones."""
-    return list(pairwise(start + (stop - start) * i // count for i in range(count + 1)))
+    """Cut a range into `count` consecutive ones of about equal length, each as its start and stop."""
+    bounds = [start + (stop - start) * index // count for index in range(count + 1)]
+    return list(pairwise(bounds))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -96,11 +107,11 @@ class Fragment(ABC):
     """What messages call it."""
     names: tuple[str, ...]
     """The columns that it stores."""
-    constants: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    constants: Mapping[str, Constant] = dataclasses.field(default_factory=dict)
     """Further columns, each with one value: those of partition folders, and None for those that it omits."""
     annotations: Mapping[str, Annotation] = dataclasses.field(default_factory=dict)
     separator: str = ""
-    """What parts the cells, in a format that has a separator."""
+    """The character between cells, in a format that has one."""
     quiet: bool = False
     """It gives no notice of the lines that it sets aside."""
 
@@ -108,6 +119,11 @@ class Fragment(ABC):
     """The format tells whole numbers from other numbers and from text."""
     expansion: ClassVar[int] = 1
     """Roughly how many times its `size` the cells take in memory."""
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """The columns that it stores, and then its constants."""
+        return tuple(dict.fromkeys([*self.names, *self.constants]))
 
     @property
     @abstractmethod
@@ -127,5 +143,8 @@ class Fragment(ABC):
         return [self]
 
     def stretches(self, count: int) -> Sequence[Self]:
-        """Small fragments from `count` evenly spaced places and from the end, or itself if it must be read in full."""
+        """A cheap sample: short ranges from `count` evenly spaced places and from the end.
+
+        A fragment that cannot skip rows, or is too small for that to pay, gives itself.
+        """
         return [self]

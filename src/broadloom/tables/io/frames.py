@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -10,16 +11,16 @@ import polars as pl
 
 from broadloom.errors import BroadloomError
 from broadloom.tables.io import nested
-from broadloom.tables.io.columns import annotation_of, simplified, to_series
 from broadloom.tables.io.fragment import BATCH_BYTES, Annotation, Batch, Fragment, even_ranges, numbered
 from broadloom.tables.io.header import positional_names
-from broadloom.tables.io.options import ReadOptions
 from broadloom.tables.io.pandas_metadata import pandas_annotations
+from broadloom.tables.io.read_options import ReadOptions
+from broadloom.tables.io.to_polars import annotation_of, library_of, simplified, to_series
 from broadloom.tables.names import Names, check_names
 from broadloom.tables.parse import cells, series
 
-_Named = list[tuple[Any, Any]]
-"""Columns of any library, each with its name."""
+_NamedColumns = list[tuple[Any, Any]]
+"""Pairs of a name and a column of any library. It is no dict, so that a repeated name can be refused."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,7 +34,7 @@ class FrameFragment(Fragment):
     @classmethod
     def of(cls, columns: Mapping[str, pl.Series], origin: str, **others: Any) -> Self:
         """A fragment whose rows are numbered from 1."""
-        height = len(next(iter(columns.values()), ()))
+        height = max(map(len, columns.values()), default=0)
         return cls(origin=origin, names=tuple(columns), columns=columns, row_numbers=range(1, height + 1), **others)
 
     @property
@@ -49,7 +50,7 @@ class FrameFragment(Fragment):
             yield Batch(columns, len(rows), numbered(self.origin, "row", rows))
 
     def content(self) -> Iterator[bytes]:
-        """Not Polars' own hash, which may change with its version and would then refuse earlier checkpoints."""
+        """The cells themselves. Polars' own hash may change with its version, which would invalidate checkpoints."""
         for batch in self.batches(self.names, (), BATCH_BYTES):
             for column in batch.columns.values():
                 if column.dtype.is_float() or column.dtype.is_temporal():
@@ -58,10 +59,9 @@ class FrameFragment(Fragment):
                     yield series.as_text(column).fill_null("\0").str.join("\x1f").item().encode()
 
     def split(self, count: int) -> Sequence[Self]:
-        return [self.rows(start, stop) for start, stop in even_ranges(0, len(self.row_numbers), count)]
+        return [self._slice(start, stop) for start, stop in even_ranges(0, len(self.row_numbers), count)]
 
-    def rows(self, start: int, stop: int) -> Self:
-        """A range of the rows."""
+    def _slice(self, start: int, stop: int) -> Self:
         columns = {name: column[start:stop] for name, column in self.columns.items()}
         return dataclasses.replace(self, columns=columns, row_numbers=self.row_numbers[start:stop])
 
@@ -75,10 +75,8 @@ def open_frame(source: Any, options: ReadOptions) -> FrameFragment:
     """Any table in memory as a fragment."""
     pairs = [(str(name), values) for name, values in _named_columns(source, options)]
     check_names([name for name, _ in pairs], "The table")
-    metadata = source.schema.metadata if _is_arrow_table(source) else None
-    annotations = pandas_annotations(metadata.get(b"pandas") if metadata else None)
     flat: list[tuple[str, pl.Series]] = []
-    parents = set()
+    parents = set()  # the columns that hold objects, or could: a column of nulls may stand for absent objects
     for name, values in pairs:
         column = _series(name, values, options)
         if column.dtype == pl.Struct:
@@ -87,13 +85,20 @@ def open_frame(source: Any, options: ReadOptions) -> FrameFragment:
             flat.append((name, column))
         if column.dtype == pl.Struct or column.null_count() == len(column):
             parents.add(name)
-        if annotation := annotation_of(values):
-            annotations.setdefault(name, annotation)
     check_names([name for name, _ in flat], "The table")
     _check_lengths(flat)
     columns = dict(flat)
-    omitted = [name for name in nested.inside(options.needed, parents) if name not in columns]
-    return FrameFragment.of(columns, "the table", annotations=annotations, constants=dict.fromkeys(omitted))
+    omitted = nested.omitted(options.needed, parents, columns)
+    return FrameFragment.of(columns, "the table", annotations=_annotations(source, pairs), constants=omitted)
+
+
+def _annotations(source: Any, columns: _NamedColumns) -> dict[str, Annotation]:
+    metadata = source.schema.metadata if _is_arrow_table(source) else None
+    annotations = pandas_annotations(metadata.get(b"pandas") if metadata else None)
+    for name, values in columns:
+        if annotation := annotation_of(values):
+            annotations.setdefault(name, annotation)
+    return annotations
 
 
 def _series(name: str, values: Any, options: ReadOptions) -> pl.Series:
@@ -101,7 +106,7 @@ def _series(name: str, values: Any, options: ReadOptions) -> pl.Series:
     column = to_series(values)
     if column.dtype != pl.Struct or name not in options.needed:
         return column
-    objects = column if _library(values) == "pyarrow" else values
+    objects = column if library_of(values) == "pyarrow" else values
     return to_series([cells.spell(value) or None for value in objects])
 
 
@@ -110,6 +115,14 @@ def columns_of(source: Any) -> dict[str, pl.Series]:
 
     Args:
         source: A table in memory. The columns of an array are called `x0`, `x1` and so on.
+
+    Returns:
+        A series for each name. Numbers that were declared as categories become categories of text.
+
+    Example:
+        >>> columns = columns_of(np.array([[1.0, 2.0], [3.0, 4.0]]))
+        >>> list(columns), columns["x1"].to_list()
+        (['x0', 'x1'], [2.0, 4.0])
     """
     fragment = open_frame(source, ReadOptions())
     columns = dict(fragment.columns)
@@ -121,8 +134,10 @@ def columns_of(source: Any) -> dict[str, pl.Series]:
 
 
 def _check_lengths(columns: Sequence[tuple[str, pl.Series]]) -> None:
+    if not columns:
+        return
+    first_name, first = columns[0]
     for name, column in columns:
-        first_name, first = columns[0]
         if len(column) != len(first):
             raise BroadloomError(
                 f"Column {name!r} has {len(column)} values but {first_name!r} has {len(first)}. "
@@ -130,22 +145,18 @@ def _check_lengths(columns: Sequence[tuple[str, pl.Series]]) -> None:
             )
 
 
-def _library(source: Any) -> str:
-    return type(source).__module__.partition(".")[0]
-
-
 def _is_arrow_table(source: Any) -> bool:
-    return _library(source) == "pyarrow" and hasattr(source, "column_names")
+    return library_of(source) == "pyarrow" and hasattr(source, "column_names")
 
 
-def _named_columns(source: Any, options: ReadOptions) -> _Named:
+def _named_columns(source: Any, options: ReadOptions) -> _NamedColumns:
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
     if isinstance(source, pl.DataFrame):
         return [(column.name, column) for column in source]
-    if _library(source) == "pandas" and source.ndim == 1:
+    if library_of(source) == "pandas" and source.ndim == 1:  # a series is one row
         return _of_rows([source.to_dict()])
-    if hasattr(source, "iloc") and hasattr(source, "items"):
+    if hasattr(source, "iloc") and hasattr(source, "items"):  # a frame of pandas, or one that imitates it
         return _of_pandas(source, options)
     if _is_arrow_table(source):
         return list(zip(source.column_names, source.columns, strict=True))
@@ -158,26 +169,30 @@ def _named_columns(source: Any, options: ReadOptions) -> _Named:
     return _of_array(np.array(source, dtype=object) if isinstance(source, list | tuple) else source, options)
 
 
-def _of_pandas(frame: Any, options: ReadOptions) -> _Named:
+def _of_pandas(frame: Any, options: ReadOptions) -> _NamedColumns:
     """The index is no column, unless a model needs a column of its name."""
     pairs = list(frame.items())
-    needed, present = Names(options.needed), Names(str(name) for name, _ in pairs)
+    needed = Names(options.needed)
+    present = Names(str(name) for name, _ in pairs)
     for level, name in enumerate(frame.index.names):
         if name is not None and needed.find(str(name)) and not present.find(str(name)):
             pairs.append((name, frame.index.get_level_values(level)))
     return pairs
 
 
-def _of_mapping(source: Mapping[Any, Any]) -> _Named:
+def _of_mapping(source: Mapping[Any, Any]) -> _NamedColumns:
     """A dict holds columns if all its values are sequences, or dicts by row number. Any other dict is one row."""
     values = list(source.values())
     if all(map(_is_column, values)):
         return list(source.items())
-    if all(isinstance(value, Mapping) and value and all(isinstance(key, int) for key in value) for value in values):
-        rows = list(values[0])
-        if all(value.keys() == values[0].keys() for value in values):
-            return [(name, [column[row] for row in rows]) for name, column in source.items()]
+    if all(map(_is_by_row_number, values)) and all(value.keys() == values[0].keys() for value in values):
+        return [(name, [column[row] for row in values[0]]) for name, column in source.items()]
     return _of_rows([source])
+
+
+def _is_by_row_number(values: object) -> bool:
+    """Whether this is a column as pandas' `to_dict` writes it."""
+    return isinstance(values, Mapping) and bool(values) and all(isinstance(key, int) for key in values)
 
 
 def _is_column(values: Any) -> bool:
@@ -185,19 +200,21 @@ def _is_column(values: Any) -> bool:
     return is_sequence and getattr(values, "ndim", 1) > 0
 
 
-def _of_rows(rows: Sequence[Mapping[Any, Any]]) -> _Named:
-    names = list({name: None for row in rows for name in row})
+def _of_rows(rows: Sequence[Mapping[Any, Any]]) -> _NamedColumns:
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
     check_names(names, "The table")
     return [(name, [row.get(name) for row in rows]) for name in names]
 
 
-def _of_array(array: Any, options: ReadOptions) -> _Named:
+def _of_array(array: Any, options: ReadOptions) -> _NamedColumns:
     if isinstance(array, np.ndarray) and array.dtype.names:
         return [(name, array[name]) for name in array.dtype.names]
     if isinstance(array, np.ndarray) and array.ndim == 2:
         width = array.shape[1]
-        is_unnamed = options.names is None and options.like is None
-        names = [f"x{i}" for i in range(width)] if is_unnamed else positional_names(width, options, "The array")
+        if options.names is None and options.like is None:
+            names = tuple(f"x{position}" for position in range(width))
+        else:
+            names = positional_names(width, options, "The array")
         return list(zip(names, np.asarray(array).T, strict=True))
     shape = f" of shape {array.shape}" if isinstance(array, np.ndarray) else ""
     raise BroadloomError(

@@ -8,25 +8,29 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import polars as pl
 
 from broadloom.errors import BroadloomError, needs_extra
 from broadloom.tables.io import nested
-from broadloom.tables.io.columns import annotation_of, simplified, to_series
+from broadloom.tables.io.byte_source import ByteSource, EmptyFileError, damaged, first_line_of
 from broadloom.tables.io.fragment import Batch, Fragment, even_ranges, numbered
-from broadloom.tables.io.header import EmptyFileError
-from broadloom.tables.io.options import ReadOptions
 from broadloom.tables.io.pandas_metadata import pandas_annotations
-from broadloom.tables.io.source import ByteSource, damaged
+from broadloom.tables.io.read_options import ReadOptions
+from broadloom.tables.io.to_polars import annotation_of, simplified, to_series
 from broadloom.tables.names import check_names
 
-_SIZED_ROWS = 1000  # the size of a row is estimated from this many
+_HEAD_ROWS = 1000
+"""The size of a row is estimated from this many."""
 _MIN_CELL_BYTES = 8
-_MAX_DECIMAL_DIGITS = 38  # Polars has no wider decimal
+"""Even a boolean becomes a float once it is cast."""
+_MAX_DECIMAL_DIGITS = 38
+"""Polars has no wider decimal."""
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-_ODD_OFFSET = re.compile(rb"\x06\x00\x00\x00[+-]\d\d:(?!00)\d\d")  # a string such as +05:30 in Arrow's schema
+_ODD_OFFSET = re.compile(rb"\x06\x00\x00\x00[+-]\d\d:(?!00)\d\d")
+"""A time zone that is no whole number of hours, such as +05:30, as Arrow's schema stores it."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -37,9 +41,11 @@ class ParquetFragment(Fragment):
     positions: Mapping[str, int]
     """For each name, the position of the stored column that it is, or is a field of."""
     stored_names: Sequence[str]
+    """The columns as the file has them, with each struct as one."""
     start: int = 0
     stop: int
     row_bytes: int
+    """Roughly the memory that a row takes."""
 
     @property
     def size(self) -> int:
@@ -96,42 +102,53 @@ def open_parquet(source: ByteSource, options: ReadOptions) -> ParquetFragment:
     origin = str(source.path)
     with _polars_errors(source):
         metadata = pl.read_parquet_metadata(_location(source))
-    kind, height, head = _top_by_arrow(source) if _needs_arrow(source, metadata) else _top_by_polars(source)
-    if not head:
+    if _needs_arrow(source, metadata):
+        fragment_class: type[ParquetFragment] = _ArrowParquetFragment
+        head = _head_by_arrow(source)
+    else:
+        fragment_class = ParquetFragment
+        head = _head_by_polars(source)
+    if not head.columns:
         raise EmptyFileError(origin)
-    annotations = {name: annotation for name, column in head if (annotation := annotation_of(column))}
-    annotations |= pandas_annotations(metadata.get("pandas"))
-    flat = [
-        (name, position)
-        for position, (stored, column) in enumerate(head)
-        for name, _ in nested.flatten_column(stored, simplified(column))
-        # Only some of the files that pandas writes have such a column.
-        if not _UNNAMED_INDEX.fullmatch(name) or name in options.needed
-    ]
+
+    flat = list(_flat_names(head, options.needed))
     names = check_names([name for name, _ in flat], origin)
-    sized = sum(int(column.estimated_size()) for _, column in head) // max(1, min(height, _SIZED_ROWS))
-    parents = {name for name, column in head if column.dtype in (pl.Struct, pl.Null)}
-    return kind(
+    parents = {name for name, column in head.columns if column.dtype in (pl.Struct, pl.Null)}
+    categories = {name: annotation for name, column in head.columns if (annotation := annotation_of(column))}
+    return fragment_class(
         origin=origin,
         names=names,
-        constants={name: None for name in nested.inside(options.needed, parents) if name not in names},
-        annotations=annotations,
+        constants=nested.omitted(options.needed, parents, names),
+        annotations=categories | pandas_annotations(metadata.get("pandas")),
         source=source,
         positions=dict(flat),
-        stored_names=[name for name, _ in head],
-        stop=height,
-        row_bytes=max(_MIN_CELL_BYTES * len(head), sized),
+        stored_names=[name for name, _ in head.columns],
+        stop=head.file_height,
+        row_bytes=head.row_bytes(),
     )
 
 
-class _Top(NamedTuple):
-    """What opening a file finds."""
+class _Head(NamedTuple):
+    """The first rows of a file."""
 
-    kind: type[ParquetFragment]
-    """The kind of fragment that can read it."""
-    height: int
     columns: list[tuple[str, pl.Series]]
-    """The first cells of each stored column."""
+    """The name and the first cells of each stored column."""
+    file_height: int
+    """The number of rows in the whole file."""
+
+    def row_bytes(self) -> int:
+        total = sum(int(column.estimated_size()) for _, column in self.columns)
+        rows = max(1, min(self.file_height, _HEAD_ROWS))
+        return max(_MIN_CELL_BYTES * len(self.columns), total // rows)
+
+
+def _flat_names(head: _Head, needed: Collection[str]) -> Iterator[tuple[str, int]]:
+    """The name of each column once structs are flattened, with the position of the stored column that holds it."""
+    for position, (stored_name, column) in enumerate(head.columns):
+        for name, _ in nested.flatten_column(stored_name, simplified(column)):
+            # An unnamed index is left out, since only some of the files that pandas writes have one.
+            if not _UNNAMED_INDEX.fullmatch(name) or name in needed:
+                yield name, position
 
 
 def _needs_arrow(source: ByteSource, metadata: Mapping[str, str]) -> bool:
@@ -143,20 +160,21 @@ def _needs_arrow(source: ByteSource, metadata: Mapping[str, str]) -> bool:
     return has_wide_decimals and importlib.util.find_spec("pyarrow") is not None
 
 
-def _top_by_polars(source: ByteSource) -> _Top:
+def _head_by_polars(source: ByteSource) -> _Head:
     with _scan(source) as scan:
         schema = scan.collect_schema()
         readable = [position for position, dtype in enumerate(schema.dtypes()) if not _has_wide_decimal(dtype)]
-        head = scan.head(_SIZED_ROWS).select(pl.nth(readable)).collect().to_dict()
+        head = scan.head(_HEAD_ROWS).select(pl.nth(readable)).collect().to_dict()
         height = scan.select(pl.len()).collect().item()
-    return _Top(ParquetFragment, height, [(name, head.get(name, pl.Series(dtype=pl.Float64))) for name in schema])
+    unreadable = pl.Series(dtype=pl.Float64)
+    return _Head([(name, head.get(name, unreadable)) for name in schema], height)
 
 
-def _top_by_arrow(source: ByteSource) -> _Top:
+def _head_by_arrow(source: ByteSource) -> _Head:
     with _arrow_file(source) as file:
-        head = next(file.iter_batches(_SIZED_ROWS), None) or file.schema_arrow.empty_table()
+        head = next(file.iter_batches(_HEAD_ROWS), None) or file.schema_arrow.empty_table()
         columns = list(zip(head.column_names, map(to_series, head.columns), strict=True))
-        return _Top(_ArrowParquetFragment, file.metadata.num_rows, columns)
+        return _Head(columns, file.metadata.num_rows)
 
 
 def _has_odd_offset(source: ByteSource, metadata: Mapping[str, str]) -> bool:
@@ -166,8 +184,9 @@ def _has_odd_offset(source: ByteSource, metadata: Mapping[str, str]) -> bool:
         raise damaged(source.path, error) from error
 
 
-def _has_wide_decimal(dtype: Any) -> bool:
-    return any(int(digits) > _MAX_DECIMAL_DIGITS for digits in re.findall(r"Decimal\(precision=(\d+)", str(dtype)))
+def _has_wide_decimal(dtype: pl.DataType) -> bool:
+    precisions = re.findall(r"Decimal\(precision=(\d+)", str(dtype))  # its text also shows the types nested in it
+    return any(int(digits) > _MAX_DECIMAL_DIGITS for digits in precisions)
 
 
 def _refuse_wide_decimals(schema: pl.Schema, origin: str) -> None:
@@ -179,7 +198,7 @@ def _refuse_wide_decimals(schema: pl.Schema, origin: str) -> None:
             )
 
 
-def _location(source: ByteSource) -> Any:
+def _location(source: ByteSource) -> Path | bytes:
     return source.path.absolute() if source.content is None else source.content
 
 
@@ -188,7 +207,7 @@ def _polars_errors(source: ByteSource) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise damaged(source.path, str(error).partition("\n")[0]) from error
+        raise damaged(source.path, first_line_of(error)) from error
 
 
 @contextmanager
@@ -206,4 +225,4 @@ def _arrow_file(source: ByteSource) -> Iterator[Any]:
         with pyarrow.parquet.ParquetFile(source.path if source.content is None else io.BytesIO(source.content)) as file:
             yield file
     except (pyarrow.ArrowException, OSError) as error:
-        raise damaged(source.path, str(error).partition("\n")[0]) from error
+        raise damaged(source.path, first_line_of(error)) from error

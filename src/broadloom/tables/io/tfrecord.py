@@ -12,30 +12,35 @@ from typing import Any
 
 from broadloom import limits
 from broadloom.errors import BroadloomError, needs_extra
-from broadloom.tables.io.options import ReadOptions
-from broadloom.tables.io.records import Record, RecordFragment
-from broadloom.tables.io.source import ByteSource
+from broadloom.tables.io.byte_source import ByteSource
+from broadloom.tables.io.read_options import ReadOptions
+from broadloom.tables.io.record_files import Record, RecordFragment
 from broadloom.tables.parse import cells
 
 _LENGTH_BYTES = 8
 _CHECKSUM_BYTES = 4
 _HEAD_BYTES = _LENGTH_BYTES + _CHECKSUM_BYTES
-_MASK_DELTA = 0xA282EAD8  # TensorFlow rotates each CRC and adds this
-_EMPTY_RECORD = bytes(8) + b"\x29\x03\x98\x07"
-_FIRST_TAGS = (b"\x0a", b"\x12")  # a message starts with its field 1 or 2
+_MASK_DELTA = 0xA282EAD8
+"""TensorFlow rotates each CRC right by 15 bits, and adds this."""
+_EMPTY_RECORD = bytes(_LENGTH_BYTES) + b"\x29\x03\x98\x07"
+"""A length of 0, and its checksum."""
+_FIRST_TAGS = (b"\x0a", b"\x12")
+"""A protocol buffer message starts with the tag of its field 1 or 2."""
 
 
 def is_tfrecord(start: bytes) -> bool:
-    """Whether a file begins with a modest length and a protocol buffer, or with an empty record."""
-    has_modest_length = start[4:_LENGTH_BYTES] == bytes(4)
-    return (has_modest_length and start[_HEAD_BYTES : _HEAD_BYTES + 1] in _FIRST_TAGS) or start.startswith(
-        _EMPTY_RECORD
-    )
+    """Whether a file begins with a length below 4 GiB and a protocol buffer, or with an empty record."""
+    if start.startswith(_EMPTY_RECORD):
+        return True
+    high_bytes_of_length = start[_LENGTH_BYTES // 2 : _LENGTH_BYTES]
+    first_tag = start[_HEAD_BYTES : _HEAD_BYTES + 1]
+    return not any(high_bytes_of_length) and first_tag in _FIRST_TAGS
 
 
 def open_tfrecord(source: ByteSource, options: ReadOptions) -> RecordFragment:
     """Open a file, and verify all its checksums."""
-    return dataclasses.replace(RecordFragment.open(source, partial(_examples, source), "record", options), float32=True)
+    fragment = RecordFragment.open(source, partial(_examples, source), "record", options)
+    return dataclasses.replace(fragment, float32=True)
 
 
 def _examples(source: ByteSource) -> Iterator[Record]:
@@ -59,12 +64,14 @@ def _examples(source: ByteSource) -> Iterator[Record]:
 
 
 def _payloads(source: ByteSource) -> Iterator[bytes]:
+    """The data of each record, once its checksums are verified."""
     with needs_extra("tfrecord", f"Reading {source.path}"):
         import google_crc32c
 
     def checksum(data: bytes) -> bytes:
         crc = google_crc32c.value(data)
-        return struct.pack("<I", (((crc >> 15) | (crc << 17)) + _MASK_DELTA) & 0xFFFFFFFF)
+        rotated = (crc >> 15) | (crc << 17)
+        return struct.pack("<I", (rotated + _MASK_DELTA) & 0xFFFFFFFF)
 
     with source.open() as stream:
         for number in count(1):
@@ -87,7 +94,9 @@ def _payloads(source: ByteSource) -> Iterator[bytes]:
 def _value(feature: Any) -> Any:
     """A feature's list, or its one value, or None."""
     values = list(feature.float_list.value or feature.int64_list.value or map(cells.spell, feature.bytes_list.value))
-    return values if len(values) > 1 else next(iter(values), None)
+    if not values:
+        return None
+    return values[0] if len(values) == 1 else values
 
 
 @cache
@@ -96,8 +105,10 @@ def _example_class() -> Any:
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     types = descriptor_pb2.FieldDescriptorProto
-    one, many = types.LABEL_OPTIONAL, types.LABEL_REPEATED
-    messages: dict[str, list[tuple[str, Any, Any]]] = {
+    one = types.LABEL_OPTIONAL
+    many = types.LABEL_REPEATED
+    # For each message, the name, label and type of its fields, in the order of their numbers.
+    messages: dict[str, list[tuple[str, int, int | str]]] = {
         "Bytes": [("value", many, types.TYPE_BYTES)],
         "Floats": [("value", many, types.TYPE_FLOAT)],
         "Ints": [("value", many, types.TYPE_INT64)],

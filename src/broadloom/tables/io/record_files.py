@@ -9,17 +9,21 @@ import polars as pl
 
 from broadloom import limits
 from broadloom.tables.io import nested
-from broadloom.tables.io.columns import to_series
+from broadloom.tables.io.byte_source import ByteSource
 from broadloom.tables.io.fragment import Batch, Fragment, numbered
-from broadloom.tables.io.options import ReadOptions
-from broadloom.tables.io.source import ByteSource
+from broadloom.tables.io.read_options import ReadOptions
+from broadloom.tables.io.to_polars import to_series
 from broadloom.tables.names import check_names
 
-_OBJECT_OVERHEAD = 4  # as Python objects, values take about this many times their size on disk
+_OBJECT_OVERHEAD = 4
+"""As Python objects, values take about this many times their size on disk."""
 
 
 class Record(NamedTuple):
+    """One row, as its file holds it."""
+
     number: int
+    """Its place in the file, counted from 1."""
     size: int
     """Its bytes in the file."""
     values: Mapping[str, Any]
@@ -31,6 +35,7 @@ class RecordFragment(Fragment):
 
     source: ByteSource
     records: Callable[[], Iterator[Record]]
+    """Reads the file from its start."""
     unit: str
     """What messages call a record."""
     float32: bool = False
@@ -43,14 +48,14 @@ class RecordFragment(Fragment):
         for record in records():
             collector.add(record.values)
             if len(collector) > limits.MAX_COLUMNS:
-                break
+                break  # `check_names` refuses the file
         origin = str(source.path)
         names = check_names(collector.names, origin)
-        omitted = {name: None for name in nested.inside(options.needed, collector.parents) if name not in names}
+        omitted = nested.omitted(options.needed, collector.parents, names)
         return cls(origin=origin, names=names, constants=omitted, source=source, records=records, unit=unit)
 
     def omitting(self, names: Collection[str]) -> Self:
-        """This file with blanks for columns that none of its records names."""
+        """This file with missing values for columns that none of its records names."""
         return dataclasses.replace(self, constants={**dict.fromkeys(names), **self.constants})
 
     @property
@@ -69,7 +74,8 @@ class RecordFragment(Fragment):
             size += _OBJECT_OVERHEAD * record.size
             if size >= batch_bytes:
                 yield self._batch(pending, names)
-                pending, size = [], 0
+                pending = []
+                size = 0
         if pending:
             yield self._batch(pending, names)
 

@@ -17,13 +17,22 @@ class ReadOptions:
 
     @property
     def training(self) -> Layout:
-        """How the training table was laid out; nothing special if this is one."""
+        """How the model's training table was laid out. Without a model, this is the default layout."""
         return self.like.layout if self.like else Layout()
+
+    @property
+    def expected_names(self) -> tuple[str, ...]:
+        """The columns that the user names, or else those of the training table."""
+        return self.names or self.training.names
 
     @property
     def needed(self) -> list[str]:
         """The columns that the model may ask for."""
         if self.like is None:
             return []
-        others = (self.like.target and self.like.target.name, self.like.weight)
-        return [*self.like.readings, *(name for name in others if name)]
+        names = list(self.like.readings)
+        if self.like.target:
+            names.append(self.like.target.name)
+        if self.like.weight:
+            names.append(self.like.weight)
+        return names

@@ -8,14 +8,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, cast
 
 from broadloom.errors import BroadloomError
 
-_CHUNK = 1 << 20
-_TRIAL_BYTES = 1 << 18  # this much of a compressed file shows how much it expands
+_CHUNK_BYTES = 1 << 20
+_TRIAL_BYTES = 1 << 18
+"""This much of a compressed file shows how much it expands."""
 _MAX_TRIAL_OUTPUT = 1 << 24
-_GZIP_OR_ZLIB = 47  # zlib's `wbits` for either header
+"""The trial ends here, since a few bytes can expand a thousandfold."""
+_GZIP_OR_ZLIB = 47
+"""zlib's `wbits` for either header."""
+
+
+class EmptyFileError(BroadloomError):
+    """A file has neither names nor rows. Among several files, that is no fault."""
+
+    def __init__(self, origin: str, skipped: int = 0) -> None:
+        after = f" after its first {skipped} lines" if skipped else ""
+        super().__init__(f"{origin} is empty{after}. Check that it was written in full.")
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return BroadloomError, (str(self),)  # pickle would pass the whole message to `__init__` as the origin
 
 
 @dataclass(frozen=True)
@@ -38,10 +52,12 @@ class ByteSource:
         except OSError as error:
             raise BroadloomError(f"Cannot read {self.path}: {error.strerror or error}. Check the path.") from error
 
-    def _uncompressed(self, stream: IO[bytes]) -> Any:
+    def _uncompressed(self, stream: IO[bytes]) -> IO[bytes]:
         if self.compression == "gzip":
-            return gzip.GzipFile(fileobj=stream)
-        return io.BufferedReader(_ZlibStream(stream)) if self.compression == "zlib" else stream
+            return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
+        if self.compression == "zlib":
+            return io.BufferedReader(_ZlibStream(stream))
+        return stream
 
     def read(self, size: int = -1, start: int = 0) -> bytes:
         """Up to `size` uncompressed bytes, or all, from the offset `start`."""
@@ -53,7 +69,7 @@ class ByteSource:
     def stored_chunks(self) -> Iterator[bytes]:
         """The bytes as they are stored, in pieces."""
         with dataclasses.replace(self, compression=None).open() as stream:
-            while chunk := stream.read(_CHUNK):
+            while chunk := stream.read(_CHUNK_BYTES):
                 yield chunk
 
     @property
@@ -73,7 +89,14 @@ class ByteSource:
 
 
 def damaged(path: Path, cause: object) -> BroadloomError:
+    """The error for a file that a library cannot read. `cause` is what the library said."""
     return BroadloomError(f"{path} is cut off or damaged ({cause}). Copy or export it again.")
+
+
+def first_line_of(error: BaseException) -> str:
+    """What an error of Polars or Arrow says, without the query plan or the stack that follows."""
+    line, _, _ = str(error).partition("\n")
+    return line
 
 
 class _ZlibStream(io.RawIOBase):

@@ -10,18 +10,24 @@ from typing import IO
 
 from broadloom import limits
 from broadloom.errors import BroadloomError
-from broadloom.tables.io.source import ByteSource
+from broadloom.tables.io.byte_source import ByteSource
 
 _UTF_8 = "utf-8"
-_MARKED_UTF_8 = "utf-8-sig"  # it may begin with a byte-order mark
-_WITH_MARK = ("utf_16", "utf_32")  # these are recognised only by their byte-order marks
-_WINDOWS = "cp1252"  # what Excel's plain CSV is in, in western Europe and the Americas
+_UTF_8_WITH_BOM = "utf-8-sig"
+"""UTF-8 that may begin with a byte-order mark (BOM)."""
+_NEEDING_BOM = ("utf-16", "utf-32")
+"""These are recognised only by their byte-order marks."""
+_WINDOWS = "cp1252"
+"""What Excel's plain CSV is in, in western Europe and the Americas."""
 _SAMPLE_BYTES = 1 << 16
-_LINE_SEARCH = 1 << 18  # a chunk is extended to the end of its line, if that is this near
+"""An encoding or a format is chosen from this much text."""
+_LINE_SEARCH_BYTES = 1 << 18
+"""A chunk is extended to the end of its line, if that is this near."""
 
 _ASCII = bytes(range(128))
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
-_WHOLE_LETTERS = re.compile(rb"(?:..)*[\x00-\x7f]{2}", re.DOTALL)  # in UTF-8 and in UTF-16
+_WHOLE_LETTERS = re.compile(rb"(?:..)*[\x00-\x7f]{2}", re.DOTALL)
+"""The longest start of a sample that cuts no letter in two, in UTF-8 or in UTF-16."""
 _LONE_RETURN = re.compile(rb"\r(?!\n)")
 _UTF_8_LETTER = re.compile(rb"[\xc2-\xf4][\x80-\xbf]")
 
@@ -49,15 +55,29 @@ class TextFile:
     legacy_encoding: str = _WINDOWS
     """What the file is in if it is not Unicode."""
     _is_guessed: bool = False
+    """It is read as Windows-1252 only because it is not Unicode."""
 
     @classmethod
     def of(cls, source: ByteSource, named: str | None, remembered: str | None) -> "TextFile":
-        """A file in the encoding `named` for it, or else in Unicode or the one `remembered` from training."""
-        if named is None and remembered is not None and not remembered.startswith("utf-8"):
-            if _extends_ascii(remembered) or remembered.replace("-", "_") in _WITH_MARK:
-                return cls(source, None, remembered)
-            named = remembered
-        return cls(source, _MARKED_UTF_8 if named == _UTF_8 else named)
+        """Open a file of text.
+
+        Args:
+            source: Its bytes.
+            named: The encoding that the user names for it.
+            remembered: The one that they named for a model's training table. This file is in that, or in Unicode.
+        """
+        if named is not None:
+            return cls(source, _UTF_8_WITH_BOM if named == _UTF_8 else named)
+        if remembered is None or remembered.startswith(_UTF_8):
+            return cls(source, encoding=None)
+        if _extends_ascii(remembered) or remembered in _NEEDING_BOM:
+            return cls(source, encoding=None, legacy_encoding=remembered)
+        return cls(source, remembered)  # such as UTF-16 without a BOM, which cannot be told from the others
+
+    @property
+    def origin(self) -> str:
+        """What messages call the file."""
+        return str(self.source.path)
 
     @property
     def seekable(self) -> bool:
@@ -87,7 +107,7 @@ class TextFile:
     def head(self) -> str:
         """The text at the top of the file, which may end within a line."""
         start = next(self.transcoded(_SAMPLE_BYTES), b"")
-        return "".join(decode_lines(start, str(self.source.path), 1))
+        return "".join(decode_lines(start, self.origin, 1))
 
     def chunks(self, size: int, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """The bytes of a range as they are, cut after a line feed wherever one is near."""
@@ -98,17 +118,20 @@ class TextFile:
 
     def _next_chunk(self, stream: IO[bytes], size: int, stop: int | None) -> bytes:
         if self.source.compression:
-            return stream.read(size) + stream.readline(_LINE_SEARCH)
+            return stream.read(size) + stream.readline(_LINE_SEARCH_BYTES)
         here = stream.tell()  # finding the end first saves a copy of the chunk
-        end = stream.seek(here + size) + len(stream.readline(_LINE_SEARCH))
+        end = stream.seek(here + size) + len(stream.readline(_LINE_SEARCH_BYTES))
+        if stop is not None:
+            end = min(end, stop)
         stream.seek(here)
-        return stream.read((end if stop is None else min(end, stop)) - here)
+        return stream.read(end - here)
 
     def transcoded(self, size: int, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         """The chunks in UTF-8. The standard library's decoders see to byte-order marks and line ends."""
         decoder = None
         line_ends = io.IncrementalNewlineDecoder(None, translate=True)
-        offset, at_line_start = start, True
+        offset = start
+        at_line_start = True
         for chunk in self.chunks(size, start, stop):
             if self.encoding is None and not chunk.isascii():
                 self._choose_encoding(offset + _first_not_ascii(chunk))
@@ -118,33 +141,22 @@ class TextFile:
                 yield chunk
             else:
                 yield line_ends.decode(self._decode(decoder, chunk, offset)).encode()
-            offset, at_line_start = offset + len(chunk), chunk.endswith(b"\n")
+            offset += len(chunk)
+            at_line_start = chunk.endswith(b"\n")
         if last := line_ends.decode(self._decode(decoder, b"", offset), final=True):
             yield last.encode()
 
     def _choose_encoding(self, offset: int) -> None:
-        import charset_normalizer
-
+        """Choose from the text at `offset`, where the first byte beyond ASCII is."""
         sample = self.source.read(_SAMPLE_BYTES, offset)
         if len(sample) == _SAMPLE_BYTES and (whole := _WHOLE_LETTERS.match(sample)):
             sample = whole[0]
-        # With its usual threshold, the library turns down any table that has many symbols, such as prices in euros.
-        matches = charset_normalizer.from_bytes(
-            sample,
-            cp_isolation=["utf_8", *_WITH_MARK, self.legacy_encoding],
-            threshold=math.inf,
-            preemptive_behaviour=False,
-        )
-        possible = {name: match for match in matches for name in match.could_be_from_charset}
-        if "utf_8" in possible:
-            self.encoding = _MARKED_UTF_8 if possible["utf_8"].bom else _UTF_8
-        else:
-            self.encoding = next((name for name in _WITH_MARK if name in possible), self.legacy_encoding)
+        self.encoding = _unicode_encoding(sample) or self.legacy_encoding
         self._is_guessed = self.encoding == _WINDOWS
 
     def _needs_no_decoding(self, chunk: bytes, offset: int) -> bool:
         """Most chunks are UTF-8 already, and decoding one takes as long as parsing it. The parser checks those."""
-        is_utf_8 = self.encoding in (None, _UTF_8) or (self.encoding == _MARKED_UTF_8 and offset > 0)
+        is_utf_8 = self.encoding in (None, _UTF_8) or (self.encoding == _UTF_8_WITH_BOM and offset > 0)
         if not is_utf_8 and not (_extends_ascii(self.encoding) and chunk.isascii()):
             return False
         return chunk.endswith(b"\n") and (b"\r" not in chunk or not _LONE_RETURN.search(chunk))
@@ -158,7 +170,8 @@ class TextFile:
         try:
             return decoder.decode(chunk, final=not chunk)
         except UnicodeDecodeError as error:
-            raise self._not_text(offset + len(chunk) - len(error.object) + error.start) from error
+            held_back = len(error.object) - len(chunk)  # the decoder kept these bytes from the chunk before
+            raise self._not_text(offset - held_back + error.start) from error
         except UnicodeError as error:
             raise self._not_text(offset) from error
 
@@ -166,19 +179,39 @@ class TextFile:
         """Nearly any bytes pass for Windows-1252, so one bad byte in UTF-8 would garble every other accent."""
         if not _UTF_8_LETTER.search(chunk.translate(None, _ASCII)):  # far quicker than the search below
             return
-        position = 0
-        while letter := _UTF_8_LETTER.search(chunk, position):
-            start = chunk.rfind(b"\n", 0, letter.start()) + 1
-            position = chunk.find(b"\n", letter.end()) + 1 or len(chunk)
-            if _first_not_utf_8(chunk[start:position]) is None:
-                bad = _first_not_utf_8(chunk)
-                raise self._not_text(offset + (start if bad is None else bad))
+        line_end = 0
+        while letter := _UTF_8_LETTER.search(chunk, line_end):
+            line_start = chunk.rfind(b"\n", 0, letter.start()) + 1
+            line_feed = chunk.find(b"\n", letter.end())
+            line_end = len(chunk) if line_feed == -1 else line_feed + 1
+            if _first_not_utf_8(chunk[line_start:line_end]) is None:  # a whole line of UTF-8 is no coincidence
+                bad_byte = _first_not_utf_8(chunk)
+                raise self._not_text(offset + (line_start if bad_byte is None else bad_byte))
 
     def _not_text(self, offset: int) -> BroadloomError:
+        """The error for the byte at `offset`, which names its line."""
+        line = 1
         with self.source.open() as stream:
-            pieces = (stream.read(min(_LINE_SEARCH, offset - done)) for done in range(0, offset, _LINE_SEARCH))
-            line = 1 + sum(piece.count(b"\n") for piece in pieces)
-        return not_text(f"{self.source.path}, line {line}")
+            for done in range(0, offset, _LINE_SEARCH_BYTES):
+                line += stream.read(min(_LINE_SEARCH_BYTES, offset - done)).count(b"\n")
+        return not_text(f"{self.origin}, line {line}")
+
+
+def _unicode_encoding(sample: bytes) -> str | None:
+    """The Unicode encoding that a sample is in, if any.
+
+    The library is not asked to rank legacy encodings too, or to judge whether the text is plausible. On a table of
+    prices it would take the `£` of UTF-8 for Windows-1252, or refuse both.
+    """
+    import charset_normalizer
+
+    match = charset_normalizer.from_bytes(
+        sample, cp_isolation=[_UTF_8, *_NEEDING_BOM], threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        return None
+    encoding = codecs.lookup(match.encoding).name
+    return _UTF_8_WITH_BOM if encoding == _UTF_8 and match.bom else encoding
 
 
 def decode_lines(block: bytes, origin: str, first_line: int) -> list[str]:
@@ -191,14 +224,15 @@ def decode_lines(block: bytes, origin: str, first_line: int) -> list[str]:
 
 
 def not_text(place: str) -> BroadloomError:
+    """The error for a file, or a line of one, that cannot be decoded."""
     return BroadloomError(
-        f"{place} is not text in a known encoding, or mixes several. Save it as UTF-8, or give --encoding."
+        f"{place} is not text in a known encoding, or mixes several. Save it as UTF-8, or give `encoding`."
     )
 
 
 def _extends_ascii(encoding: str | None) -> bool:
     """Whether ASCII bytes always mean themselves."""
-    if encoding is None or encoding == _MARKED_UTF_8:
+    if encoding is None or encoding == _UTF_8_WITH_BOM:
         return True
     is_stateful = encoding.startswith(("iso2022", "utf-7", "hz"))
     return not is_stateful and "a\n".encode(encoding) == b"a\n"

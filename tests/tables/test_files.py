@@ -316,3 +316,37 @@ def test_a_workbooks_times_may_fall_on_midnight(tmp_path):
     times = pd.DataFrame({"seen": pd.date_range("2024-01-01", periods=60, freq="7h")[::-1], "n": range(60)})
     times.to_excel(tmp_path / "times.xlsx", index=False, engine="xlsxwriter")
     assert load(tmp_path / "times.xlsx")[1].equals(load(times)[1])
+
+
+def raw_cells(source):
+    table = tables.open_table(source)
+    return {name: [cell for batch in table.batches([name]) for cell in batch.columns[name]] for name in table.names}
+
+
+@pytest.mark.parametrize("below", ["", "\n"], ids=["regular", "with an empty line"])
+def test_spaces_after_a_doubled_quote_belong_to_the_cell(below, tmp_path):
+    path = write(tmp_path, f'x,size\n1,"5"" , 6"""\n{below}2,small\n')
+    assert raw_cells(path)["size"] == ['5" , 6"', "small"]
+
+
+def test_spaces_after_a_closing_quote_are_dropped(tmp_path):
+    path = write(tmp_path, 'a,b,c,x\n"" ,"" ,"6""" ,1\n"p" , "q\nr" ,"""" ,"2" \n')
+    assert raw_cells(path) == {"a": [None, "p"], "b": [None, "q\nr"], "c": ['6"', '"'], "x": ["1", "2"]}
+
+
+def test_masked_values_are_missing():
+    array = np.ma.masked_equal([[1.5, -999], [-999, 4]], -999)
+    assert raw_cells(array) == {"x0": [1.5, None], "x1": [None, 4]}
+    columns = {"word": np.ma.masked_equal(["a", "?"], "?"), "unmasked": np.ma.array([1, 2])}
+    assert raw_cells(columns) == {"word": ["a", None], "unmasked": [1, 2]}
+
+
+@pytest.mark.parametrize("frequency", ["15min", "2D", "2W"])
+def test_periods_of_several_units_are_read_as_their_starts(frequency, tmp_path):
+    periods = pd.period_range("2021-03-10", periods=3, freq=frequency)
+    pd.DataFrame({"when": periods}).to_parquet(path := tmp_path / "rows.parquet")
+    assert list(pd.to_datetime(raw_cells(path)["when"])) == list(periods.start_time)
+
+
+def test_skip_rows_may_be_a_numpy_integer(tmp_path):
+    assert tables.open_table(write(tmp_path, "a,b\nx,y\n1,2\n"), skip_rows=np.int64(1)).names == ("x", "y")

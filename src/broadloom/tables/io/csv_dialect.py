@@ -54,9 +54,8 @@ def parse_rows(lines: Sequence[str], separator: str, origin: str, first_line: in
     if separator == " ":
         trimmed = (line.strip() + "\n" for line in lines)
     else:
-        # The strict parser would refuse spaces after a closing quote.
-        padded_quote = re.compile(rf'" +(?={re.escape(separator)}|\r?$)')
-        trimmed = (padded_quote.sub('"', line) if '" ' in line else line for line in lines)
+        padded_quote = _padded_closing_quote(separator)
+        trimmed = (padded_quote.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = _csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=True)
     line = first_line
     try:
@@ -65,6 +64,14 @@ def parse_rows(lines: Sequence[str], separator: str, origin: str, first_line: in
             line = first_line + reader.line_num
     except _csv.Error as error:
         raise _explained(error, origin, line) from error
+
+
+def _padded_closing_quote(separator: str) -> re.Pattern[str]:
+    """Finds the spaces between a cell's closing quote and its end, which the strict parser would refuse."""
+    separator = re.escape(separator)
+    closing_quote = r'(?<!")(?:"")*"'  # after any doubled ones, which are part of the cell
+    cell_of_quotes = rf'(?:^|{separator}) *(?:"")+'
+    return re.compile(rf"({closing_quote}|{cell_of_quotes}) +(?={separator}|\r?$)")
 
 
 def _explained(error: Exception, origin: str, line: int) -> BroadloomError:

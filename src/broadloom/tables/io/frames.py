@@ -15,7 +15,7 @@ from broadloom.tables.io.fragment import BATCH_BYTES, Annotation, Batch, Fragmen
 from broadloom.tables.io.header import positional_names
 from broadloom.tables.io.pandas_metadata import pandas_annotations
 from broadloom.tables.io.read_options import ReadOptions
-from broadloom.tables.io.to_polars import annotation_of, library_of, simplified, to_series
+from broadloom.tables.io.to_polars import annotation_of, is_masked, library_of, simplified, to_series
 from broadloom.tables.names import Names, check_names
 from broadloom.tables.parse import cells, series
 
@@ -215,7 +215,8 @@ def _of_array(array: Any, options: ReadOptions) -> _NamedColumns:
             names = tuple(f"x{position}" for position in range(width))
         else:
             names = positional_names(width, options, "The array")
-        return list(zip(names, np.asarray(array).T, strict=True))
+        plain = array if is_masked(array) else np.asarray(array)  # the columns of an `np.matrix` would stay 2-D
+        return list(zip(names, plain.T, strict=True))
     shape = f" of shape {array.shape}" if isinstance(array, np.ndarray) else ""
     raise BroadloomError(
         f"Cannot read a table from a {type(array).__name__}{shape}. "

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import json
 import math
+import string
 from contextlib import suppress
 from typing import Any
 
@@ -36,6 +37,8 @@ def to_series(values: Any) -> pl.Series:
         return to_series(values.to_list()) if values.dtype == pl.Object else simplified(values)
     if library_of(values) == "pyarrow":
         return _of_arrow(values)
+    if is_masked(values) and values.ndim == 1:
+        return _of_masked(values)
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in _NATIVE_KINDS and np.ndim(values) == 1:
         return _of_numpy(np.asarray(values))
@@ -55,6 +58,11 @@ def library_of(value: object) -> str:
     """The package that defines a value's type, which tells pandas and Arrow apart without importing them."""
     package, _, _ = type(value).__module__.partition(".")
     return package
+
+
+def is_masked(values: object) -> bool:
+    """Whether this is a masked array. Asking `np.ma` would import that package, which slows a small prediction."""
+    return isinstance(values, np.ndarray) and hasattr(values, "mask")
 
 
 def annotation_of(values: Any) -> Annotation | None:
@@ -84,7 +92,7 @@ def simplified(column: pl.Series) -> pl.Series:
 
 def _of_periods(ordinals: pl.Series, frequency: str) -> pl.Series:
     """Periods, which pandas saves as their number since 1970, as the text or the first day that it would show."""
-    unit, _, anchor = frequency.partition("-")
+    unit, _, anchor = frequency.lstrip(string.digits).partition("-")  # periods of "15min" are counted in minutes
     if unit in ("Y", "A"):
         return ordinals + _EPOCH_YEAR
     if unit == "Q":
@@ -112,6 +120,12 @@ def _of_numpy(array: np.ndarray) -> pl.Series:
     is_unusual_float = array.dtype.kind == "f" and array.dtype.itemsize not in (4, 8)
     native = np.float64 if is_unusual_float else array.dtype.newbyteorder("=")
     return pl.Series(np.ascontiguousarray(array, dtype=native), nan_to_null=True)
+
+
+def _of_masked(array: "np.ma.MaskedArray") -> pl.Series:
+    """What lies under the mask is no value, so it becomes missing."""
+    is_present = pl.Series(~np.ma.getmaskarray(array))
+    return pl.select(pl.when(is_present).then(to_series(array.data))).to_series().alias("")
 
 
 def _of_arrow(array: Any) -> pl.Series:

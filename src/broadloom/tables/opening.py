@@ -40,7 +40,7 @@ def open_table(
     """Open files or rows in memory as a `Table`, as `train`, `predict` and the other functions do with their data.
 
     A file's format, compression, separator and header are found from its first bytes. Of CSV and Parquet files only
-    the first rows are read now, so they may be larger than memory.
+    the first rows are read on opening, so they may be larger than memory.
 
     Args:
         source: A path, a folder, a glob or a list of them; a pandas, Polars or Arrow frame; a dict of columns or of one

@@ -60,7 +60,7 @@ class CsvFragment(Fragment):
     start_line: int = 1
 
     typed: ClassVar[bool] = False
-    expansion: ClassVar[int] = 3
+    expansion: ClassVar[int] = 3  # a short cell takes 8 bytes as a float, and 16 as a string
 
     @classmethod
     def open(cls, file: TextFile, options: ReadOptions) -> Self:
@@ -96,7 +96,7 @@ class CsvFragment(Fragment):
         unfinished_row = b""  # a quoted cell with line ends may run on into the next block
         for block, is_last in self._blocks(batch_bytes):
             block = unfinished_row + block
-            if line < self.header.first_line:
+            if line < self.header.first_line:  # skip the preamble and the header
                 *skipped, block = block.split(b"\n", self.header.first_line - line)
                 line += len(skipped)
             if is_last and self.stop is None:

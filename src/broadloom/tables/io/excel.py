@@ -179,7 +179,7 @@ def _check_size(size: int, source: ByteSource) -> None:
     if size > limits.MAX_WORKBOOK_BYTES:
         raise BroadloomError(
             f"{source.path} unpacks to more than the limit of {limits.MAX_WORKBOOK_BYTES >> 30} GiB. "
-            "Clear any stray cell far from the table, or save it as CSV."
+            "Clear any cell far from the table, or save it as CSV."
         )
 
 

@@ -52,7 +52,7 @@ class ParquetFragment(Fragment):
         return (self.stop - self.start) * self.row_bytes
 
     def content(self) -> Iterator[bytes]:
-        yield repr((self.start, self.stop, 0)).encode()
+        yield repr((self.start, self.stop, 0)).encode()  # CSV's three numbers, which checkpoints' fingerprints include
         yield from self.source.stored_chunks()
 
     def batches(self, names: Sequence[str], numbers: Collection[str], batch_bytes: int) -> Iterator[Batch]:

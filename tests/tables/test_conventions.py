@@ -174,8 +174,8 @@ def test_two_digit_years_stay_in_one_run(name, first, last):
 
 
 def test_an_ambiguous_date_that_a_sample_misses_is_refused(monkeypatch):
-    monkeypatch.setattr("broadloom.tables.inference.rows._MEMORY_SAMPLE_ROWS", 20)
-    monkeypatch.setattr("broadloom.tables.inference.rows._MIN_SAMPLED_ROWS", 100)
+    monkeypatch.setattr("broadloom.tables.inference.training_rows._MEMORY_SAMPLE_ROWS", 20)
+    monkeypatch.setattr("broadloom.tables.inference.training_rows._MIN_SAMPLED_ROWS", 100)
     with pytest.raises(BroadloomError, match="'03/04/2024' has the day or the month first"):
         load({"x": ["2024-01-01", "2024-02-05"] * 2000 + ["03/04/2024"]})
 

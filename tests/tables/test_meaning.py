@@ -268,7 +268,7 @@ def test_test_labels_are_mapped_or_reported(caplog):
     ("labels", "options", "message"),
     [
         (["yes", "Yes"], {}, "only one class"),
-        ([None, ""], {}, "blank in every row"),
+        ([None, ""], {}, "missing in every row"),
         ([f"u{i}" for i in range(50)], {}, "looks like an identifier"),
         ([f"u{i // 3}" for i in range(30_006)], {}, "limit is 10,000 classes"),
         (["a", "b"], {"task": "regression"}, "Regression needs numbers"),
@@ -309,7 +309,7 @@ def test_needs_add_readings():
 
 
 def test_streamed_training_knows_the_blanks_that_its_sample_missed(monkeypatch, caplog):
-    monkeypatch.setattr("broadloom.tables.inference.rows._STREAM_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("broadloom.tables.inference.training_rows._STREAM_SAMPLE_ROWS", 1000)
     frame = pl.DataFrame(np.random.default_rng(0).normal(size=(20_000, 3)), ["gappy", "full", "y"])
     frame[778, "gappy"] = None
     sampled = tables.infer_schema_streaming(tables.open_table(frame), tables.Request("y"), batch_bytes=1 << 18)

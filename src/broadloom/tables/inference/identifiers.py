@@ -4,22 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from broadloom.tables.inference import thresholds
 from broadloom.tables.inference.name_hints import words_of
 from broadloom.tables.parse.text import tokenize
-
-# A full postal address has about this many words. Longer cells are prose, whatever they hold.
-_MAX_WORDS = 12
-_MAX_LETTERS = 200
-# Names average fewer words. Longer cells of rare words are text, of which a model keeps only the words that recur.
-_MAX_NAME_WORDS = 3.5
-# The share of cells that must have a shape. The rest allows for `Unknown` and for cells that were typed carelessly.
-_MIN_SHAPE_SHARE = 0.85
-# A word can teach a model something once it is in this many rows.
-_MIN_WORD_ROWS = 3
-# In titles and reviews well over half of the words recur. Below this share, there is nothing to learn from.
-_MIN_RECURRING_SHARE = 0.2
-# Few first names are also surnames, whereas a word that opens one title often closes another.
-_MAX_SHARED_ENDS = 0.3
 
 _NAME_PART = r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*\.?"
 _NAME = re.compile(rf"{_NAME_PART},?(?: {_NAME_PART}){{1,3}}")
@@ -45,40 +32,47 @@ _TEXT_WORDS = {"title", "headline", "subject", "description", "desc", "summary",
 _TEXT_WORDS |= {"notes", "feedback", "message", "query", "product", "item", "model", "job", "dish", "listing"}
 
 
-def identify_people(name: str, sample: Sequence[str]) -> bool:
+def are_personal(name: str, sample: Sequence[str]) -> bool:
     """Whether cells that hardly recur are names, addresses or the like, from which only their own row can be learnt.
 
     Args:
         name: The column's name.
-        sample: Some thousands of its filled cells, or all of them.
+        sample: Some thousands of its cells that are not missing, or all of them.
+
+    Example:
+        >>> are_personal("x", ["12 Mill Road", "7 Station St", "301 Park Avenue"])
+        True
+        >>> are_personal("title", ["Sunny flat", "Quiet house", "Large garden"])
+        False
     """
     texts = [" ".join(text.split()) for text in sample]
     words = [tokenize(text) for text in texts]
-    if sum(map(len, words)) > _MAX_WORDS * len(words):
+    n_words = sum(map(len, words))
+    if n_words > thresholds.MAX_ADDRESS_WORDS * len(texts):
         return False
-    if _is_mostly([len(text) <= _MAX_LETTERS and bool(_CONTACT.fullmatch(text)) for text in texts]):
+    if _is_mostly([len(text) <= thresholds.MAX_ADDRESS_LENGTH and bool(_CONTACT.fullmatch(text)) for text in texts]):
         return True
     if not any(" " in text for text in texts):
         return False
-    title = set(words_of(name))
-    if title & _TEXT_WORDS:
+    name_words = set(words_of(name))
+    if name_words & _TEXT_WORDS:
         return False
     if _is_mostly([bool(_HOUSE_AND_STREET.match(text)) and _is_capitalised(text) for text in texts]):
         return True
-    is_short = sum(map(len, words)) <= _MAX_NAME_WORDS * len(words)
-    if title & _ADDRESS_WORDS or (is_short and _recurring_share(words) < _MIN_RECURRING_SHARE):
+    is_short = n_words <= thresholds.MAX_NAME_WORDS * len(texts)
+    if name_words & _ADDRESS_WORDS or (is_short and _recurring_fraction(words) < thresholds.MIN_RECURRING_FRACTION):
         return True
-    return _are_names(texts, expected=bool(title & _PERSON_WORDS))
+    return _are_names(texts, expected=bool(name_words & _PERSON_WORDS))
 
 
 def _is_mostly(matches: Sequence[bool]) -> bool:
-    return sum(matches) >= _MIN_SHAPE_SHARE * len(matches)
+    return sum(matches) >= thresholds.MIN_PATTERN_FRACTION * len(matches)
 
 
-def _recurring_share(words: Sequence[Sequence[str]]) -> float:
-    """The share of all words that are in enough rows to learn from."""
+def _recurring_fraction(words: Sequence[Sequence[str]]) -> float:
+    """The fraction of all words that are in enough rows to learn from."""
     rows = Counter(word for cell in words for word in set(cell))
-    recurring = sum(count for count in rows.values() if count >= _MIN_WORD_ROWS)
+    recurring = sum(count for count in rows.values() if count >= thresholds.MIN_WORD_ROWS)
     return recurring / max(1, rows.total())
 
 
@@ -88,8 +82,10 @@ def _are_names(texts: Sequence[str], expected: bool) -> bool:
         return False
     parts = [text.lower().replace(",", "").split() for text in texts if " " in text]
     last_words = {words[-1] for words in parts}
-    shared = sum(words[0] in last_words for words in parts)
-    return shared <= _MAX_SHARED_ENDS * len(parts) or (expected and _is_mostly(list(map(_is_capitalised, texts))))
+    n_first_also_last = sum(words[0] in last_words for words in parts)
+    if n_first_also_last <= thresholds.MAX_FIRST_ALSO_LAST_FRACTION * len(parts):
+        return True
+    return expected and _is_mostly([_is_capitalised(text) for text in texts])
 
 
 def _is_capitalised(text: str) -> bool:

@@ -17,6 +17,7 @@ _AMOUNT_WORDS |= {"income", "size", "area", "population", "sales", "revenue", "w
 _SAVED_INDEX = re.compile(r"|unnamed_1|Unnamed: 0(?:\.\d+)?|__index_level_\d+__")
 
 NameHint = Literal["amount", "code", "time", "counter", "group", ""]
+"""A "group" is something to which many rows belong, such as a store. The empty string says nothing."""
 
 
 def words_of(name: str) -> list[str]:
@@ -26,7 +27,12 @@ def words_of(name: str) -> list[str]:
 
 
 def hint_in(name: str) -> NameHint:
-    """What a name says of whole numbers under it, if anything."""
+    """What a name says of whole numbers under it, if anything.
+
+    Example:
+        >>> [hint_in(name) for name in ("userId", "unit price", "created_at", "row no", "Store", "x")]
+        ['code', 'amount', 'time', 'counter', 'group', '']
+    """
     words = words_of(name)
     if not words:
         return ""
@@ -43,6 +49,6 @@ def hint_in(name: str) -> NameHint:
     return "group" if words[-1] in _GROUP_WORDS else ""
 
 
-def is_saved_index(name: str) -> bool:
+def is_index_name(name: str) -> bool:
     """Whether this is what an unnamed index is called after pandas or R has saved it, and perhaps read it again."""
     return bool(_SAVED_INDEX.fullmatch(name))

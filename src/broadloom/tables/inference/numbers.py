@@ -1,35 +1,38 @@
-"""How a column of numbers is written."""
+"""How a column of numbers is written: its decimal mark, unit, currency, percent scale and sentinels."""
+
+from collections import Counter
 
 import numpy as np
 import polars as pl
 
-from broadloom.tables.inference.markers import find_markers, minus_one_marks
-from broadloom.tables.inference.stats import ColumnStats
+from broadloom.tables.inference import thresholds
+from broadloom.tables.inference.column_stats import ColumnStats
+from broadloom.tables.inference.sentinels import find_sentinels, minus_one_is_sentinel
 from broadloom.tables.parse import cells
-from broadloom.tables.parse.numbers import currency_of
+from broadloom.tables.parse.numbers import LARGEST_SAFE, currency_of
 from broadloom.tables.schema import Field
 
-# 12% can be held as 0.12 or as 12. Ten times the largest of training's values is halfway between the two scales.
-_HALFWAY = 10
-_MIN_FRACTION_SHARE = 0.75  # bare numbers are fractions if this share of them is no more than 1
-# Otherwise numbers up to 10 may be growth as fractions, or interest in points. A later percentage is the first
-# if as points it would be over twice the largest of them, and as a fraction is at least half the smallest.
-_MAX_FRACTION = 10
-_OUT_OF_RANGE = 2
-_SCALE_CELLS = 1000
-_MIN_CURRENCY_SHARE = 0.95  # of the cells that name a currency; with fewer, the column mixes several
+_SCALE_SAMPLE_CELLS = 1000  # enough to tell whether most numbers are below 1
 
 
 def number_field(column: ColumnStats, reason: str) -> Field:
-    """The field that reads a column as numbers."""
-    markers = markers_of(column)
-    low, high = _bounds(column, markers)
-    percent_limit, points_limit = _percent_limits(column, max(-low, high))
+    """The field that reads a column as numbers.
+
+    Example:
+        `2,5` proves a decimal comma, which settles what `1,250` means:
+
+        >>> field = number_field(ColumnStats.of("fee", ["2,5 €", "1,250 €", "40 €", "-9999"]), "")
+        >>> field.decimal, field.currency, field.markers
+        (',', '€', (-9999.0,))
+    """
+    sentinels = sentinels_of(column)
+    low, high = _bounds(column, sentinels)
+    percent_limit, points_limit = _percent_limits(column, largest=max(-low, high))
     field = Field(
         column.name,
         "number",
         reason,
-        had_missing=bool(markers) or len(column.finite) < len(column.raw),
+        had_missing=bool(sentinels) or len(column.finite) < len(column.raw),
         declared=column.hint.decimal is not None,
         decimal=column.decimal,
         grouping_points=column.decimal == "," and (column.hint.decimal == "," or _has_grouping_points(column)),
@@ -37,51 +40,53 @@ def number_field(column: ColumnStats, reason: str) -> Field:
         unit=column.unit,
         currency=_currency(column),
         seconds_per_unit=column.seconds_per_unit,
-        bare_seconds=_bare_seconds(column, markers),
+        bare_seconds=_bare_seconds(column, sentinels),
         percent_limit=percent_limit,
         points_limit=points_limit,
-        markers=markers,
+        markers=sentinels,
         truth=("0", "1") if column.is_whole and (low, high) == (0, 1) else (),
     )
-    return column.with_strays(field, column.words) if column.is_numbers else field
+    return column.with_unparsable(field, column.unparsable) if column.holds_numbers else field
 
 
-def markers_of(column: ColumnStats, negative_only: bool = False) -> tuple[float, ...]:
-    """The numbers that stand for a blank: those that the user lists, or else any that give themselves away."""
+def sentinels_of(column: ColumnStats, *, negative_only: bool = False) -> tuple[float, ...]:
+    """The numbers that stand for a missing value: those that the user lists, or else any that look like it."""
     if column.hint.markers is not None:
         return tuple(map(float, column.hint.markers))
-    markers = tuple(each for each in find_markers(column.finite, *column.bounds) if each < 0 or not negative_only)
+    sentinels = find_sentinels(column.finite, *column.bounds)
+    if negative_only:
+        sentinels = tuple(number for number in sentinels if number < 0)
     # A model can learn what -1 means in a feature. In the target it would be averaged with real amounts.
-    if column.name == column.table.request.target and minus_one_marks(measurements(column, markers)):
-        markers += (-1.0,)
-    if markers:
+    if column.name == column.request.target and minus_one_is_sentinel(measurements(column, sentinels)):
+        sentinels += (-1.0,)
+    if sentinels:
         column.notices.append(
-            f"Column {column.name!r}: {' and '.join(map(cells.spell, markers))} is read as a blank, since it looks "
-            "like a marker for one. If it is a real value, give markers = [] for that column in the spec."
+            f"Column {column.name!r}: {' and '.join(map(cells.spell, sentinels))} is read as missing, since it looks "
+            "like a sentinel. If it is a real value, give markers = [] for that column in the spec."
         )
-    return markers
+    return sentinels
 
 
-def measurements(column: ColumnStats, markers: tuple[float, ...]) -> np.ndarray:
-    """A column's finite numbers without its markers."""
-    return column.finite[~np.isin(column.finite, markers)] if markers else column.finite
+def measurements(column: ColumnStats, sentinels: tuple[float, ...]) -> np.ndarray:
+    """A column's finite numbers without its sentinels."""
+    return column.finite[~np.isin(column.finite, sentinels)] if sentinels else column.finite
 
 
-def _bounds(column: ColumnStats, markers: tuple[float, ...]) -> tuple[float, float]:
-    if not markers:
+def _bounds(column: ColumnStats, sentinels: tuple[float, ...]) -> tuple[float, float]:
+    if not sentinels:
         return column.bounds
-    values = measurements(column, markers)
+    values = measurements(column, sentinels)
     return (float(values.min()), float(values.max())) if len(values) else (0.0, 0.0)
 
 
-def _bare_seconds(column: ColumnStats, markers: tuple[float, ...]) -> tuple[float, ...]:
+def _bare_seconds(column: ColumnStats, sentinels: tuple[float, ...]) -> tuple[float, ...]:
     """`Field.bare_seconds`: the powers of ten that lie 10 to 100 times beyond training's durations.
 
     That is short of the other units in which durations are saved: milliseconds in JSON, and days in a workbook.
     """
     if not column.seconds_per_unit or column.unit:
         return ()
-    sizes = np.abs(measurements(column, markers))
+    sizes = np.abs(measurements(column, sentinels))
     sizes = sizes[sizes > 0]
     if not len(sizes):
         return ()
@@ -94,26 +99,37 @@ def _has_grouping_points(column: ColumnStats) -> bool:
 
 
 def _percent_limits(column: ColumnStats, largest: float) -> tuple[float | None, float | None]:
-    """`Field.percent_limit` and `Field.points_limit`. `largest` is the size of the largest number as it is written."""
-    if not 0 < largest < 1e300:
+    """`Field.percent_limit` and `Field.points_limit`, which bring later percentages to training's scale.
+
+    Args:
+        column: The column.
+        largest: The largest magnitude among its numbers, as they are written.
+    """
+    if not 0 < largest < LARGEST_SAFE:
         return 0.0, None
-    if column.raw.dtype == pl.String and column.share(lambda text: "%" in text) >= 0.5:
-        return 0.0, _HALFWAY * largest / 100
+    # Percentages are held as proportions, and a later one may come without its sign.
+    if column.raw.dtype == pl.String and column.mostly_percentages:
+        return 0.0, thresholds.PERCENT_MIDPOINT * largest / 100
     if column.annotation == "percent":
-        return 0.0, _HALFWAY * largest
-    some = column.finite[:: 1 + len(column.finite) // _SCALE_CELLS]
-    some = np.abs(some[some != 0])
-    are_fractions = np.count_nonzero(some <= 1) >= _MIN_FRACTION_SHARE * len(some)
-    if are_fractions:
+        return 0.0, thresholds.PERCENT_MIDPOINT * largest
+    # Training had bare numbers, and a later one may come with a percent sign.
+    sample = column.finite[:: 1 + len(column.finite) // _SCALE_SAMPLE_CELLS]
+    magnitudes = np.abs(sample[sample != 0])
+    are_proportions = np.count_nonzero(magnitudes <= 1) >= thresholds.MIN_PROPORTION_FRACTION * len(magnitudes)
+    if are_proportions:
         return 0.0, None
-    if largest > _MAX_FRACTION or column.is_whole:
+    are_points = largest > thresholds.MAX_PROPORTION or column.is_whole
+    if are_points:
         return None, None
-    return max(_OUT_OF_RANGE * largest, 100 * float(some.min()) / _OUT_OF_RANGE), None
+    too_large_as_points = thresholds.OUT_OF_RANGE_FACTOR * largest
+    large_enough_as_proportion = 100 * float(magnitudes.min()) / thresholds.OUT_OF_RANGE_FACTOR
+    return max(too_large_as_points, large_enough_as_proportion), None
 
 
 def _currency(column: ColumnStats) -> str:
-    if column.raw.dtype != pl.String or not column.share(currency_of):
+    """The symbol of the column's one currency; empty if it has none, or several."""
+    if column.raw.dtype != pl.String or not column.fraction(currency_of):
         return ""
-    symbols = [symbol for symbol in map(currency_of, column.sample.elements()) if symbol]
-    usual = max(sorted(set(symbols)), key=symbols.count)
-    return usual if symbols.count(usual) >= _MIN_CURRENCY_SHARE * len(symbols) else ""
+    symbols = Counter(symbol for symbol in map(currency_of, column.sample.elements()) if symbol)
+    ((commonest, count),) = symbols.most_common(1)
+    return commonest if count >= thresholds.MIN_CURRENCY_FRACTION * symbols.total() else ""

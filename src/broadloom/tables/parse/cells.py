@@ -1,4 +1,4 @@
-"""What holds for a cell of any kind: its spelling as text, its padding, and whether it is missing."""
+"""What holds for a cell of any kind: its form as text, its padding, and whether it is missing."""
 
 import datetime
 import decimal
@@ -6,19 +6,20 @@ import json
 import re
 import unicodedata
 import zlib
-from typing import Any
+from collections.abc import Collection
+from typing import TypeGuard
 
 import numpy as np
 
 AMBIGUOUS_NA_TOKENS = frozenset({"na", "none", "nil", "missing", "-", "--", "\u2013", "\u2014", "."})
-"""Words for a missing value that also name real things, such as a region or the lack of a garage."""
+"""NA tokens that can also name real things, such as a region or the lack of a garage."""
 NA_TOKENS = AMBIGUOUS_NA_TOKENS | {
     *("", "?", "n/a", "n.a.", "null", "(null)", "nan", "nat", "<na>", "\\n"),
     *("#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 }
-"""Every word for a missing value, in lower case."""
+"""Every text that stands for a missing value, in lower case."""
 NA_PATTERN = "(?i-u:{})".format("|".join(re.escape(token) for token in sorted(NA_TOKENS) if token.isascii()))
-"""Those that are ASCII, as a regular expression for Polars."""
+"""The NA tokens that are ASCII, as a regular expression for Polars."""
 
 TRUTH_WORDS = (
     ("false", "true"),
@@ -33,15 +34,22 @@ TRUTH_WORDS = (
     ("falso", "verdadero"),
 )
 """How programs, databases and spreadsheets in several languages write false and true."""
-_TRUTHS = {word: bool(side) for pair in TRUTH_WORDS for side, word in enumerate(pair)}
+_TRUTH_BY_WORD = {false: False for false, _ in TRUTH_WORDS} | {true: True for _, true in TRUTH_WORDS}
 
-_SPACES = "".join(letter for letter in map(chr, range(0x3001)) if letter.isspace())
-_PADDING = _SPACES + "\x00\x1a\u200b\u200e\u200f\ufeff"
-_LARGEST_PLAIN = 1e21  # from here on, a float is written with an exponent
+_LAST_SPACE = 0x3000  # the ideographic space; Unicode has no white space after it
+_SPACES = "".join(character for character in map(chr, range(_LAST_SPACE + 1)) if character.isspace())
+_INVISIBLE = "\x00\x1a\u200b\u200e\u200f\ufeff"  # NUL, DOS's end of file, zero-width marks, the byte-order mark
+_PADDING = _SPACES + _INVISIBLE
+_LARGEST_PLAIN = 1e21  # from here on, a whole float is written with an exponent
 
 
-def spell(value: Any) -> str:
-    """Write any Python value as a file would hold it. A missing value is the empty string."""
+def spell(value: object) -> str:
+    """Write any Python value as a file would hold it. A missing value is the empty string.
+
+    Example:
+        >>> spell(3.0), spell(True), spell(float("nan")), spell(datetime.datetime(2024, 3, 4))
+        ('3', 'true', '', '2024-03-04')
+    """
     if isinstance(value, str):
         return str(value)
     if isinstance(value, bool | np.bool_):
@@ -66,14 +74,14 @@ def spell(value: Any) -> str:
     return str(value)
 
 
-def is_null(value: Any) -> bool:
+def is_null(value: object) -> bool:
     """Whether a Python value is None, NaN, or one of pandas' missing values."""
     if isinstance(value, float | np.floating):
         return bool(value != value)
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def is_list(value: Any) -> bool:
+def is_list(value: object) -> TypeGuard[Collection[object]]:
     """Whether a Python value holds several values."""
     return isinstance(value, list | tuple | set) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
@@ -84,21 +92,26 @@ def clean(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """What the spellings of one word share: `New York`, `new  york` and `NEW YORK.` fold alike."""
+    """A key that the variants of one value have in common: without case, extra spaces or a final point.
+
+    Example:
+        >>> {fold(text) for text in ("New York", "new  york", "NEW YORK.")}
+        {'new york'}
+    """
     folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return folded.removesuffix(".") or folded
 
 
 def is_missing(text: str) -> bool:
-    """Whether a cell is empty or a word for a missing value."""
+    """Whether a cell is empty or an NA token."""
     return clean(text).lower() in NA_TOKENS
 
 
 def truth_of(text: str) -> bool | None:
     """What a clean cell says if it is one of `TRUTH_WORDS`."""
-    return _TRUTHS.get(text.lower())
+    return _TRUTH_BY_WORD.get(text.lower())
 
 
 def digest(text: str) -> str:
-    """A short checksum, by which a model knows a word again without spelling it."""
+    """A short checksum, by which a model recognises a value without storing it."""
     return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"

@@ -12,25 +12,29 @@ from dataclasses import replace
 import polars as pl
 
 from broadloom.errors import BroadloomError, notice
-from broadloom.tables.parse import evidence as proofs
-from broadloom.tables.parse import series
+from broadloom.tables.parse import evidence, series
 from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST
 from broadloom.tables.parse.evidence import Evidence
-from broadloom.tables.parse.numbers import read_numbers
+from broadloom.tables.parse.numbers import OTHER_MARK, read_numbers
 from broadloom.tables.schema import Field, Layout
 from broadloom.tables.table import Table
 
-# One program wrote a whole file, whereas a frame in memory may have been put together from a few unrelated rows.
 _MIN_PROOFS_IN_MEMORY = 20
+"""More than in a file, which one program wrote: a frame may have been put together from a few unrelated rows."""
 _ENOUGH_PROOFS = 1000  # after these, the rest of a table is not searched
-_SEARCH_BYTES = 1 << 20
-_MIN_MIXED_SHARE = 0.05  # from this share of the proofs on, dates in the other order are no slips
-_OTHER = {".": ",", ",": ".", DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
-_LARGER, _SAME = "larger", "same"  # the scale of a column of percentages, beside training's
+_SEARCH_BATCH_BYTES = 1 << 20  # small, so that a search can stop early
+_MIN_MIXED_FRACTION = 0.05  # from this fraction of the proofs on, dates in the other order are no typos
+
+_OTHER_ORDER = {DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
+# The two conventions for a column of percentages.
+_SAME_SCALE = "same"  # as in training
+_LARGER_SCALE = "larger"  # a hundred times training's: 12 for 0.12
+
+_Gather = Callable[[pl.Series], Evidence]
 
 
 class Conventions:
-    """Adapts a model's fields to one file or frame.
+    """Adapts a model's fields to one file or frame: to its decimal mark, date order, epoch unit and percent scale.
 
     Args:
         table: The file or frame.
@@ -43,143 +47,171 @@ class Conventions:
         self._fields = fields
         self._separator = table.parts[0].separator
         self._training = training
-        self._min_proofs = proofs.MIN_PROOFS if table.paths else _MIN_PROOFS_IN_MEMORY
+        self._min_proofs = evidence.MIN_PROOFS if table.paths else _MIN_PROOFS_IN_MEMORY
         self._unsettled = {field.key for field in fields}
         self._adapted: dict[str, Field] = {}
-        self._evidence: dict[tuple[Callable[..., Evidence], tuple[str, ...]], dict[str, Evidence]] = {}
+        self._searches: dict[tuple[_Gather, tuple[str, ...]], dict[str, Evidence]] = {}
         self._lock = threading.Lock()  # columns are cast in several threads
 
     def adapt(self, field: Field, cells: pl.Series) -> Field:
-        """The field to read some of a column's raw cells with."""
-        if field.key in self._unsettled and _has_ambiguous(field, cells):
-            with self._lock:
-                self._adapted[field.key] = self._adapted_field(field, cells)
-                self._unsettled.remove(field.key)
-        field = self._adapted.get(field.key, field)
-        if _has_order(field) and not proofs.epoch_counts(series.unique(cells)).is_empty():
-            with self._lock:
-                return self._with_unit(field)
-        return field
-
-    def _adapted_field(self, field: Field, cells: pl.Series) -> Field:
+        """The field by which to read some of a column's raw cells."""
         if field.kind == "date":
-            return self._with_order(field, cells)
-        if not field.declared:
-            field = self._with_decimal(field, cells)
-        return self._with_percent_scale(field) if _has_two_scales(field) else field
+            return self._adapt_dates(field, cells)
+        if field.key in self._unsettled and _has_ambiguous_numbers(field, cells):
+            with self._lock:
+                adapted = field if field.declared else self._with_decimal(field, cells)
+                self._settle(self._with_percent_scale(adapted) if _has_two_scales(adapted) else adapted)
+        return self._adapted.get(field.key, field)
 
-    def _search(self, count: Callable[[pl.Series], Evidence], names: Sequence[str]) -> dict[str, Evidence]:
-        """The evidence in some columns, from the top of the table until there is enough."""
+    def _adapt_dates(self, field: Field, cells: pl.Series) -> Field:
+        if not _takes_any_date(field):
+            return field
+        distinct = series.unique(cells)
+        if field.key in self._unsettled and evidence.order_evidence(distinct).ambiguous:
+            with self._lock:
+                self._settle(self._with_order(field, cells))
+        field = self._adapted.get(field.key, field)
+        if evidence.epoch_counts(distinct).is_empty():
+            return field
+        with self._lock:
+            return self._with_epoch_unit(field)
+
+    def _settle(self, adapted: Field) -> None:
+        self._adapted[adapted.key] = adapted
+        self._unsettled.remove(adapted.key)
+
+    def _search(self, gather: _Gather, names: Sequence[str]) -> dict[str, Evidence]:
+        """The evidence in some columns, by name, from the top of the table until there is enough."""
         names = tuple(dict.fromkeys(names))
-        if (count, names) not in self._evidence:
+        if (gather, names) not in self._searches:
             found = dict.fromkeys(names, Evidence())
-            for batch in self._table.batches(names, (), _SEARCH_BYTES):
-                found = {name: earlier + count(batch.columns[name]) for name, earlier in found.items()}
-                if sum(each.proofs.total() for each in found.values()) >= _ENOUGH_PROOFS:
+            for batch in self._table.batches(names, (), _SEARCH_BATCH_BYTES):
+                found = {name: earlier + gather(batch.columns[name]) for name, earlier in found.items()}
+                if sum(column.proofs.total() for column in found.values()) >= _ENOUGH_PROOFS:
                     break
-            self._evidence[count, names] = found
-        return self._evidence[count, names]
+            self._searches[gather, names] = found
+        return self._searches[gather, names]
+
+    def _search_column(self, gather: _Gather, name: str) -> Evidence:
+        return self._search(gather, [name])[name]
+
+    # The decimal mark
 
     def _with_decimal(self, field: Field, cells: pl.Series) -> Field:
-        alike = [f.name for f in self._fields if _has_decimals(f) and f.decimal == field.decimal and not f.declared]
-        columns = self._search(proofs.decimal_evidence, alike)
+        same_mark_in_training = [
+            other.name
+            for other in self._fields
+            if _has_decimals(other) and other.decimal == field.decimal and not other.declared
+        ]
+        columns = self._search(evidence.decimal_evidence, same_mark_in_training)
         own = columns[field.name]
         if not own.ambiguous:  # the search ended above these cells
-            own = own + proofs.decimal_evidence(cells)
+            own = own + evidence.decimal_evidence(cells)
         if not own.ambiguous:
             return field
-        written = "," if "," in own.examples[""] else "."  # the mark in the ambiguous cells
-        mark = self._decimal_mark(field, columns | {field.name: own}, written)
+        ambiguous_mark = "," if "," in own.ambiguous_example else "."
+        mark = self._decimal_mark(field, columns | {field.name: own}, ambiguous_mark)
         if mark is None:
-            return self._as_in_training(field, own, _OTHER[field.decimal])
+            return self._keep_training(field, own, OTHER_MARK[field.decimal])
         adapted = replace(field, decimal=mark, grouping_points=mark == ",")
-        if _groups_thousands(adapted, written) == _groups_thousands(field, written):
+        if _groups_thousands(adapted, ambiguous_mark) == _groups_thousands(field, ambiguous_mark):
             return field
-        return self._otherwise(adapted, own, f"{mark!r} as the decimal mark")
+        return self._follow_table(adapted, own, f"{mark!r} as the decimal mark")
 
-    def _decimal_mark(self, field: Field, columns: dict[str, Evidence], written: str) -> str | None:
+    def _decimal_mark(self, field: Field, columns: dict[str, Evidence], ambiguous_mark: str) -> str | None:
         """The mark that the table uses in a column: by its own cells, the other columns', or the separator."""
         own = columns[field.name]
-        mark = own.verdict(self._min_proofs) or proofs.agreed(columns.values(), self._min_proofs)
-        mark = mark or self._mark_by_separator(columns)
-        if field.whole and mark == written and own.proofs[written] < own.ambiguous:
+        mark = (
+            own.verdict(self._min_proofs)
+            or evidence.consensus(columns.values(), self._min_proofs)
+            or self._mark_by_separator(columns)
+        )
+        if field.whole and mark == ambiguous_mark and own.proofs[ambiguous_mark] < own.ambiguous:
             return None  # training's numbers were whole, so these are thousands, whatever stands beside them
         if mark is not None or self._separator != ";":
             return mark
-        if field.decimal == "." and written == "," and not field.whole:
-            raise proofs.unknown_decimal(field.name, own, self._table.origin)
+        if field.decimal == "." and ambiguous_mark == "," and not field.whole:
+            raise evidence.unknown_decimal_error(field.name, own, self._table.origin)
         return field.decimal
 
     def _mark_by_separator(self, columns: dict[str, Evidence]) -> str | None:
-        """Semicolons part the cells where the comma marks decimals, so after a change of separator one proof does."""
-        if self._separator != ("," if self._training.semicolons else ";"):
+        """Semicolons go with decimal commas. So if the separator has changed since training, one proof is enough."""
+        changed_separator = "," if self._training.semicolons else ";"
+        if self._separator != changed_separator:
             return None
         mark = "," if self._separator == ";" else "."
-        other = _OTHER[mark]
-        if any(column.proofs[other] for column in columns.values()):
+        other_mark = OTHER_MARK[mark]
+        if any(column.proofs[other_mark] for column in columns.values()):
             return None
-        whole = (columns[field.name] for field in self._fields if field.whole and field.name in columns)
-        would_be_fractions = any(other in column.examples.get("", "") for column in whole)
-        return mark if would_be_fractions else proofs.agreed(columns.values(), 1)
+        were_whole = (columns[field.name] for field in self._fields if field.whole and field.name in columns)
+        other_marks_thousands = any(other_mark in column.ambiguous_example for column in were_whole)
+        return mark if other_marks_thousands else evidence.consensus(columns.values(), min_proofs=1)
 
-    def _with_unit(self, field: Field) -> Field:
+    # Dates
+
+    def _with_epoch_unit(self, field: Field) -> Field:
         """Milliseconds near 1970 are as few as seconds, so counts have the unit that most of their column has."""
-        own = self._search(proofs.unit_evidence, [field.name])[field.name]
-        unit = max(own.proofs, key=own.proofs.__getitem__, default="seconds")
-        is_usual = own.proofs[unit] >= max(self._min_proofs, own.filled / 2)
+        own = self._search_column(evidence.unit_evidence, field.name)
+        unit = max(own.proofs, key=lambda unit: own.proofs[unit], default="seconds")
+        is_usual = own.proofs[unit] >= max(self._min_proofs, own.non_null / 2)
         if unit == "seconds" or not is_usual or self._table.independent_rows:  # small numbers may be day numbers
             return field
         return replace(field, format=unit)
 
     def _with_order(self, field: Field, cells: pl.Series) -> Field:
-        own = self._search(proofs.order_evidence, [field.name])[field.name]
+        own = self._search_column(evidence.order_evidence, field.name)
         if not own.ambiguous:  # the search ended above these cells
-            own = own + proofs.order_evidence(cells)
-        fewer = min(own.proofs[DAY_FIRST], own.proofs[MONTH_FIRST])
-        is_mixed = fewer >= max(self._min_proofs, _MIN_MIXED_SHARE * own.proofs.total())
+            own = own + evidence.order_evidence(cells)
+        minority = min(own.proofs[DAY_FIRST], own.proofs[MONTH_FIRST])
+        is_mixed = minority >= max(self._min_proofs, _MIN_MIXED_FRACTION * own.proofs.total())
         if is_mixed and not self._table.independent_rows:
-            raise proofs.mixed_orders(field.name, own, self._table.origin)
+            raise evidence.mixed_orders_error(field.name, own, self._table.origin)
         # Without an order from training there is nothing to overrule, so less proof will do.
-        min_proofs = self._min_proofs if field.order else proofs.MIN_PROOFS
+        min_proofs = self._min_proofs if field.order else evidence.MIN_PROOFS
         order = own.verdict(min_proofs) or self._order_of_others(field, min_proofs)
         if not field.order:
             order = order or own.weak_verdict()
             if order is None or self._table.independent_rows:
-                raise proofs.unknown_order(field.name, own, self._table.origin)
+                raise evidence.unknown_order_error(field.name, own, self._table.origin)
             return replace(field, order=order)
         if order is None or order == field.order:
-            return self._as_in_training(field, own, _OTHER[field.order])
-        return self._otherwise(replace(field, order=order), own, f"{order} dates")
+            return self._keep_training(field, own, _OTHER_ORDER[field.order])
+        return self._follow_table(replace(field, order=order), own, f"{order} dates")
 
     def _order_of_others(self, field: Field, min_proofs: int) -> str | None:
-        """The order that the columns prove which had this one's order in training."""
-        alike = [f.name for f in self._fields if _has_order(f) and f.order == field.order]
-        return proofs.agreed((self._search(proofs.order_evidence, [name])[name] for name in alike), min_proofs)
+        """The order that is proved by the columns that had this one's order in training."""
+        names = [other.name for other in self._fields if _takes_any_date(other) and other.order == field.order]
+        return evidence.consensus((self._search_column(evidence.order_evidence, name) for name in names), min_proofs)
+
+    # Percentages
 
     def _with_percent_scale(self, field: Field) -> Field:
-        own = self._search(lambda cells: _percent_evidence(cells, field), [field.name])[field.name]
+        own = self._search_column(lambda cells: _percent_evidence(cells, field), field.name)
         # Where training had no percent signs the limit is close to its range, so a few cells may just be large.
-        is_doubtful = not field.points_limit and own.proofs[_LARGER] < own.ambiguous
-        if not own.ambiguous or is_doubtful or own.verdict(self._min_proofs) != _LARGER:
-            return self._as_in_training(field, own, _LARGER)
+        may_be_outliers = not field.points_limit and own.proofs[_LARGER_SCALE] < own.ambiguous
+        if not own.ambiguous or may_be_outliers or own.verdict(self._min_proofs) != _LARGER_SCALE:
+            return self._keep_training(field, own, _LARGER_SCALE)
         adapted = replace(field, percent_limit=0.0, points_limit=None if field.points_limit is None else 0.0)
-        return self._otherwise(adapted, own, "numbers that are a hundred times larger")
+        return self._follow_table(adapted, own, "numbers that are a hundred times larger")
 
-    def _as_in_training(self, field: Field, own: Evidence, other: str) -> Field:
-        """Keep training's convention, and say so if some cells follow the `other`."""
-        if own.proofs[other] and own.ambiguous:
+    # The two outcomes
+
+    def _keep_training(self, field: Field, own: Evidence, other_convention: str) -> Field:
+        """Keep training's convention, and say so if some cells follow the other."""
+        if own.proofs[other_convention] and own.ambiguous:
             notice(
-                f"Column {field.name!r} of {self._table.origin}: {own.examples[other]!r} is not written as in "
-                f"training. Cells that could be read in two ways, such as {own.examples['']!r}, follow training."
+                f"Column {field.name!r} of {self._table.origin}: {own.proof_examples[other_convention]!r} is not "
+                f"written as in training. Cells that could be read in two ways, such as {own.ambiguous_example!r}, "
+                "follow training."
             )
         return field
 
-    def _otherwise(self, adapted: Field, own: Evidence, convention: str) -> Field:
+    def _follow_table(self, adapted: Field, own: Evidence, description: str) -> Field:
         """Follow the table's convention, unless each row must mean what it would alone."""
         if self._table.independent_rows:
             raise BroadloomError(
-                f"Column {adapted.name!r} of {self._table.origin}: unlike training, many rows have {convention}, so "
-                f"{own.examples['']!r} could be read in two ways. Write the values as in training."
+                f"Column {adapted.name!r} of {self._table.origin}: unlike training, many rows have {description}, so "
+                f"{own.ambiguous_example!r} could be read in two ways. Write the values as in training."
             )
         return adapted
 
@@ -188,44 +220,59 @@ def _has_decimals(field: Field) -> bool:
     return field.kind == "number" or (field.kind == "category" and field.numeric)
 
 
-def _has_order(field: Field) -> bool:
+def _takes_any_date(field: Field) -> bool:
+    """Whether a field reads dates, and neither the user nor training fixed their format."""
     return field.kind == "date" and not (field.declared or field.format)
 
 
 def _groups_thousands(field: Field, mark: str) -> bool:
-    """Whether a field reads the mark in `1,234` or `1.234` as grouping thousands."""
-    return field.decimal == "." if mark == "," else field.decimal == "," and field.grouping_points
+    """Whether a field reads the mark in `1,234` or `1.234` as a thousands separator."""
+    if mark == ",":
+        return field.decimal == "."
+    return field.decimal == "," and field.grouping_points
 
 
-def _has_ambiguous(field: Field, cells: pl.Series) -> bool:
-    if field.kind == "date":
-        return _has_order(field) and proofs.order_evidence(series.unique(cells)).ambiguous > 0
+def _has_ambiguous_numbers(field: Field, cells: pl.Series) -> bool:
     if _has_two_scales(field) and _percent_evidence(cells, field).ambiguous:
         return True
     if cells.dtype != pl.String or field.declared or not _has_decimals(field):
         return False
-    return bool(cells.str.contains(proofs.AMBIGUOUS_NUMBER).any())
+    return bool(cells.str.contains(evidence.AMBIGUOUS_NUMBER).any())
 
 
 def _has_two_scales(field: Field) -> bool:
-    """Whether only its size tells if a number must be divided by 100."""
+    """Whether only its magnitude tells if a number must be divided by 100."""
     return bool(field.points_limit or field.percent_limit)
 
 
 def _percent_evidence(cells: pl.Series, field: Field) -> Evidence:
-    """Of the cells that lack training's percent sign, or have one that training lacked, a small one is ambiguous."""
-    limit = field.points_limit or field.percent_limit
-    if cells.dtype == pl.String:
-        has_sign = cells.str.contains("%", literal=True)
-        unlike = cells.filter(~has_sign if field.points_limit else has_sign)
-    else:
-        unlike = cells if field.points_limit else cells.clear()
-    filled = len(cells) - cells.null_count()
+    """The evidence for the scale of percentages.
+
+    A cell that has or lacks the percent sign as in training proves training's scale. Of the others, a large one proves
+    the larger scale, and a small one is ambiguous.
+    """
+    non_null = len(cells) - cells.null_count()
+    unlike = _unlike_training(cells, had_percent_signs=bool(field.points_limit))
     if unlike.is_empty():
-        return Evidence(filled, proofs=Counter({_SAME: filled}))
-    sizes = read_numbers(unlike, replace(field, percent_limit=None, points_limit=None)).abs()
-    sizes = sizes.filter(sizes.is_finite() & (sizes > 0))
-    found = {_LARGER: sizes.filter(sizes > limit), "": sizes.filter(sizes <= limit)}
-    examples = {scale: f"{values[0]:g}" for scale, values in found.items() if len(values)}
-    counts = +Counter({_LARGER: len(found[_LARGER]), _SAME: filled - (len(unlike) - unlike.null_count())})
-    return Evidence(filled, len(found[""]), counts, examples)
+        return Evidence(non_null, proofs=Counter({_SAME_SCALE: non_null}))
+    magnitudes = read_numbers(unlike, replace(field, percent_limit=None, points_limit=None)).abs()
+    magnitudes = magnitudes.filter(magnitudes.is_finite() & (magnitudes > 0))
+    limit = field.points_limit or field.percent_limit
+    large = magnitudes.filter(magnitudes > limit)
+    small = magnitudes.filter(magnitudes <= limit)
+    n_like_training = non_null - (len(unlike) - unlike.null_count())
+    return Evidence(
+        non_null,
+        ambiguous=len(small),
+        proofs=Counter({_LARGER_SCALE: len(large), _SAME_SCALE: n_like_training}),
+        proof_examples={_LARGER_SCALE: f"{large[0]:g}"} if len(large) else {},
+        ambiguous_example=f"{small[0]:g}" if len(small) else "",
+    )
+
+
+def _unlike_training(cells: pl.Series, had_percent_signs: bool) -> pl.Series:
+    """The cells that lack training's percent sign, or have one that training lacked."""
+    if cells.dtype != pl.String:
+        return cells if had_percent_signs else cells.clear()
+    has_sign = cells.str.contains("%", literal=True)
+    return cells.filter(~has_sign if had_percent_signs else has_sign)

@@ -1,7 +1,7 @@
 """What the cells of a column show about its convention: the decimal mark, the order of day and month, or a unit.
 
 `2,5` proves a decimal comma, and `84,300` is ambiguous. Training settles a convention from such evidence, and
-prediction asks it whether a whole file follows another. In both, a few odd cells decide nothing.
+prediction asks it whether a whole file follows another. In both, a few unusual cells decide nothing.
 """
 
 import re
@@ -13,17 +13,18 @@ import polars as pl
 
 from broadloom.errors import BroadloomError
 from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST, epoch_unit
+from broadloom.tables.parse.numbers import OTHER_MARK
 
 MIN_PROOFS = 3
-"""One or two cells can be slips of the hand."""
-# Numbers with three decimals are ambiguous, but a tenth of them lose a final zero, and prove their mark.
-# Half of that share is asked for.
-_MIN_PROOF_SHARE = 0.05
+"""One or two cells can be typos."""
+_MIN_PROOF_FRACTION = 0.05
+"""Numbers with three decimals are ambiguous, but a tenth of them lose a final zero, and so prove their decimal mark.
+Half of that fraction is asked for."""
 _MIN_LEAD = 5  # the proofs of one convention must outnumber those of the other by this factor
-_FEW_AMBIGUOUS = 3  # in a tiny column, each proof may speak for this many cells
-_SLIP_SHARE = 0.001  # in a long one, this share of the cells can be slips
+_AMBIGUOUS_PER_PROOF = 3  # in a tiny column, each proof may settle this many ambiguous cells
+_MAX_TYPO_FRACTION = 0.001  # in a long column, this fraction of the cells can be typos
 
-# Spellings that only this decimal mark explains.
+# By decimal mark, the numbers that only this mark explains.
 _PROVES_DECIMAL = {
     mark: "|".join(
         (
@@ -35,7 +36,7 @@ _PROVES_DECIMAL = {
             rf"\d[{group}]\d{{3}}[{group}]\d{{3}}",  # the other mark twice
         )
     )
-    for mark, group in (".,", ",.")
+    for mark, group in OTHER_MARK.items()
 }
 _NUMBER_WITH_MARK = r"^\s*(?:[A-Za-z]{1,3} ?)?[^A-Za-z]*[.,]\d"
 AMBIGUOUS_NUMBER = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}(?:$|[^\d.,eE]|[eE][A-Za-z])"
@@ -47,18 +48,42 @@ _PACKED_TIME = r"^(?:19|20)[0-9]{2}[01][0-9][0-3][0-9](?:[0-9]{6})?(?:\.0+)?$"  
 
 @dataclass
 class Evidence:
-    """Counts of a column's cells."""
+    """Counts of the cells of a column that prove each convention, and of those that depend on it.
 
-    filled: int = 0
+    Example:
+        >>> found = decimal_evidence(pl.Series(["2,5", "0,75", "13,1", "84,300", "7"]))
+        >>> found.proofs, found.ambiguous, found.verdict()
+        (Counter({',': 3}), 1, ',')
+    """
+
+    non_null: int = 0
     ambiguous: int = 0
+    """The cells whose meaning depends on the convention."""
     proofs: Counter[str] = field(default_factory=Counter)
     """For each convention, the cells that no other explains."""
-    examples: dict[str, str] = field(default_factory=dict)
-    """A cell that proves each convention, and under the empty string an ambiguous one."""
+    proof_examples: dict[str, str] = field(default_factory=dict)
+    ambiguous_example: str = ""
 
-    def __add__(self, other: "Evidence") -> "Evidence":
-        filled, ambiguous = self.filled + other.filled, self.ambiguous + other.ambiguous
-        return Evidence(filled, ambiguous, self.proofs + other.proofs, other.examples | self.examples)
+    @classmethod
+    def of(cls, column: pl.Series, proofs: dict[str, pl.Series], ambiguous: pl.Series) -> "Evidence":
+        """The evidence in a column, from those of its cells that prove each convention and those that are ambiguous."""
+        proofs = {convention: cells for convention, cells in proofs.items() if len(cells)}
+        return cls(
+            non_null=len(column) - column.null_count(),
+            ambiguous=len(ambiguous),
+            proofs=Counter({convention: len(cells) for convention, cells in proofs.items()}),
+            proof_examples={convention: cells[0] for convention, cells in proofs.items()},
+            ambiguous_example=ambiguous[0] if len(ambiguous) else "",
+        )
+
+    def __add__(self, later: "Evidence") -> "Evidence":
+        return Evidence(
+            non_null=self.non_null + later.non_null,
+            ambiguous=self.ambiguous + later.ambiguous,
+            proofs=self.proofs + later.proofs,
+            proof_examples=later.proof_examples | self.proof_examples,
+            ambiguous_example=self.ambiguous_example or later.ambiguous_example,
+        )
 
     @property
     def leader(self) -> str | None:
@@ -71,29 +96,30 @@ class Evidence:
     def verdict(self, min_proofs: int = MIN_PROOFS) -> str | None:
         """The convention that the column as a whole follows, if enough cells prove one."""
         leader = self.leader
-        needed = max(min_proofs, _MIN_PROOF_SHARE * self.ambiguous)
+        needed = max(min_proofs, _MIN_PROOF_FRACTION * self.ambiguous)
         return leader if leader and self.proofs[leader] >= needed else None
 
     def weak_verdict(self) -> str | None:
         """The convention of a column that has too few cells for a `verdict`."""
         leader = self.leader
-        return leader if leader and _FEW_AMBIGUOUS * self.proofs[leader] >= self.ambiguous else None
+        return leader if leader and _AMBIGUOUS_PER_PROOF * self.proofs[leader] >= self.ambiguous else None
 
-    def testimony(self, min_proofs: int) -> str | None:
-        """The convention that this column proves for the table's other columns: its usual cells must show it."""
+    def strong_verdict(self, min_proofs: int) -> str | None:
+        """A `verdict` that is sure enough to hold for other columns: it must show in a fair part of all the cells."""
         verdict = self.verdict(min_proofs)
-        return verdict if verdict and self.proofs[verdict] >= _MIN_PROOF_SHARE * self.filled else None
+        return verdict if verdict and self.proofs[verdict] >= _MIN_PROOF_FRACTION * self.non_null else None
 
-    def are_slips(self, convention: str) -> bool:
+    def are_typos(self, convention: str) -> bool:
         """Whether the cells that prove a convention are so few that they are mistakes."""
         count = self.proofs[convention]
         others = self.ambiguous + self.proofs.total() - count
-        return count <= max(MIN_PROOFS - 1, _SLIP_SHARE * self.filled) and _MIN_LEAD * count <= others
+        is_rare = count < MIN_PROOFS or count <= _MAX_TYPO_FRACTION * self.non_null
+        return is_rare and _MIN_LEAD * count <= others
 
 
-def agreed(columns: Iterable[Evidence], min_proofs: int) -> str | None:
-    """The convention for which some columns testify, if none testifies for another."""
-    conventions = {column.testimony(min_proofs) for column in columns} - {None}
+def consensus(columns: Iterable[Evidence], min_proofs: int) -> str | None:
+    """The convention that is the strong verdict of some columns, if no column has another."""
+    conventions = {column.strong_verdict(min_proofs) for column in columns} - {None}
     return conventions.pop() if len(conventions) == 1 else None
 
 
@@ -107,23 +133,17 @@ def possible_orders(text: str) -> set[str]:
     match = re.match(_DAY_AND_MONTH, text)
     if match is None or int(match["first"]) == int(match["other"]):
         return set()
-    return {order for order, month in ((DAY_FIRST, "other"), (MONTH_FIRST, "first")) if int(match[month]) <= 12}
-
-
-def _counted(column: pl.Series, cells: dict[str, pl.Series]) -> Evidence:
-    """`cells` has those of `column` that prove each convention, and under the empty string the ambiguous ones."""
-    proofs = Counter({convention: len(found) for convention, found in cells.items() if convention and len(found)})
-    examples = {convention: found[0] for convention, found in cells.items() if len(found)}
-    return Evidence(len(column) - column.null_count(), len(cells[""]), proofs, examples)
+    month_by_order = {DAY_FIRST: int(match["other"]), MONTH_FIRST: int(match["first"])}
+    return {order for order, month in month_by_order.items() if month <= 12}
 
 
 def decimal_evidence(column: pl.Series) -> Evidence:
     """The evidence for "." and for "," as the decimal mark."""
     if column.dtype != pl.String:
         return Evidence()
-    marked = column.filter(column.str.contains(_NUMBER_WITH_MARK))
-    patterns = _PROVES_DECIMAL | {"": AMBIGUOUS_NUMBER}
-    return _counted(column, {mark: marked.filter(marked.str.contains(pattern)) for mark, pattern in patterns.items()})
+    numbers = column.filter(column.str.contains(_NUMBER_WITH_MARK))
+    proofs = {mark: numbers.filter(numbers.str.contains(pattern)) for mark, pattern in _PROVES_DECIMAL.items()}
+    return Evidence.of(column, proofs, ambiguous=numbers.filter(numbers.str.contains(AMBIGUOUS_NUMBER)))
 
 
 def order_evidence(column: pl.Series) -> Evidence:
@@ -132,16 +152,15 @@ def order_evidence(column: pl.Series) -> Evidence:
         return Evidence()
     dates = column.filter(column.str.contains(_DAY_AND_MONTH))
     if dates.is_empty():
-        return Evidence(len(column) - column.null_count())
+        return Evidence(non_null=len(column) - column.null_count())
     first, other = (part.cast(pl.Int8) for part in dates.str.extract_groups(_DAY_AND_MONTH).struct.unnest())
-    day_first = first.is_between(1, 31) & other.is_between(1, 12)
-    month_first = first.is_between(1, 12) & other.is_between(1, 31)
-    cells = {
-        DAY_FIRST: dates.filter(day_first & ~month_first),
-        MONTH_FIRST: dates.filter(month_first & ~day_first),
-        "": dates.filter(day_first & month_first & (first != other)),
+    fits_day_first = first.is_between(1, 31) & other.is_between(1, 12)
+    fits_month_first = first.is_between(1, 12) & other.is_between(1, 31)
+    proofs = {
+        DAY_FIRST: dates.filter(fits_day_first & ~fits_month_first),
+        MONTH_FIRST: dates.filter(fits_month_first & ~fits_day_first),
     }
-    return _counted(column, cells)
+    return Evidence.of(column, proofs, ambiguous=dates.filter(fits_day_first & fits_month_first & (first != other)))
 
 
 def epoch_counts(column: pl.Series) -> pl.Series:
@@ -155,11 +174,11 @@ def epoch_counts(column: pl.Series) -> pl.Series:
 def unit_evidence(column: pl.Series) -> Evidence:
     """The evidence for each unit of counts since 1970: how many of the cells it is the likeliest for."""
     units = Counter(filter(None, map(epoch_unit, epoch_counts(column))))
-    return Evidence(len(column) - column.null_count(), proofs=units)
+    return Evidence(non_null=len(column) - column.null_count(), proofs=units)
 
 
-def unknown_decimal(name: str, evidence: Evidence, origin: str) -> BroadloomError:
-    example = evidence.examples[""]
+def unknown_decimal_error(name: str, evidence: Evidence, origin: str) -> BroadloomError:
+    example = evidence.ambiguous_example
     mark = "comma" if "," in example else "point"
     return BroadloomError(
         f"Column {name!r} of {origin}: nothing settles whether the {mark} in {example!r} marks decimals or thousands. "
@@ -167,18 +186,19 @@ def unknown_decimal(name: str, evidence: Evidence, origin: str) -> BroadloomErro
     )
 
 
-def unknown_order(name: str, evidence: Evidence, origin: str) -> BroadloomError:
+def unknown_order_error(name: str, evidence: Evidence, origin: str) -> BroadloomError:
     return BroadloomError(
-        f"Column {name!r} of {origin}: nothing settles whether {evidence.examples['']!r} has the day or the month "
+        f"Column {name!r} of {origin}: nothing settles whether {evidence.ambiguous_example!r} has the day or the month "
         f'first. Write dates as 2024-12-31, or train with format = "day-first" or "month-first" under '
         f"{_spec_table(name)} in the spec."
     )
 
 
-def mixed_orders(name: str, evidence: Evidence, origin: str) -> BroadloomError:
+def mixed_orders_error(name: str, evidence: Evidence, origin: str) -> BroadloomError:
+    examples = evidence.proof_examples
     return BroadloomError(
-        f"Column {name!r} of {origin} has dates with the day first ({evidence.examples[DAY_FIRST]!r}) and with the "
-        f"month first ({evidence.examples[MONTH_FIRST]!r}). Write them one way, best as 2024-12-31."
+        f"Column {name!r} of {origin} has dates with the day first ({examples[DAY_FIRST]!r}) and with the "
+        f"month first ({examples[MONTH_FIRST]!r}). Write them one way, best as 2024-12-31."
     )
 
 

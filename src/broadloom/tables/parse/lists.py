@@ -11,15 +11,21 @@ from broadloom.tables.parse.categories import read_categories
 if TYPE_CHECKING:
     from broadloom.tables.schema import Field
 
-_IN_NA_TOKENS = "/.-"  # with one of these as the separator, `n/a` must not be split
+_SEPARATORS_IN_NA_TOKENS = ("/", ".", "-")  # with one of these as the separator, `n/a` must not be split
 
 
 def split_items(text: str, separator: str) -> list[str]:
-    """The items of a cell, written `a|b` or as a list: `["a", "b"]`, `['a' 'b']` or `{a,b}`."""
+    """The items of a cell, which are joined by `separator` or written as a list.
+
+    Example:
+        >>> [split_items(text, "|") for text in ("a|b", '["a", "b"]', "['a' 'b']", "{a,b}")]
+        [['a', 'b'], ['a', 'b'], ['a', 'b'], ['a', 'b']]
+    """
     text = cells.clean(text)
-    if separator in _IN_NA_TOKENS and cells.is_missing(text):
+    if separator in _SEPARATORS_IN_NA_TOKENS and cells.is_missing(text):
         return []
-    if text[:1] + text[-1:] not in ("[]", "{}"):
+    is_bracketed = text[:1] + text[-1:] in ("[]", "{}")
+    if not is_bracketed:
         return text.split(separator)
     try:
         return [cells.spell(item) for item in json.loads(text)]
@@ -34,7 +40,7 @@ def split_lists(column: pl.Series, separator: str) -> pl.Series:
     column = series.as_text(column)
     if column.str.contains(r"[\[{]").any():
         return series.map_distinct(column, lambda text: split_items(text, separator), series.STRINGS)
-    if separator in _IN_NA_TOKENS:
+    if separator in _SEPARATORS_IN_NA_TOKENS:
         missing = column.str.contains(rf"^\s*{cells.NA_PATTERN}\s*$")
         column = column.set(missing.fill_null(False), None)
     return column.str.split(separator)

@@ -1,4 +1,8 @@
-"""Numbers as people write them: with thousands, currencies, units and percent signs."""
+"""Numbers as people write them: with thousands separators, currencies, units and percent signs.
+
+`parse_number` finds the number in a text. `read_number` adds what training settled for the column, such as its
+sentinels and the scale of its percentages. `read_numbers` gives the same for a whole column, quickly.
+"""
 
 import math
 import re
@@ -14,32 +18,51 @@ from broadloom.tables.parse.durations import parse_duration
 if TYPE_CHECKING:
     from broadloom.tables.schema import Field
 
+LARGEST_SAFE = 1e300
+"""A number below this can be scaled by a few powers of ten without overflow."""
+OTHER_MARK = {".": ",", ",": "."}
+"""For each decimal mark, the one that groups thousands."""
+
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
-# By decimal mark. Inner groups may have two digits, as in India's 12,34,567.
+# A number with thousands separators, by decimal mark. Inner groups may have two digits, as in India's 12,34,567.
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{2,3}})*[{group} '][0-9]{{3}}(?:[{mark}][0-9]*)?")
-    for mark, group in (".,", ",.")
+    for mark, group in OTHER_MARK.items()
 }
 _CURRENCY = re.compile(r"(?:US|[RACS]|NZ|HK)?[$€£¥₹₩₽₺₪฿¢]|\b(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|kr|zł|Kč)\b")
 _SYMBOLS = {"USD": "$", "CAD": "$", "AUD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "CNY": "¥", "INR": "₹"}
 _NOT_FINITE = ("inf", "infinity", "∞", "nan")
 
 _FLOAT32_DIGITS = 7  # the significant digits that a float32 keeps
+_PADDING_CHECK_ROWS = 100  # a file that pads its cells does so from the top
 
 
 def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
-    """The number that a cell spells, without its currency, percent sign or `unit`.
+    """The number in a cell, without its currency, percent sign or `unit`.
 
     Args:
         text: The cell.
-        decimal: The decimal mark. It matters only for spellings such as `1,234`, which either mark could explain.
+        decimal: The decimal mark. It matters only for a text such as `1,234`, which either mark could explain.
         unit: What may follow the number.
 
     Returns:
-        NaN for a missing value or an infinity, and None if the cell is no number.
+        NaN for a missing value or an infinity, and None if the cell is unparsable.
 
-    >>> parse_number("(1,234.5)"), parse_number("1,234", ","), parse_number("2,5")
-    (-1234.5, 1.234, 2.5)
+    Example:
+        >>> parse_number("$1,234.50"), parse_number("(12)"), parse_number("7 kg", unit="kg")
+        (1234.5, -12.0, 7.0)
+
+        Only an ambiguous text depends on `decimal`:
+
+        >>> parse_number("1,234", decimal="."), parse_number("1,234", decimal=",")
+        (1234.0, 1.234)
+        >>> parse_number("2,5", decimal="."), parse_number("2,5", decimal=",")
+        (2.5, 2.5)
+
+        A missing value differs from an unparsable one, which the user is told about:
+
+        >>> parse_number("n/a"), parse_number("1.2.3")
+        (nan, None)
     """
     if decimal != "." or not _PLAIN.fullmatch(text):
         text = _normalised(text)
@@ -47,7 +70,9 @@ def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
             return math.nan
         if text.isalpha():
             return None
-        text = _without_groups(_without_signs(text.removesuffix(_normalised(unit))), decimal)
+        text = text.removesuffix(_normalised(unit))
+        text = _without_symbols(text)
+        text = _without_thousands(text, decimal)
         if not _PLAIN.fullmatch(text):
             return None
     value = float(text)
@@ -55,12 +80,15 @@ def parse_number(text: str, decimal: str = ".", unit: str = "") -> float | None:
 
 
 def _normalised(text: str) -> str:
-    return text.strip() if text.isascii() and text.isprintable() else unicodedata.normalize("NFKC", cells.clean(text))
+    """Without padding, and with the usual digits and spaces for full-width and non-breaking ones."""
+    if text.isascii() and text.isprintable():
+        return text.strip()
+    return unicodedata.normalize("NFKC", cells.clean(text))
 
 
-def _without_signs(text: str) -> str:
+def _without_symbols(text: str) -> str:
     """Drop a currency or percent sign, and bring a minus to the front however it is written."""
-    text = text.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")
+    text = text.replace("\u2212", "-").replace("\u2013", "-").replace("\u2019", "'")  # typographic forms
     text = text.removesuffix("%") if text.endswith("%") else _CURRENCY.sub("", text, 1)
     text = text.strip()
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
@@ -70,9 +98,9 @@ def _without_signs(text: str) -> str:
     return text[0] + text[1:].lstrip() if text.startswith(("-", "+")) else text
 
 
-def _without_groups(text: str, decimal: str) -> str:
+def _without_thousands(text: str, decimal: str) -> str:
     """Rewrite with a decimal point and no thousands. The other mark is tried if `decimal` cannot explain the text."""
-    for mark in (decimal, "," if decimal == "." else "."):
+    for mark in (decimal, OTHER_MARK[decimal]):
         if _GROUPED[mark].fullmatch(text):
             return re.sub(rf"[^0-9{mark}-]", "", text).replace(mark, ".")
         plain = text.replace(mark, ".")
@@ -86,29 +114,43 @@ def currency_of(text: str) -> str:
     found = _CURRENCY.search(text)
     if found is None:
         return ""
-    return "$" if found[0].endswith("$") else _SYMBOLS.get(found[0], found[0])
+    written = found.group()
+    return "$" if written.endswith("$") else _SYMBOLS.get(written, written)
 
 
 def read_number(text: str, field: "Field") -> float | None:
-    """What a cell means in a column of numbers: NaN if it is missing, and None if it cannot be read."""
-    points_group = field.decimal == "," and (field.grouping_points or "," in text)
-    value = parse_number(text, "," if points_group else ".", field.unit)
+    """What a cell means in a column of numbers: NaN if it is missing, and None if it is unparsable.
+
+    Example:
+        >>> from broadloom.tables import Field
+        >>> price = Field("price", "number", currency="$", markers=(-9999.0,))
+        >>> [read_number(text, price) for text in ("$1,200", "1200", "-9999", "1200 €")]
+        [1200.0, 1200.0, nan, None]
+
+        If training had percentages of up to 30%, a number above 3 must be a percentage without its sign:
+
+        >>> rate = Field("rate", "number", percent_limit=0.0, points_limit=3.0)
+        >>> [read_number(text, rate) for text in ("12%", "0.12", "12")]
+        [0.12, 0.12, 0.12]
+    """
+    has_decimal_comma = field.decimal == "," and (field.grouping_points or "," in text)
+    value = parse_number(text, "," if has_decimal_comma else ".", field.unit)
     if value is None:
         return _read_word(_normalised(text), field)
     if field.currency and currency_of(text) not in ("", field.currency):
         return None
     if "%" not in text:
         return read_float(value, field)
-    is_fraction = field.percent_limit is not None and abs(value) > field.percent_limit
-    return _hundredth(value) if is_fraction else value
+    needs_scaling = field.percent_limit is not None and abs(value) > field.percent_limit
+    return _hundredth(value) if needs_scaling else value
 
 
 def _read_word(text: str, field: "Field") -> float | None:
-    """A truth value or a duration."""
+    """A boolean or a duration as a number, and None for any other text."""
     truth = cells.truth_of(text)
     if truth is not None and (field.truth or text.lower() in ("true", "false")):
         return float(truth)
-    # `PT90S` is how a native duration is spelt among text, and a native duration is read in any column.
+    # `PT90S` is how a native duration is written among text, and a native duration is read in any column.
     seconds = parse_duration(text) if field.seconds_per_unit or text.startswith("PT") else None
     return None if seconds is None else seconds / (field.seconds_per_unit or 1.0)
 
@@ -127,7 +169,7 @@ def _hundredth(value: float) -> float:
 
 
 def read_numbers(column: pl.Series, field: "Field") -> pl.Series:
-    """`read_number` for a column of any type. Null cells and unreadable ones are null."""
+    """`read_number` for a column of any type. Null cells and unparsable ones are null."""
     if column.dtype == pl.Duration:
         seconds = column.dt.total_microseconds().cast(pl.Float64) / 1e6
         return seconds / (field.seconds_per_unit or 1.0)
@@ -137,8 +179,8 @@ def read_numbers(column: pl.Series, field: "Field") -> pl.Series:
     values = _read_floats(_plain_numbers(column, field), field)
     if values.null_count() == column.null_count():
         return values
-    odd = values.is_null() & column.is_not_null()
-    return series.mend(values, column, odd, lambda text: read_number(text, field))
+    needs_python = values.is_null() & column.is_not_null()
+    return series.map_where(needs_python, column, lambda text: read_number(text, field), into=values)
 
 
 def _plain_numbers(column: pl.Series, field: "Field") -> pl.Series:
@@ -146,7 +188,7 @@ def _plain_numbers(column: pl.Series, field: "Field") -> pl.Series:
     if field.decimal == ",":  # a point may group thousands, so a cell with one must fail here
         column = column.str.replace(".", "_", literal=True).str.replace(",", ".", literal=True)
     values = column.cast(pl.Float64, strict=False)
-    if values.null_count() > column.null_count() and column.head(100).str.starts_with(" ").any():
+    if values.null_count() > column.null_count() and column.head(_PADDING_CHECK_ROWS).str.starts_with(" ").any():
         values = column.str.strip_chars(" ").cast(pl.Float64, strict=False)
     return values
 
@@ -168,6 +210,6 @@ def _read_floats(values: pl.Series, field: "Field") -> pl.Series:
     if field.markers:
         values = values.set(values.is_in(field.markers).fill_null(False), math.nan)
     if field.points_limit is not None:
-        beyond = values.is_finite() & (values.abs() > field.points_limit)
-        values = series.mend(values, values, beyond.fill_null(False), _hundredth)
+        is_percentage = values.is_finite() & (values.abs() > field.points_limit)
+        values = series.map_where(is_percentage.fill_null(False), values, _hundredth, into=values)
     return values

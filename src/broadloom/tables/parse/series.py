@@ -1,4 +1,4 @@
-"""Helpers for whole columns of Polars."""
+"""Helpers for Polars columns."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -14,8 +14,10 @@ CELL = pl.col("cell")
 """Stands for the column in the expression that `evaluate` is given."""
 
 _STREAMED_ROWS = 50_000  # below this, starting Polars' streaming engine costs more than it saves
-_THREADED_ROWS = 5000  # and below this, starting threads does
+_THREADED_ROWS = 5000  # below this, starting threads costs more than it saves
 _LONG_COLUMN = 1_000_000  # from here on, a copy of a column is worth avoiding
+
+DataType = pl.DataType | type[pl.DataType]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -41,11 +43,12 @@ def unique(column: pl.Series) -> pl.Series:
     return evaluate(column, CELL.unique()) if len(column) > _LONG_COLUMN else column.unique()
 
 
-def nulls(length: int, dtype: Any = pl.String) -> pl.Series:
+def nulls(length: int, dtype: DataType = pl.String) -> pl.Series:
+    """A column of nothing but nulls."""
     return pl.Series(dtype=dtype).extend_constant(None, length)
 
 
-def map_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any) -> pl.Series:
+def map_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: DataType) -> pl.Series:
     """Apply a Python function once to each distinct value. Nulls stay null."""
     distinct = unique(column).drop_nulls()
     if distinct.is_empty():
@@ -55,16 +58,26 @@ def map_distinct(column: pl.Series, function: Callable[[Any], Any], dtype: Any) 
         return column
     if dtype != STRINGS:
         return column.replace_strict(distinct, results, default=None, return_dtype=dtype)
+    # `replace_strict` cannot give lists, so it gives their positions.
     positions = pl.int_range(len(distinct), dtype=pl.UInt32, eager=True)
     return results.gather(column.replace_strict(distinct, positions, default=None))
 
 
-def mend(values: pl.Series, column: pl.Series, odd: pl.Series, function: Callable[[Any], Any]) -> pl.Series:
-    """Replace `values` where `odd` holds by what `function` makes of the cells of `column` there."""
-    if not odd.any():
-        return values
-    rows = odd.arg_true()
-    return values.clone().scatter(rows, map_distinct(column.gather(rows), function, values.dtype))
+def map_where(where: pl.Series, column: pl.Series, function: Callable[[Any], Any], *, into: pl.Series) -> pl.Series:
+    """A copy of `into` that has `function(cell)` for the cells of `column` at which `where` holds.
+
+    This is the slow path of parsing: `into` has what Polars could do, and Python does the rest.
+
+    Example:
+        >>> column = pl.Series(["1", "two"])
+        >>> parsed = column.cast(pl.Int64, strict=False)
+        >>> map_where(parsed.is_null(), column, {"two": 2}.get, into=parsed).to_list()
+        [1, 2]
+    """
+    if not where.any():
+        return into
+    rows = where.arg_true()
+    return into.clone().scatter(rows, map_distinct(column.gather(rows), function, into.dtype))
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -92,7 +105,7 @@ def as_text_among_text(column: pl.Series) -> pl.Series:
 
 
 def unambiguous(numbers: pl.Series) -> pl.Series:
-    """Respell the numbers whose point could be taken to group thousands: `1.125` becomes `1.125e0`."""
+    """Rewrite the numbers whose point could be taken to group thousands: `1.125` becomes `1.125e0`."""
     return numbers.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}e0")
 
 
@@ -115,13 +128,14 @@ def with_nan_for_missing(values: pl.Series) -> pl.Series:
     """Write nulls and infinities as NaN, which is how typed numbers and dates say that they are missing."""
     if values.has_nulls():
         values = values.fill_null(math.nan)
-    if math.isfinite(values.sum()):
+    if math.isfinite(values.sum()):  # the quickest proof that every value is finite
         return values
     infinite = values.is_infinite()
     return values.set(infinite, math.nan) if infinite.any() else values
 
 
 def count_missing(typed: pl.Series) -> int:
+    """The NaNs in a typed column of numbers or dates, or the nulls in one of categories."""
     if typed.dtype != pl.Float64:
         return typed.null_count()
     return 0 if math.isfinite(typed.sum()) else int(typed.is_nan().sum())

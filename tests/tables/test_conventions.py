@@ -264,7 +264,7 @@ def test_a_marker_is_no_measurement(marker, spread, share, caplog):
     marked = np.where(np.arange(1000) < 1000 * share, marker, real)
     schema, frame = load({"x": marked, "y": marked}, "y")
     expected = [None if value == marker else value for value in marked]
-    assert plain(frame[LABEL]) == expected == plain(frame["number:x"]) and f"{marker} is read as a blank" in caplog.text
+    assert plain(frame[LABEL]) == expected == plain(frame["number:x"]) and f"{marker} is read as missing" in caplog.text
     assert plain(read({"y": [marker, 1]}, load({"y": real / spread}, "y")[0], labels=True)[LABEL]) == [None, 1]
     assert column(marked, markers=[])[1] == marked.tolist()
     assert np.isnan(tables.read_rows([{"x": marker}], schema)["number:x"]).all()

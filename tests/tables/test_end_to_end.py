@@ -1,16 +1,16 @@
-"""How rows are read, seen from a trained model. The rows are made up, except in the last test."""
+"""How rows are read, seen from a trained model. The rows are made up."""
 
 import io
 import os
 import random
 import re
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 from table_helpers import load, write
 
 import broadloom as bl
@@ -18,8 +18,6 @@ from broadloom import limits
 from broadloom.cli import main
 from broadloom.errors import BroadloomError
 
-RAW = Path(os.environ.get("BROADLOOM_DATA", Path(__file__).parents[3] / "shared" / "data")) / "raw"
-needs_real_files = pytest.mark.skipif(not RAW.is_dir(), reason="set BROADLOOM_DATA to the folder of public tables")
 FILLER = ["the", "a", "room", "with", "view", "near", "town", "and", "park", "door", "of", "street"]
 BIG = 2**53
 
@@ -73,12 +71,12 @@ def test_columns_are_matched_by_name(model):
         model.predict(NEW.drop("code"))
 
 
-def test_a_new_blank_is_not_a_zero(model):
+def test_a_new_missing_value_is_not_a_zero(model):
     blank, young, old = (model.predict(ROW | {"age": age})[0] for age in (None, 30, 50))
     assert young < blank < old
 
 
-def test_a_row_has_one_answer_however_it_arrives(model, saved, tmp_path, capfd):
+def test_a_row_has_one_prediction_however_it_arrives(model, saved, tmp_path, capfd):
     row = ROW | {"age": None, "code": 2, "listed": "03/04/2024"}
     expected = model.predict(row | {"listed": "2024-04-03"})[0]
     with_a_blank = pd.DataFrame([row, row | {"code": None}])
@@ -145,22 +143,35 @@ def test_damaged_specs_give_results_or_our_errors(tmp_path):
     assert outcomes == {True, False}
 
 
-def test_damaged_model_files_give_results_or_our_errors(saved, tmp_path):
+def test_a_model_file_with_damaged_bytes_is_refused_or_predicts_the_same(saved, model, tmp_path):
+    content, expected = saved.read_bytes(), model.predict(NEW)
+    rng, path, refusals = random.Random(0), tmp_path / "damaged.blm", 0
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 60))):
+        at = rng.randrange(len(content))
+        flipped = bytes([content[at] ^ (1 << rng.randrange(8))])
+        path.write_bytes(content[:at] + rng.choice([b"", flipped + content[at + 1 :], flipped + content[at + 1 :]]))
+        try:
+            predictions = bl.load(path).predict(NEW)
+        except BroadloomError:
+            refusals += 1
+        else:
+            np.testing.assert_array_equal(predictions, expected)
+    assert refusals
+
+
+def test_an_edited_model_document_gives_results_or_our_errors(saved, tmp_path):
+    """An edit with a valid checksum may describe another model, so its predictions cannot be checked."""
     with zipfile.ZipFile(saved) as archive:
         entries = {name: archive.read(name) for name in archive.namelist()}
     document = entries["document.json"].decode()
     values = list(re.finditer(r'(?<=: )(?:"[^"]*"|[-\w.]+|\[[^][{}]*\])', document))
-    rng, path, outcomes = random.Random(0), tmp_path / "damaged.blm", set()
-    for attempt in range(int(os.environ.get("FUZZ_ROUNDS", 100))):
-        if attempt % 4:
-            value, odd = rng.choice(values), rng.choice(["-1", "0", "2.5", "null", '"x"', "[]", "{}", "true", "[0]"])
-            with zipfile.ZipFile(path, "w") as archive:
-                changed = document[: value.start()] + odd + document[value.end() :]
-                for name, content in (entries | {"document.json": changed}).items():
-                    archive.writestr(name, content)
-        else:
-            content, at = saved.read_bytes(), rng.randrange(saved.stat().st_size)
-            path.write_bytes(content[:at] + rng.choice([b"", b"\xff" + content[at + 1 :]]))
+    rng, path, outcomes = random.Random(0), tmp_path / "edited.blm", set()
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 75))):
+        value, odd = rng.choice(values), rng.choice(["-1", "0", "2.5", "null", '"x"', "[]", "{}", "true", "[0]"])
+        with zipfile.ZipFile(path, "w") as archive:
+            changed = document[: value.start()] + odd + document[value.end() :]
+            for name, content in (entries | {"document.json": changed}).items():
+                archive.writestr(name, content)
         try:
             outcomes.add(len(bl.load(path).predict(NEW.head(3))) == 3)
         except BroadloomError:
@@ -177,8 +188,15 @@ def test_limits_on_models(saved, monkeypatch):
         bl.load(saved)
 
 
-@needs_real_files
-def test_the_credit_workbook_and_csv_hold_the_same_rows():
-    book = load(RAW / "credit_card_clients.xls.gz", "default payment next month")[1]
-    text = load(RAW / "UCI_Credit_Card.csv.gz", "default.payment.next.month")[1]
-    assert book.equals(text)
+def test_a_workbook_with_codes_above_its_names_holds_the_same_rows_as_its_csv(tmp_path):
+    """The layout of UCI's table of credit card clients."""
+    rng = np.random.default_rng(0)
+    amounts = {"LIMIT_BAL": rng.integers(1, 50, 200) * 10_000, "PAY_0": rng.integers(-2, 9, 200)}
+    rows = pl.DataFrame({"ID": range(1, 201), **amounts, "default": rng.integers(0, 2, 200)})
+    with xlsxwriter.Workbook(tmp_path / "clients.xlsx") as book:
+        sheet = book.add_worksheet()
+        for line, cells in enumerate([[None, "X1", "X2", "Y"], rows.columns, *rows.rows()]):
+            sheet.write_row(line, 0, cells)
+    from_workbook = load(tmp_path / "clients.xlsx", "default")[1]
+    assert from_workbook.equals(load(write(tmp_path, rows.write_csv()), "default")[1])
+    assert from_workbook["number:LIMIT_BAL"].to_list() == rows["LIMIT_BAL"].to_list()

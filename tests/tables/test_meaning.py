@@ -16,8 +16,6 @@ from broadloom import tables
 from broadloom.errors import BroadloomError
 from broadloom.tables import LABEL, WEIGHT, Hint
 
-RNG = np.random.default_rng(0)
-
 
 @pytest.mark.parametrize(
     ("cells", "expected"),
@@ -59,8 +57,8 @@ def test_a_file_with_points_after_training_with_commas(tmp_path):
 
 
 @pytest.mark.parametrize("at", [3, 900])
-def test_stray_words_are_reported_with_their_lines(at, tmp_path, caplog):
-    cells = [f"{value:.2f}" for value in RNG.normal(size=1000)]
+def test_unparsable_values_are_reported_with_their_lines(at, tmp_path, caplog):
+    cells = [f"{value:.2f}" for value in np.random.default_rng(0).normal(size=1000)]
     cells[at] = "about 3"
     schema, frame = load(write(tmp_path, "x,k\n" + "".join(f"{cell},a\n" for cell in cells)))
     assert plain(frame["number:x"]) == [None if i == at else float(cell) for i, cell in enumerate(cells)]
@@ -68,7 +66,7 @@ def test_stray_words_are_reported_with_their_lines(at, tmp_path, caplog):
     assert plain(read({"x": "about 3"}, schema)["number:x"]) == [None]
 
 
-def test_an_unreadable_column_is_an_error_and_new_blanks_are_counted(caplog):
+def test_an_unreadable_column_is_an_error_and_new_missing_values_are_counted(caplog):
     schema, _ = load({"age": [30.5, 40, 50], "day": ["2024-01-01", "2024-01-02", "2024-02-01"]})
     for rows in ({"age": "old", "day": None}, {"age": [1, 2], "day": ["soon", "45"]}):
         with pytest.raises(BroadloomError, match=r"should hold (numbers|dates).*row 1"):
@@ -77,51 +75,56 @@ def test_an_unreadable_column_is_an_error_and_new_blanks_are_counted(caplog):
     assert "none in training: 'age' (1)." in caplog.text
 
 
-def drawn(values, n=600):
-    return [values[i] for i in RNG.integers(0, len(values), n)]
-
-
 WORDS = "red quiet sunny flat house garden near park old new big small".split()  # noqa: SIM905
-KINDS = {
-    "diagnosis": (drawn(["250.83", "428", "414", "786", "401", "38", "V57", "276", "996", "8"]), ["category"]),
-    "children": (drawn(["0", "1", "2", "3+"]), ["category"]),
-    "income": (drawn([*map(str, range(100, 180)), *["unknown"] * 20]), ["number"]),
-    "zipcode": (drawn([98001, 98002, 98178]), ["category"]),
-    "plant": (drawn(["007", "7", "120"]), ["category"]),
-    "f1": (drawn(RNG.integers(117_000, 120_000, 40)), ["category", "number"]),
-    "f2": (RNG.integers(117_000, 120_000, 300)[(RNG.zipf(1.3, 600) - 1) % 300], ["category", "number"]),
-    "Store": (drawn(range(1, 20)), ["category", "number"]),
-    "user_id": (drawn(range(100)), ["category"]),
-    "limit": (drawn(range(10_000, 90_000, 10_000)), ["number"]),
-    "built": (drawn(range(1950, 2020)), ["number"]),
-    "created": (RNG.integers(1.7e9, 1.71e9, 600), ["number"]),
-    "stamp": (RNG.integers(1.7e18, 1.71e18, 600), ["number"]),
-    "x": (range(600), ["number"]),
-    "flag": (drawn([1, None]), ["category"]),
-    "day": (drawn([20240131, 20240201, 20231225]), ["date"]),
-    "sale date": (drawn(range(45000, 45300)), ["date"]),
-    "description": ([" ".join(drawn(WORDS, 6)) for _ in range(600)], ["text"]),
-    "title": (drawn([" ".join(drawn(WORDS, 3)) for _ in range(150)]), ["category", "text"]),
-    "tags": (["|".join(drawn(WORDS, 1 + i % 3)) for i in range(600)], ["list"]),
-    "topics": ([", ".join(drawn(WORDS, 1 + i % 3)) for i in range(600)], ["list"]),
-    "place": (drawn(["Paris, France", "Lyon, France", "Rome, Italy"]), ["category"]),
-    "id": (range(600), "identifier"),
-    "customer": ([f"{i:04}-VHVEG" for i in range(600)], "identifier"),
-    "long": ([str(value) for value in RNG.integers(0, 2**64, 600, np.uint64)], "identifier"),
-    "same": (["Lyon", "lyon "] * 300, "constant"),
-    "nothing": (["", "?"] * 300, "all blank"),
-}
+
+
+def columns_with_their_kinds():
+    rng = np.random.default_rng(0)
+
+    def drawn(values, n=600):
+        return [values[i] for i in rng.integers(0, len(values), n)]
+
+    return {
+        "diagnosis": (drawn(["250.83", "428", "414", "786", "401", "38", "V57", "276", "996", "8"]), ["category"]),
+        "children": (drawn(["0", "1", "2", "3+"]), ["category"]),
+        "income": (drawn([*map(str, range(100, 180)), *["unknown"] * 20]), ["number"]),
+        "zipcode": (drawn([98001, 98002, 98178]), ["category"]),
+        "plant": (drawn(["007", "7", "120"]), ["category"]),
+        "f1": (drawn(rng.integers(117_000, 120_000, 40)), ["category", "number"]),
+        "f2": (rng.integers(117_000, 120_000, 300)[(rng.zipf(1.3, 600) - 1) % 300], ["category", "number"]),
+        "Store": (drawn(range(1, 20)), ["category", "number"]),
+        "user_id": (drawn(range(100)), ["category"]),
+        "limit": (drawn(range(10_000, 90_000, 10_000)), ["number"]),
+        "built": (drawn(range(1950, 2020)), ["number"]),
+        "created": (rng.integers(1.7e9, 1.71e9, 600), ["number"]),
+        "stamp": (rng.integers(1.7e18, 1.71e18, 600), ["number"]),
+        "x": (range(600), ["number"]),
+        "flag": (drawn([1, None]), ["category"]),
+        "day": (drawn([20240131, 20240201, 20231225]), ["date"]),
+        "sale date": (drawn(range(45000, 45300)), ["date"]),
+        "description": ([" ".join(drawn(WORDS, 6)) for _ in range(600)], ["text"]),
+        "title": (drawn([" ".join(drawn(WORDS, 3)) for _ in range(150)]), ["category", "text"]),
+        "tags": (["|".join(drawn(WORDS, 1 + i % 3)) for i in range(600)], ["list"]),
+        "topics": ([", ".join(drawn(WORDS, 1 + i % 3)) for i in range(600)], ["list"]),
+        "place": (drawn(["Paris, France", "Lyon, France", "Rome, Italy"]), ["category"]),
+        "id": (range(600), "identifier"),
+        "customer": ([f"{i:04}-VHVEG" for i in range(600)], "identifier"),
+        "long": ([str(value) for value in rng.integers(0, 2**64, 600, np.uint64)], "identifier"),
+        "same": (["Lyon", "lyon "] * 300, "constant"),
+        "nothing": (["", "?"] * 300, "all blank"),
+    }
 
 
 def test_kinds():
-    schema, frame = load({name: list(values) for name, (values, _) in KINDS.items()})
-    found = {name: [field.kind for field in schema.fields if field.name == name] for name in KINDS} | schema.left_out
-    assert found == {name: expected for name, (_, expected) in KINDS.items()}
+    cases = columns_with_their_kinds()
+    schema, frame = load({name: list(values) for name, (values, _) in cases.items()})
+    found = {name: [field.kind for field in schema.fields if field.name == name] for name in cases} | schema.left_out
+    assert found == {name: expected for name, (_, expected) in cases.items()}
     saved = json.dumps(schema.to_dict())
     assert tables.Schema.from_dict(json.loads(saved)) == schema and "VHVEG" not in saved
     described = {row["name"]: row for row in json.loads(json.dumps(tables.describe(schema, frame)))}
-    assert list(described) == list(KINDS)
-    assert described["flag"]["blanks"] == KINDS["flag"][0].count(None) and described["zipcode"]["distinct"] == 3
+    assert list(described) == list(cases)
+    assert described["flag"]["blanks"] == cases["flag"][0].count(None) and described["zipcode"]["distinct"] == 3
 
 
 @pytest.mark.parametrize(
@@ -249,11 +252,26 @@ def test_the_positive_class_does_not_depend_on_frequency(classes):
 def test_classes_and_tasks(tmp_path, caplog):
     schema, _ = load(write(tmp_path, "x,y\n" + "1,9\n2,3\n3,10\n" * 100 + "4,7\n"), "y")
     assert repr(schema.target.classes) == "(3, 7, 9, 10)" and "taken as classes" in caplog.text
+    assert 'give `task="regression"`' in caplog.text
     assert load({"y": range(100)}, "y")[0].target.task == "regression"
     assert plain(load({"y": ["yes ", "no", "NA", None]}, "y")[1][LABEL]) == [1, 0, None, None]
     assert load({"y": ["EU", "NA", "AS"]}, "y")[0].target.classes == ("AS", "EU", "NA")
     named, _ = load({"y": [0, 1, 2]}, "y", class_names=["low", "mid", "high"])
     assert read({"y": ["high", "1"]}, named, labels=True)[LABEL].to_list() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "markers", "task"),
+    [
+        ([0, 1, 0.5] * 20, [0.5], "binary"),
+        ([*range(20), 77] * 5, [77], "multiclass"),
+        ([1, 2, 3, -99.9] * 20, [], "regression"),
+    ],
+)
+def test_the_task_goes_by_the_sentinels_that_the_user_declares(labels, markers, task):
+    schema, frame = load({"y": labels}, "y", hints={"y": Hint(markers=markers)})
+    assert schema.target.task == task
+    assert frame[LABEL].is_nan().to_list() == [label in markers for label in labels]
 
 
 def test_test_labels_are_mapped_or_reported(caplog):
@@ -294,7 +312,7 @@ def test_weights():
             load({"w": [1, bad], "y": [0, 1]}, "y", weight="w")
 
 
-def test_needs_add_readings():
+def test_needs_add_fields():
     columns = {"Age": [20, 30], "id": [1, 2], "tags": [["a"], ["b"]], "shares": ["0.5|2", "1"]}
     needs = (("age", "category"), ("id", "category"), ("tags", "category"), ("shares", "number"))
     schema, frame = load(columns, needs=needs)
@@ -308,7 +326,7 @@ def test_needs_add_readings():
     ]
 
 
-def test_streamed_training_knows_the_blanks_that_its_sample_missed(monkeypatch, caplog):
+def test_streamed_training_knows_the_missing_values_that_its_sample_missed(monkeypatch, caplog):
     monkeypatch.setattr("broadloom.tables.inference.training_rows._STREAM_SAMPLE_ROWS", 1000)
     frame = pl.DataFrame(np.random.default_rng(0).normal(size=(20_000, 3)), ["gappy", "full", "y"])
     frame[778, "gappy"] = None
@@ -334,8 +352,8 @@ def test_what_a_sample_misses_is_decided_on_all_rows(tmp_path):
     frame.write_csv(tmp_path / "large.csv")
     table = tables.open_table(tmp_path / "large.csv")
     loaded, typed = tables.load(table, tables.Request("y"))
-    surveyed = tables.infer_schema_streaming(table, tables.Request("y"), batch_bytes=1 << 21)
-    for schema in (loaded, surveyed):
+    streamed = tables.infer_schema_streaming(table, tables.Request("y"), batch_bytes=1 << 21)
+    for schema in (loaded, streamed):
         assert [field.key for field in schema.fields] == ["number:rare", "category:visitor", "category:city"]
         assert schema.left_out == {"token": "identifier"} and schema.target.classes == ("a", "b", "c")
     assert typed["category:city"][5:8].to_list() == ["Nice"] * 3

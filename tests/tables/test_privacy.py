@@ -48,7 +48,7 @@ def test_people_are_identifiers_and_short_texts_are_text(case):
     assert found == ("identifier" if case in PEOPLE else "text")
 
 
-def test_a_schema_spells_no_stray_cell_and_still_reads_its_training_rows():
+def test_a_schema_stores_no_unparsable_value_and_still_reads_its_training_rows():
     notes = ["ask kim", "see lee", "call ann", "per bob"]
     rows = {
         "age": [f"{i}.5" for i in range(8)] + notes,

@@ -175,6 +175,37 @@ def test_damaged_files_give_results_or_our_errors(tmp_path):
     assert outcomes == {True, False}
 
 
+def test_a_damaged_line_is_refused_or_leaves_the_other_rows_as_they_were(tmp_path):
+    rng = random.Random(5)
+    header, *lines = as_csv([HEADER, *houses(30)]).splitlines()
+    schema, intact = load(write(tmp_path, "\n".join([header, *lines])), "sold")
+    rows = intact.select(field.key for field in schema.fields).rows()
+    accepted = 0
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 200))):
+        row = rng.randrange(1, len(lines) - 1)
+        line = lines[row]
+        at = rng.randrange(len(line) + 1)
+        piece = rng.choice(['"', "\n", "\r", ",", ";", "", random_text(rng)])
+        damaged = line[:at] + piece + line[at + rng.choice([0, 1, 3, 60]) :]
+        path = write(tmp_path, "\n".join([header, *lines[:row], damaged, *lines[row + 1 :]]))
+        with contextlib.suppress(BroadloomError):
+            found = read(path, schema).rows()
+            below = rows[row + 1 :]
+            assert (found[:row], found[-len(below) :]) == (rows[:row], below), damaged
+            accepted += 1
+    assert accepted > 50
+
+
+def test_a_damaged_gzip_file_is_refused_or_gives_the_same_rows(tmp_path):
+    content = gzip.compress(as_csv([HEADER, *houses(8)]).encode(), mtime=0)
+    schema, _ = load(write(tmp_path, content), "sold")
+    expected = read(write(tmp_path, content), schema)
+    for at in range(len(content)):
+        for damaged in (content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :], content[: max(2, at)]):
+            with contextlib.suppress(BroadloomError):
+                assert_frame_equal(read(write(tmp_path, damaged), schema), expected)
+
+
 def test_any_values_give_results_or_our_errors():
     rng = random.Random(4)
     loaded = 0

@@ -186,6 +186,13 @@ def test_day_numbers_and_timestamps_in_a_column_of_dates():
     assert values(trained(["2024-01-01", "2024-02-03"]), later) == [noon - 43200, noon, *[noon - 43200] * 3]
 
 
+@pytest.mark.parametrize("batch_bytes", [500, 1 << 20])
+def test_a_compact_date_among_timestamps_is_a_date_in_any_batch(batch_bytes, tmp_path):
+    path = as_file(tmp_path, {"x": [1709510400000] * 300 + [20240304] * 100})
+    found = read(path, trained(["2024-01-01", "2024-02-03"]), batch_bytes=batch_bytes)["date:x"]
+    assert found.to_list() == [seconds(2024, 3, 4)] * 400
+
+
 @pytest.mark.parametrize("form", ["%YQ%q", "%Y-Q%q", "Q%q %Y", "%b-%y", "%Y %b", "%Y%m", "%YM%m", "%m/%Y", "%B %Y"])
 def test_quarters_and_months_are_dates(form, tmp_path):
     periods = pd.period_range("2015-01", periods=40, freq="Q" if "q" in form else "M")

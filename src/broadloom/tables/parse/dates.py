@@ -9,6 +9,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
@@ -84,6 +85,8 @@ _PATTERNS = [
 ]
 MONTH_AND_SHORT_YEAR = re.compile(r"(?P<month>[a-z]{3,9})(?:[-/ ]| ?')(?P<year>\d\d)", re.ASCII | re.IGNORECASE)
 """How a spreadsheet shows a month: `Mar-24`. Outside a column of months, that may be the 24th of March."""
+COMPACT_DATE = re.compile(r"^(?:19|20)[0-9]{2}[01][0-9][0-3][0-9](?:[0-9]{6})?(?:\.0+)?$")
+"""A number such as 20240304 or 20240304235900, which among dates is one, and no count since 1970."""
 
 _ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:(?P<gap>[T ])\d\d:\d\d:\d\d(?P<fraction>\.\d{1,9})?(?P<zone>[+-]\d\d:\d\d|Z)?)?", re.ASCII
@@ -283,7 +286,13 @@ def read_dates(column: pl.Series, field: "Field", adapt: Callable[[pl.Series], "
         return values
     needs_python = values.is_null() & column.is_not_null()
     adapted = adapt(column.filter(needs_python)) if adapt else field
-    return series.map_where(needs_python, column, lambda text: read_date(text, adapted), into=values)
+    # If other rows made `adapt` choose a unit for counts, a compact date must still mean what it would alone.
+    for_compact = replace(adapted, format=field.format) if adapted.format != field.format else None
+
+    def read_cell(text: str) -> float | None:
+        return read_date(text, for_compact if for_compact and COMPACT_DATE.match(text) else adapted)
+
+    return series.map_where(needs_python, column, read_cell, into=values)
 
 
 def _iso_dates(column: pl.Series, field: "Field") -> pl.Series:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from broadloom.errors import BroadloomError
-from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST, epoch_unit
+from broadloom.tables.parse.dates import COMPACT_DATE, DAY_FIRST, MONTH_FIRST, epoch_unit
 from broadloom.tables.parse.numbers import OTHER_MARK
 
 MIN_PROOFS = 3
@@ -43,7 +43,6 @@ AMBIGUOUS_NUMBER = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}(?:$|[^\d.,eE]|[eE][A-Za-z])"
 """A number that is a thousand times more under one decimal mark than under the other."""
 # The two leading numbers of a date that ends in its year.
 _DAY_AND_MONTH = r"^\W*(?:[A-Za-z]+,? )?(?P<first>[0-9][0-9]?)[-/.](?P<other>[0-9][0-9]?)[-/.][0-9][0-9]"
-_PACKED_TIME = r"^(?:19|20)[0-9]{2}[01][0-9][0-3][0-9](?:[0-9]{6})?(?:\.0+)?$"  # 20240304235900 is no count
 
 
 @dataclass
@@ -168,7 +167,7 @@ def epoch_counts(column: pl.Series) -> pl.Series:
     if column.dtype != pl.String:
         column = column.cast(pl.String) if column.dtype.is_numeric() else pl.Series(dtype=pl.String)
     numbers = column.filter(column.cast(pl.Float64, strict=False).is_not_null())  # most columns of dates have none
-    return numbers.filter(~numbers.str.contains(_PACKED_TIME)).cast(pl.Float64).drop_nans()
+    return numbers.filter(~numbers.str.contains(COMPACT_DATE.pattern)).cast(pl.Float64).drop_nans()
 
 
 def unit_evidence(column: pl.Series) -> Evidence:

@@ -19,9 +19,9 @@ import polars as pl
 from harness import BROADLOOM, HERE, peer_python, print_table, timed
 
 import broadloom as bl
-from broadloom import api
+from broadloom.api.training import run_training
+from broadloom.model.assembly import assemble_model
 from broadloom.options import Options
-from broadloom.profile.remembering import remember
 
 
 def options(about):
@@ -33,9 +33,11 @@ def speed(name, about, data, work, repeats):
     ours, theirs, page = work / f"{name}.blm", work / f"{name}.ydf", work / f"{name}.html"
     if not theirs.exists():
         timed(*ydf, "train", theirs, data, about["target"], about["task"], ",".join(about["categorical"]))
-    fitted = api.fit_with(data, Options.parse(options(about)), time.time())
+    fitted = run_training(data, Options.parse(options(about)), time.time())
     fitted.model.save(ours)
-    in_train = min(timeit.repeat(lambda: remember(fitted.model, fitted.summary.sample, fitted.held_out), number=1))
+    result = fitted.result
+    parts = result.schema, result.predictor, result.info, result.stats, result.held_out
+    in_train = min(timeit.repeat(lambda: assemble_model(*parts), number=1))
     runs = [
         (timed(BROADLOOM, "report", ours, data, "--out", page), timed(*ydf, "analyze", theirs, data, work / "ydf.html"))
         for _ in range(repeats)
@@ -80,7 +82,7 @@ def main():
         if about["task"] == "regression"
     ]
     if given.walmart:
-        about = {"target": "Weekly_Sales", "task": "regression", "categorical": ["RowCache", "Dept"]}
+        about = {"target": "Weekly_Sales", "task": "regression", "categorical": ["Store", "Dept"]}
         jobs.append(("walmart", about, given.walmart / "joined_train.csv.gz", given.walmart / "joined_test.csv.gz"))
     header = ["table", "test rows", "covered", "of the narrowest fifth", "of the widest fifth", "widest to narrowest"]
     print_table(header, (coverage(*job, given.seed) for job in jobs))

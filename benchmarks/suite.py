@@ -14,7 +14,7 @@ from statistics import geometric_mean, mean
 from harness import HERE, peer_python, print_table, timed
 
 EFFORTS, PEERS = ("fast", "normal", "best"), ("catboost", "lightgbm")
-WALMART = {"target": "Weekly_Sales", "task": "regression", "categorical": ["RowCache", "Dept"]}
+WALMART = {"target": "Weekly_Sales", "task": "regression", "categorical": ["Store", "Dept"]}
 FORECAST = {"loss": "mae", "time_column": "Date"}
 
 

@@ -52,9 +52,9 @@ def joined(folder):
     # A year is longer than the horizon, so this figure is known when the forecast is made.
     last_year = sales.select("Store", "Dept", pl.col("Date") + YEAR, Last_Year="Weekly_Sales")
     return (
-        sales.join(features.drop("IsHoliday"), ["RowCache", "Date"], "left", maintain_order="left")
-        .join(stores, "RowCache", "left", maintain_order="left")
-        .join(last_year, ["RowCache", "Dept", "Date"], "left", maintain_order="left")
+        sales.join(features.drop("IsHoliday"), ["Store", "Date"], "left", maintain_order="left")
+        .join(stores, "Store", "left", maintain_order="left")
+        .join(last_year, ["Store", "Dept", "Date"], "left", maintain_order="left")
     )
 
 

@@ -61,3 +61,8 @@ def visits(patients, seed=0, each=10):
     fixed = pl.DataFrame(np.repeat(rng.normal(size=(patients, 4)), each, axis=0), [f"x{i}" for i in range(4)])
     own, noise = np.repeat(rng.normal(size=patients), each), rng.normal(0, 0.3, fixed.height)
     return fixed.with_columns(y=fixed["x0"] + own + noise, patient=np.repeat(words(rng, patients), each))
+
+
+def outputs(model, data):
+    """Probabilities, or predicted numbers."""
+    return model.predict_proba(data) if model.classes else model.predict(data)

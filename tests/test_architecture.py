@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import itertools
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -13,27 +14,42 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom import columns, metrics, models, storage
+from broadloom import architectures, columns, metrics, storage, tasks
 
 SOURCE = Path(bl.__file__).parent
 PARTS = {path.stem for path in SOURCE.iterdir() if not path.name.startswith("_")}
 
 
-def imported(path):
-    """The parts of the package that a file imports, inside its functions too."""
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("broadloom"):
-            yield from node.module.split(".")[1:2] or [name.name for name in node.names]
+LAYERS = [
+    *("tables", "columns", "tasks", "nn", "architectures", "prediction", "training", "auto"),
+    *("explain", "report", "model", "api", "cli"),
+]
+"""Each may import only those before it."""
+ON_TOP_OF_THE_MODEL = ("deploy/serving", "model/assembly.py")
+
+
+def imported(node):
+    """The parts of the package that some code imports as it runs, inside its functions too."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.ImportFrom) and node.module.startswith("broadloom"):
+        yield from node.module.split(".")[1:2] or [name.name for name in node.names]
+    elif isinstance(node, ast.Import):
+        yield from (name.name.split(".")[1] for name in node.names if name.name.startswith("broadloom."))
+    for child in ast.iter_child_nodes(node):
+        yield from imported(child)
 
 
 def test_imports_point_one_way():
     needs = {part: set() for part in PARTS}
     for path in SOURCE.rglob("*.py"):
-        if (part := Path(path.relative_to(SOURCE).parts[0]).stem) in PARTS:
-            needs[part] |= PARTS.intersection(imported(path)) - {part}
-    order = list(graphlib.TopologicalSorter(needs).static_order())
-    chain = ["tables", "columns", "nn", "models", "trained", "training", "analysis", "model", "cli"]
-    assert [part for part in order if part in chain] == chain
+        relative = path.relative_to(SOURCE)
+        part = Path(relative.parts[0]).stem
+        if part in PARTS and not relative.as_posix().startswith(ON_TOP_OF_THE_MODEL):
+            needs[part] |= PARTS.intersection(imported(ast.parse(path.read_text()))) - {part}
+    for lower, higher in itertools.pairwise(LAYERS):
+        needs[higher].add(lower)
+    graphlib.TopologicalSorter(needs).prepare()  # this raises on a cycle
 
 
 def test_a_small_prediction_never_loads_jax():
@@ -62,32 +78,33 @@ class Parity(columns.Categorical):
 
 @storage.stored("Plain")
 @dataclass(frozen=True)
-class Plain(models.Network):
-    def init(self, sample, objective, rng):
-        return {"deep": {"kernel": np.zeros((sample.deep().shape[1], objective.outputs), np.float32)}}
+class Plain(architectures.Network):
+    def init(self, sample, task, rng):
+        return {"deep": {"kernel": np.zeros((sample.deep().shape[1], task.n_outputs), np.float32)}}
 
     def __call__(self, params, blocks, training=None):
         return blocks.deep() @ params["deep"]["kernel"]
 
 
 @dataclass(frozen=True)
-class OfParity(models.Architecture):
+class OfParity(architectures.Architecture):
     name = "of-parity"
 
-    def design(self, stats, objective):
-        return models.Design(Plain(), deep=(Parity(columns.ColumnRef("rooms", "number")),))
+    def design(self, stats, task):
+        return architectures.Design(Plain(), deep=(Parity(columns.ColumnRef("rooms", "number")),))
 
 
 class Bias(metrics.Metric):
-    name, title, meaning, tasks = "bias", "bias", "the mean error", ("regression",)
+    name, title, meaning = "bias", "bias", "the mean error"
 
     def _add(self, predictions, labels, weights):
         self._mean.update(predictions - labels, weights)
 
 
 def test_a_new_column_model_and_metric_work_everywhere(monkeypatch, cli, tmp_path):
-    monkeypatch.setitem(models.NAMED, OfParity.name, OfParity)
+    monkeypatch.setitem(architectures.NAMED, OfParity.name, OfParity)
     monkeypatch.setitem(metrics.NAMED, Bias.name, Bias)
+    monkeypatch.setattr(tasks.Regression, "metric_types", (*tasks.Regression.metric_types, Bias))
     rows = houses().with_columns(price=10.0 + 5 * (houses()["rooms"] % 2))
     rows.write_csv(data := tmp_path / "rows.csv")
     options = ["--target", "price", "--task", "regression", "--learning-rate", 0.1, "--epochs", 30]

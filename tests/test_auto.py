@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import polars as pl
 import pytest
+from encoded_labels import labelled_rows
 from made_up import houses
 from sklearn.metrics import log_loss
 
@@ -16,10 +17,9 @@ from broadloom.auto.selection import EnsembleSelection
 from broadloom.columns import target_encoding
 from broadloom.columns.cross_search import Key, Search
 from broadloom.nn import piecewise_linear
-from broadloom.objective import Objective
 from broadloom.runtime import devices
+from broadloom.tasks import Binary
 from broadloom.training import loop
-from broadloom.training.scoring import Scorer
 
 
 @pytest.mark.parametrize("backwards", [False, True])
@@ -74,14 +74,13 @@ def test_the_search_finds_a_planted_cross_and_not_columns_that_merely_add_up():
 
 
 def test_blending_drops_a_bad_member_and_undoes_overconfidence():
-    rng, objective = np.random.default_rng(0), Objective("binary", "binary_cross_entropy", baseline=(0.5, 0.5))
+    rng, task = np.random.default_rng(0), Binary("y", Binary.default_loss, (0.5, 0.5), (0, 1))
     logits = rng.normal(0, 1.5, (20_000, 1))
-    rows = np.c_[logits[:, 0] + rng.logistic(size=20_000) > 0, np.ones(20_000)].astype(np.float32).view(np.int32)
-    blender = EnsembleSelection(Scorer(objective, objective.loss), rows)
-    members = [objective.answer(logits + rng.normal(0, 0.5, logits.shape)) for _ in range(2)]
-    assert sorted(blender.pick([objective.answer(-logits), *members], 4)) == [1, 1, 2, 2]
-    assert blender.temperature(objective.answer(logits)) == 1
-    assert blender.temperature(objective.answer(1.5 * logits)) == pytest.approx(1.5, rel=0.07)
+    blender = EnsembleSelection(*labelled_rows(task, logits[:, 0] + rng.logistic(size=20_000) > 0))
+    members = [task.outputs(logits + rng.normal(0, 0.5, logits.shape)) for _ in range(2)]
+    assert sorted(blender.pick([task.outputs(-logits), *members], 4)) == [1, 1, 2, 2]
+    assert blender.temperature(task.outputs(logits)) == 1
+    assert blender.temperature(task.outputs(1.5 * logits)) == pytest.approx(1.5, rel=0.07)
 
 
 def test_steps_grow_more_slowly_than_rows_but_meet_every_row():
@@ -135,19 +134,19 @@ def test_the_file_holds_everything_and_one_row_agrees_with_many(shopping, tmp_pa
 def test_no_member_is_given_statistics_of_its_own_or_its_validation_rows(monkeypatch):
     checked = []
 
-    def run(session, network, jobs, *rest):
-        encoded = session.row_encoder.layout.unpack(session.supply.rows_of(-1, 10**6, others=True))
-        [(name, group)] = session.row_encoder.encoder.lookup_tables.items()
+    def run(network, specs, batch_size, data, *rest):
+        encoded = data.layout.unpack(data.strategy.sample_outside(None, 10**6))
+        [(name, group)] = data.encoder.lookup_tables.items()
         ids, folds = encoded[name][:, [c.label for c in group.columns].index("customer")], encoded["fold"][:, 0]
-        for job in jobs:
-            visible = (folds[:, None] != folds) & (folds != job.valid)
+        for spec in specs:
+            visible = (folds[:, None] != folds) & (folds != spec.valid_fold)
             # The counts are scaled to the whole table.
             expected = (visible & (ids[:, None] == ids)).sum(axis=1) / visible.mean(axis=1)
-            assert np.allclose(np.expm1(job.tables[name][ids, folds, -1]), expected, atol=1e-4)
-            checked.append(job.valid)
+            assert np.allclose(np.expm1(spec.start.lookup_tables[name][ids, folds, -1]), expected, atol=1e-4)
+            checked.append(spec.valid_fold)
         raise InterruptedError
 
-    monkeypatch.setattr(loop, "run", run)
+    monkeypatch.setattr(loop, "train_members", run)
     with pytest.raises(InterruptedError):
         bl.train(visits(900, 0)[0], "buys", min_count=1)
     assert len(set(checked)) > 1
@@ -208,7 +207,7 @@ def test_options_are_honoured_or_refused():
     assert model.record.optimizers["deep"] == {"name": "adam", "learning_rate": 0.01}
     assert len(model.predictor.members[0].params["deep"]["kernels"]["0"]) == 8
     assert model.evaluate(SMALL).metrics["r2"] > 0.9
-    with pytest.raises(bl.BroadloomError, match="batch_norm does not apply to the auto model"):
+    with pytest.raises(bl.BroadloomError, match="`batch_norm` does not apply to the auto model"):
         bl.train(SMALL, "price", batch_norm=True)
 
 

@@ -26,7 +26,7 @@ def walmart(path):
     frame = pd.read_csv(path, dtype={"IsHoliday": str}, parse_dates=["Date"]).rename(columns={"Weekly_Sales": "y"})
     numbers = ["Temperature", "Fuel_Price", "CPI", "Unemployment", "Size"]
     frame["week"] = (frame.Date.dt.dayofyear - 1) // 7
-    return frame[["y", "Type", "IsHoliday", "RowCache", "Dept", "week", *numbers]].copy(), numbers
+    return frame[["y", "Type", "IsHoliday", "Store", "Dept", "week", *numbers]].copy(), numbers
 
 
 def clicks(path):

@@ -5,6 +5,9 @@ from . import plots as plots
 from . import sklearn as sklearn
 from .api import inspect as inspect
 from .api import train as train
+from .architectures import DNN as DNN
+from .architectures import Linear as Linear
+from .architectures import WideDeep as WideDeep
 from .auto.architecture import Auto as Auto
 from .columns import bucketized as bucketized
 from .columns import crossed as crossed
@@ -27,9 +30,6 @@ from .loops.dataset import Dataset as Dataset
 from .loops.trainer import Trainer as Trainer
 from .model import Model as Model
 from .model import load as load
-from .models import DNN as DNN
-from .models import Linear as Linear
-from .models import WideDeep as WideDeep
 from .optimizers.minimization import minimize as minimize
 from .optimizers.settings import Optimizer as Optimizer
 from .report.report import Report as Report

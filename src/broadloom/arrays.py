@@ -82,10 +82,3 @@ def softmax(logits: Array) -> Array:
     xp = namespace(logits)
     powers = xp.exp(logits - without_gradient(xp.max(logits, axis=-1, keepdims=True)))
     return powers / xp.sum(powers, axis=-1, keepdims=True)
-
-
-def tempered(probabilities: Array, temperature: float) -> Array:
-    """Probabilities (..., classes), softened by a temperature above 1 or sharpened by one below."""
-    if temperature == 1:
-        return probabilities
-    return softmax(namespace(probabilities).log(probabilities + 1e-300) / temperature)

@@ -43,8 +43,6 @@ class Metric(ABC):
     name: ClassVar[str]
     title: ClassVar[str]
     meaning: ClassVar[str]
-    tasks: ClassVar[tuple[str, ...]] = ()
-    """Those whose histories, evaluations and reports have it, if it is in `NAMED`."""
     higher_is_better: ClassVar[bool] = False
 
     def __init__(self) -> None:
@@ -71,7 +69,6 @@ class Metric(ABC):
 
 class RMSE(Metric):
     name, title, meaning = "rmse", "RMSE", "root mean squared error; lower is better"
-    tasks = ("regression",)
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self._mean.update(_errors(predictions, labels) ** 2, weights)
@@ -82,7 +79,6 @@ class RMSE(Metric):
 
 class MAE(Metric):
     name, title, meaning = "mae", "MAE", "mean absolute error; lower is better"
-    tasks = ("regression",)
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self._mean.update(np.abs(_errors(predictions, labels)), weights)
@@ -103,7 +99,7 @@ class R2(Metric):
     """The share of the labels' variance that the predictions explain; NaN if there is none."""
 
     name, title, meaning = "r2", "R²", "share of variance explained; 1 is best"
-    tasks, higher_is_better = ("regression",), True
+    higher_is_better = True
 
     def reset(self) -> None:
         self._mean, self._first, self._second = Mean(), Mean(), Mean()
@@ -126,7 +122,7 @@ class Accuracy(Metric):
     """Takes a score for each class, or predicted classes, or probabilities of class 1."""
 
     name, title, meaning = "accuracy", "accuracy", "share of rows with the right class"
-    tasks, higher_is_better = ("binary", "multiclass"), True
+    higher_is_better = True
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
@@ -146,7 +142,6 @@ class LogLoss(Metric):
     """Takes probabilities: (rows, classes), or those of class 1."""
 
     name, title, meaning = "log_loss", "log loss", "error of the probabilities; lower is better"
-    tasks = ("binary", "multiclass")
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         if predictions.ndim == 2 and predictions.shape[1] > 1:
@@ -163,7 +158,7 @@ class AUC(Metric):
     """
 
     name, title, meaning = "auc", "AUC", "quality of the ranking; 1 is best"
-    tasks, higher_is_better = ("binary",), True
+    higher_is_better = True
     _EXACT = 1 << 20
 
     def reset(self) -> None:

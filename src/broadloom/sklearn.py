@@ -13,9 +13,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from broadloom.api import train
 from broadloom.arrays import map_params
 from broadloom.errors import BroadloomError
-from broadloom.evaluation import decide
 from broadloom.host import forks, plain_rows
 from broadloom.options import FIELDS
+from broadloom.prediction.batches import predict_outputs
 from broadloom.tables import columns_of
 
 # What `fit`'s arguments settle, and what cannot be shared by the fits of a search.
@@ -76,7 +76,9 @@ class _Estimator(_Parameters, BaseEstimator):
         # scikit-learn wants a row's answer to be the same in any batch, beyond the rounding of float32 products.
         predictor = self.model_.predictor
         members = [replace(m, params=map_params(lambda a: a.astype(np.float64), m.params)) for m in predictor.members]
-        return replace(self.model_, predictor=replace(predictor, members=members)).answers(self._columns(x, False))
+        return predict_outputs(
+            replace(self.model_, predictor=replace(predictor, members=members)), self._columns(x, False)
+        )
 
 
 class Classifier(ClassifierMixin, _Estimator):
@@ -95,7 +97,8 @@ class Classifier(ClassifierMixin, _Estimator):
         return self._train(X, columns, getattr(y, "name", None), codes, task=task, class_names=list(map(str, classes)))
 
     def predict(self, X: Any) -> np.ndarray:
-        chosen = decide(self._answers(X), self.model_.threshold)
+        outputs = self._answers(X)
+        chosen = self.model_.predictor.task.decisions(outputs, self.model_.threshold)
         return self.classes_[chosen]
 
     def predict_proba(self, X: Any) -> np.ndarray:

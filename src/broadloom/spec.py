@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from broadloom import columns, tables
+from broadloom.architectures import DNN, Linear, WideDeep
 from broadloom.errors import BroadloomError, suggest
 from broadloom.host.files import replacing
-from broadloom.models import DNN, Linear, WideDeep
-from broadloom.objective import REGRESSION_LOSSES
 from broadloom.options import Options
+from broadloom.tasks import requested_task
 
 VERSION = 1
 _MAKERS = (
@@ -97,9 +97,7 @@ def hints_of(options: Options) -> dict[str, tables.Hint]:
 
 
 def request_of(options: Options) -> tables.Request:
-    if not (options.loss is None or isinstance(options.loss, str) or callable(options.loss)):
-        raise BroadloomError(f"loss is {options.loss!r:.60}. Give a name such as 'mae', or a function.")
-    task: Any = options.task or ("regression" if options.loss in REGRESSION_LOSSES else None)
+    task: Any = requested_task(options)
     return tables.Request(
         options.target, task, options.weight, options.class_names, options.positive_class, hints_of(options)
     )
@@ -125,7 +123,7 @@ def write_spec(path: str | os.PathLike[str], options: Options, schema: tables.Sc
         parts += [tomli_w.dumps({"columns": dict(options.columns)})] if options.columns else []
     for name in schema.layout.names if schema else ():
         assert schema is not None
-        fields = schema.readings.get(name, ())
+        fields = schema.fields_by_column.get(name, ())
         if fields or name in schema.left_out:
             hint = hints.get(name.lower(), tables.Hint())
             given = {key: value for key, value in dataclasses.asdict(hint).items() if value is not None}

@@ -1,6 +1,5 @@
 import io
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -81,12 +80,6 @@ def test_a_list_and_its_weights_move_together():
     model = bl.train(rows, "y", model=bl.Linear(columns), epochs=1)
     assert model.explain(rows[:4]).columns == ["items", "x"]
     assert model.report(rows, examples=0).importance.keys() == {"items", "x"}
-
-
-def test_a_model_without_a_profile_is_explained_against_blanks(prices):
-    found = replace(prices, extras={}).explain(houses(3))
-    assert found.baseline == pytest.approx(prices.predict(dict.fromkeys(found.columns))[0])
-    np.testing.assert_allclose(found.baseline + found.contributions.sum(axis=1), prices.predict(houses(3)), rtol=1e-5)
 
 
 def test_the_command_writes_what_python_gives(cli, prices, saved, tmp_path):

@@ -10,6 +10,7 @@ from sklearn.datasets import load_iris, load_wine
 import broadloom as bl
 from broadloom import tables
 from broadloom.explain import sample
+from broadloom.prediction.batches import open_rows
 from broadloom.profile.leaks import leaks
 from broadloom.report import findings
 
@@ -72,13 +73,13 @@ def test_train_flags_a_leak_keeps_the_column_and_stores_no_rows(cli, tmp_path):
     assert "copy" in report.importance
     document = zipfile.ZipFile(tmp_path / "a.blm").read("document.json").decode()
     assert "SECRET" not in document
-    assert "user1" not in str(bl.load(tmp_path / "a.blm").extras)
+    assert "user1" not in str(bl.load(tmp_path / "a.blm").profile)
     cli("train", tmp_path / "rows.csv", *options, tmp_path / "b.blm")
     assert (tmp_path / "a.blm").read_bytes() == (tmp_path / "b.blm").read_bytes()
 
 
 def drifted(model, frame):
-    return findings.drift(model, sample.sample(model, model.open(frame)))
+    return findings.drift(model, sample.sample(model, open_rows(model, frame)))
 
 
 def test_fresh_rows_do_not_drift(prices):
@@ -104,7 +105,7 @@ def test_drift_names_the_column_and_the_change(prices, change, words):
 
 def test_training_rows_among_the_test_rows_are_found_beyond_chance(prices):
     def overlap(test, train):
-        return findings.overlap(prices, sample.sample(prices, prices.open(test)), prices.open(train))
+        return findings.overlap(prices, sample.sample(prices, open_rows(prices, test)), open_rows(prices, train))
 
     train, test = houses(2000), houses(450, seed=1)
     assert overlap(test, train) == []

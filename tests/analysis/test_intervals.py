@@ -45,7 +45,7 @@ def test_intervals_that_cannot_be_given_are_refused(prices, sales):
         (prices, 90, "below 1"),
         (prices, 0.999, "needs 999 validation rows, and this model had 250"),
         (sales, 0.9, "holds classes"),
-        (replace(prices, extras={}), 0.9, "had none"),
+        (replace(prices, intervals=None), 0.9, "had none"),
     ):
         with pytest.raises(bl.BroadloomError, match=message):
             model.predict_interval(houses(2), level)

@@ -9,11 +9,13 @@ from made_up import houses
 from sklearn import metrics
 
 import broadloom as bl
-from broadloom import api
+from broadloom.api.training import run_training
 from broadloom.arrays import leaves
 from broadloom.explain import sample
 from broadloom.options import Options
+from broadloom.prediction.batches import open_rows
 from broadloom.report import scores
+from broadloom.report.structure import structure
 
 
 def test_classification_figures_equal_scikit_learns(sales):
@@ -37,7 +39,7 @@ def test_classification_figures_equal_scikit_learns(sales):
 @pytest.mark.parametrize("name", ["prices", "sales"])
 def test_confidence_intervals_are_as_wide_as_fresh_samples_vary(name, request):
     model = request.getfixturevalue(name)
-    every = sample.sample(model, model.open(houses(12_000, seed=1)))
+    every = sample.sample(model, open_rows(model, houses(12_000, seed=1)))
     parts = (sample.Rows(every.frame[i::20], every.answers[i::20], 600, "") for i in range(20))
     found = [scores.scores(model, part)[0] for part in parts]
     for metric in found[0]:
@@ -91,7 +93,7 @@ def test_the_structure_counts_every_parameter(prices, awkward):
     assert [(step.name, step.width) for step in found.deep] == [("Inputs", 7), ("Dense", 8), ("Dense", 1)]
     arrays = [*leaves(member.params).values(), *member.lookup_tables.values()]
     assert found.parameters == sum(step.parameters for step in found.wide + found.deep) == sum(a.size for a in arrays)
-    found = bl.analysis.structure.structure(awkward)
+    found = structure(awkward)
     largest = max(awkward.predictor.members, key=lambda member: member.weight)
     trained = [array for name, array in leaves(largest.params).items() if name.split("/")[1] not in ("lines", "output")]
     assert sum(step.parameters for step in found.deep) == sum(array.size for array in trained)
@@ -111,7 +113,7 @@ def test_odd_data_still_gives_a_report(name, request):
     assert list(unlabelled.examples) == ["random"]
     assert 'id="evaluation"' not in unlabelled.to_html()
     blank = houses(1).with_columns(pl.lit(None).alias(column) for column in ("area", "city", "listed", "tags"))
-    lone = replace(model, extras={}, record=type(model.record)("own")).report(blank)
+    lone = replace(model, record=type(model.record)("own")).report(blank)
     assert 'id="evaluation"' in lone.to_html()
     json.dumps(lone.to_dict(), allow_nan=False)
     with pytest.raises(bl.BroadloomError, match="no rows"):
@@ -122,8 +124,8 @@ def test_odd_data_still_gives_a_report(name, request):
 def test_a_training_report_scores_the_validation_rows(repeats):
     data = pl.concat([houses(300)] * 2).with_columns(tags=pl.col("tags").repeat_by(repeats).list.join("|"))
     options = Options.parse({"target": "sold", "ignore": "price", "model": "linear", "epochs": 3})
-    fitted = api.fit_with(data, options, time.time())
-    report = api.report_on_training(data, options, fitted)
+    fitted = run_training(data, options, time.time())
+    report = fitted.report()
     assert report.rows == fitted.model.validation.rows == 76  # both copies of an eighth of the rows
     assert {name: s.value for name, s in report.scores.items()} == pytest.approx(fitted.model.validation.metrics)
     assert all(data["sold"][each.row - 1] == each.actual for each in report.examples["random"])

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
-from made_up import houses
+from made_up import houses, outputs
 from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
@@ -52,7 +52,7 @@ def test_models_learn_and_are_saved_whole(model, target, tmp_path):
     evaluation = made.evaluate(TEST)
     assert evaluation.metrics[metric] > least > evaluation.baseline[metric]
     made.save(tmp_path / "model.blm")
-    np.testing.assert_array_equal(bl.load(tmp_path / "model.blm").answers(TEST), made.answers(TEST))
+    np.testing.assert_array_equal(outputs(bl.load(tmp_path / "model.blm"), TEST), outputs(made, TEST))
     assert [entry["epoch"] for entry in made.history] == list(range(1, 41))
     assert {"loss", "valid_loss", metric, f"valid_{metric}"} <= made.history[0].keys()
 

@@ -16,7 +16,7 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom import api, tables
+from broadloom import tables
 from broadloom.cli import main
 from broadloom.host import signals
 
@@ -155,7 +155,7 @@ def test_output_is_utf_8_in_any_locale():
     ids=["python", "jax", "system"],
 )
 def test_running_out_of_memory_is_a_message(cli, monkeypatch, allocate):
-    monkeypatch.setattr(api, "fit_with", lambda *_: allocate())
+    monkeypatch.setattr("broadloom.api.training.run_training", lambda *_: allocate())
     status, _, notices = cli("train", "rows.csv", "--target", "price", "--out", "new.blm")
     assert status == 2
     assert notices.startswith("broadloom: The memory ran out.")

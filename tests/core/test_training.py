@@ -17,11 +17,14 @@ import broadloom as bl
 from broadloom import tables
 from broadloom.columns import DatasetStats, Encoder
 from broadloom.columns.copies import CopyFinder
-from broadloom.objective import Objective
-from broadloom.optimizers import transformations
+from broadloom.optimizers.sparse_updates import UsedRows, update_used_rows
+from broadloom.optimizers.update_rule import UpdateRule
 from broadloom.runtime import devices
-from broadloom.training.encoded_rows import RowEncoder, RowLayout
-from broadloom.training.split import Split, stratified_folds
+from broadloom.tasks import Regression
+from broadloom.tasks.regression_losses import SquaredError
+from broadloom.training.rows.encoding import RowEncoder, RowLayout
+from broadloom.training.rows.shards import with_positions
+from broadloom.training.rows.split import Split, stratified_folds
 
 TRAIN = houses(400)
 BASE = {"model": "wide-deep", "hidden": [8], "epochs": 2, "ignore": ["tags", "listed", "sold"]}
@@ -53,8 +56,8 @@ def test_every_option_changes_the_model(option):
     ("options", "words"),
     [
         ({"epoch": 3}, "Did you mean 'epochs'"),
-        ({"model": "linear", "hidden": [4]}, "hidden does not apply to the linear model"),
-        ({"model": "dnn", "l1": 0.1}, "l1 needs the optimizer ftrl"),
+        ({"model": "linear", "hidden": [4]}, "`hidden` does not apply to the linear model"),
+        ({"model": "dnn", "l1": 0.1}, "`l1` needs the optimizer ftrl"),
         ({"model": "dnn", "dropout": 1}, "below 1"),
         ({"model": "dnn", "loss": "maee"}, "Did you mean 'mae'"),
         ({"model": "dnn", "epochs": 2, "patience": 2}, "needs early stopping"),
@@ -180,9 +183,9 @@ def test_row_updates_equal_optax_on_the_touched_rows(name):
         "adamw": optax.adamw(0.1, weight_decay=0.2),
     }[name]
     start = rng.normal(size=(20, 3)).astype(np.float32)
-    ids, rule = np.array([3, 7, 3, 3, 19, 7]), transformations.Rule(name)
+    ids, rule = np.array([3, 7, 3, 3, 19, 7]), UpdateRule(name)
     step = jax.jit(
-        lambda t, s, scratch, g: transformations.update_rows(rule.build(settings, 1.0), t, s, scratch, ids, t[ids], g)
+        lambda t, s, scratch, g: update_used_rows(rule.build(settings), t, s, scratch, UsedRows(ids, t[ids], g))
     )
     table, state, scratch = start, rule.init(settings, start), np.zeros(20, np.int32)
     expected, expected_state = start[[3, 7, 19]], reference.init(start[[3, 7, 19]])
@@ -203,10 +206,14 @@ def test_one_very_long_cell_widens_no_other_row_and_keeps_its_weight():
     schema, frame = tables.load(tables.open_table({"tags": tags, "y": rng.normal(size=1000)}), tables.Request("y"))
     stats = DatasetStats.of(schema, frame)
     encoder = Encoder.fit(stats, [], [column])
-    row_encoder = RowEncoder(encoder, RowLayout.of(encoder, stats), Objective("regression", "mse"), 1.0)
+    task = Regression("y", SquaredError(), (0.0,))
+    row_encoder = RowEncoder(encoder, RowLayout.of(encoder, task, stats), task)
     split = Split(CopyFinder())
     rows = np.concatenate(
-        [row_encoder(piece) for piece in row_encoder.slices(split.placed(split.identified(frame, 0), rng))]
+        [
+            row_encoder(piece)
+            for piece in row_encoder.slices(split.with_folds(split.with_copy_ids(with_positions(frame, 0), 0), rng))
+        ]
     )
     ids, weights = (row_encoder.layout.unpack(rows)[f"wide/1/0{end}"] for end in ("", "/weights"))
     assert weights.shape == (1000, 64)

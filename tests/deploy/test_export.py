@@ -14,9 +14,9 @@ from made_up import houses
 
 import broadloom as bl
 from broadloom import limits, nn
+from broadloom.architectures import Network
 from broadloom.columns import ColumnRef, Hashed
 from broadloom.deploy.onnx import graph_inputs, operators
-from broadloom.models import Network
 from broadloom.nn.activations import ACTIVATIONS
 
 
@@ -46,7 +46,7 @@ def assert_agrees(model, path, frame):
         assert found["prediction"].tolist() == model.predict(frame).tolist()
     else:
         assert list(found) == ["prediction"]
-        spread = model.predictor.objective.spread
+        spread = model.predictor.task.spread
         np.testing.assert_allclose(found["prediction"], model.predict(frame), atol=1e-5 * spread, strict=True)
 
 
@@ -167,7 +167,7 @@ class Spy:
 
 sys.meta_path.insert(0, Spy())
 try:
-    import broadloom.deploy.exporting
+    import broadloom.deploy.onnx.export
 except ValueError:
     print(getenv(b"ORT_DISABLE_TELEMETRY"))
 """

@@ -40,11 +40,13 @@ def test_one_row_as_scalars_is_encoded_as_in_a_frame(rich):
 def test_the_answer_is_the_weighted_mean_whichever_members_are_stacked(default_classifier):
     whole, rows = default_classifier.predictor, houses(100, 3)
     first, second, third = whole.members[0], whole.members[0], whole.members[1]
-    apart = replace(second, tables={name: table + 0.5 for name, table in second.tables.items()}, weight=0.3)
+    apart = replace(
+        second, lookup_tables={name: table + 0.5 for name, table in second.lookup_tables.items()}, weight=0.3
+    )
     members = [replace(first, weight=0.6), apart, replace(third, weight=0.1)]
 
     def answers(members, rows):
-        return replace(default_classifier, predictor=replace(whole, members=members, temperature=1)).answers(rows)
+        return replace(default_classifier, predictor=replace(whole, members=members, temperature=1)).predict_proba(rows)
 
     expected = sum(member.weight * answers([replace(member, weight=1)], rows) for member in members)
     np.testing.assert_allclose(answers(members, rows), expected, atol=1e-6)
@@ -54,6 +56,6 @@ def test_the_answer_is_the_weighted_mean_whichever_members_are_stacked(default_c
 def test_members_share_their_statistics_after_loading(default_classifier, tmp_path):
     default_classifier.save(tmp_path / "model.blm")
     first, *others = bl.load(tmp_path / "model.blm").predictor.members
-    fixed = [name for name in first.tables if name.startswith("fixed")]
+    fixed = [name for name in first.lookup_tables if name.startswith("fixed")]
     assert fixed and others
-    assert all(member.lookup_tables[name] is first.tables[name] for member in others for name in fixed)
+    assert all(member.lookup_tables[name] is first.lookup_tables[name] for member in others for name in fixed)

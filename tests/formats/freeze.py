@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 from formats import scenes
-from made_up import houses
+from made_up import houses, outputs
 
 import broadloom as bl
 from broadloom import storage
@@ -49,7 +49,7 @@ def finished_default_run(folder):
     (folder / "auto.toml").write_text('version = 1\ntarget = "price"\neffort = "fast"\nhidden = [3]\n')
     model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=folder / "auto")
     (folder / "auto/lock").unlink(missing_ok=True)
-    (folder / "auto/expected.json").write_text(json.dumps(model.answers(folder / "rows.csv").tolist()))
+    (folder / "auto/expected.json").write_text(json.dumps(outputs(model, folder / "rows.csv").tolist()))
 
 
 def freeze_scene(scene, folder):
@@ -88,10 +88,10 @@ def freeze_houses(folder):
     for name, model in models.items():
         model.save(folder / f"{name}.blm")
     (folder / "expected.json").write_text(
-        json.dumps({name: model.answers(rows).tolist() for name, model in models.items()})
+        json.dumps({name: outputs(model, rows).tolist() for name, model in models.items()})
     )
     finished_default_run(folder)
-    checkpoint._SECONDS = checkpoint._PATIENCE = 0
+    checkpoint._SECONDS_BETWEEN_SAVES = checkpoint._TRAINING_PER_SAVING = 0
     with contextlib.suppress(SystemExit):
         bl.train(train, spec=folder / "spec.toml", checkpoint_dir=folder, callbacks=[halt])
     (folder / "lock").unlink(missing_ok=True)

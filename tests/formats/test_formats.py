@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from formats import scenes
+from made_up import outputs
 
 import broadloom as bl
 from broadloom import storage
@@ -28,7 +29,7 @@ def expected(folder):
 )
 def test_a_model_predicts_as_it_did(folder, name):
     model = bl.load(folder / f"{name}.blm")
-    np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder)[name], rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(outputs(model, folder / "rows.csv"), expected(folder)[name], rtol=1e-4, atol=1e-6)
     assert model.history
     assert model.validation.rows
 
@@ -53,16 +54,16 @@ def test_a_spec_and_its_checkpoint_finish_their_run(folder, tmp_path):
         folder / "train.csv", spec=folder / "spec.toml", checkpoint_dir=tmp_path, callbacks=[epochs.append]
     )
     assert [entry["epoch"] for entry in epochs] == [4, 5, 6]
-    np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder)["columns"], rtol=1e-3)
+    np.testing.assert_allclose(outputs(model, folder / "rows.csv"), expected(folder)["columns"], rtol=1e-3)
 
 
 @pytest.mark.parametrize("folder", VERSIONS[1:], ids=lambda folder: folder.name)
 def test_a_default_models_checkpoint_gives_its_model_whatever_the_defaults_have_become(folder, tmp_path, monkeypatch):
     shutil.copy(folder / "auto/checkpoint.blc", tmp_path)
-    monkeypatch.setattr("broadloom.models.default_columns.cycles", lambda *_: ["time_of_day", "day_of_year"])
+    monkeypatch.setattr("broadloom.architectures.default_columns.cycles", lambda *_: ["time_of_day", "day_of_year"])
     monkeypatch.setitem(presets.EFFORTS, "fast", presets.EFFORTS["best"])
     model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=tmp_path, callbacks=[pytest.fail])
-    np.testing.assert_allclose(model.answers(folder / "rows.csv"), expected(folder / "auto"), rtol=1e-4)
+    np.testing.assert_allclose(outputs(model, folder / "rows.csv"), expected(folder / "auto"), rtol=1e-4)
 
 
 def test_a_checkpoint_whose_columns_cannot_be_fitted_again_is_left_alone(tmp_path, caplog):
@@ -70,7 +71,7 @@ def test_a_checkpoint_whose_columns_cannot_be_fitted_again_is_left_alone(tmp_pat
     before = Path(shutil.copy(folder / "auto/checkpoint.blc", tmp_path)).read_bytes()
 
     def train(**options):
-        return bl.train(folder / "train.csv", spec=folder / "auto.toml", **options).answers(folder / "rows.csv")
+        return outputs(bl.train(folder / "train.csv", spec=folder / "auto.toml", **options), folder / "rows.csv")
 
     np.testing.assert_array_equal(train(checkpoint_dir=tmp_path), afresh := train())
     assert "left untouched" in caplog.text

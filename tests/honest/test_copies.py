@@ -8,7 +8,7 @@ from made_up import noisy
 import broadloom as bl
 from broadloom import tables
 from broadloom.columns.copies import COPY_ID, CopyFinder
-from broadloom.training.split import Split
+from broadloom.training.rows.split import Split
 
 TEST = noisy(3000, seed=1)
 
@@ -17,7 +17,7 @@ def placed(rows, streamed=False, **request):
     """The typed rows with their row ids and folds."""
     schema, frame = tables.load(tables.open_table(rows), tables.Request("y", **request))
     split = Split(CopyFinder.fit([field.key for field in schema.fields], frame))
-    return split.placed(split.identified(frame, 0), np.random.default_rng(0), streamed)
+    return split.with_folds(split.with_copy_ids(frame, 0), np.random.default_rng(0), streamed)
 
 
 def codes(rng, rows, **levels):

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from encoded_labels import labelled_rows
 from made_up import noisy, visits
 from sklearn.metrics import log_loss
 
@@ -10,17 +11,11 @@ import broadloom as bl
 from broadloom.auto import features
 from broadloom.auto.selection import EnsembleSelection
 from broadloom.columns.row_groups import RowGroups
-from broadloom.objective import Objective
+from broadloom.tasks import Regression
+from broadloom.tasks.regression_losses import SquaredError
 from broadloom.training import loop
-from broadloom.training.scoring import Scorer
 
 NEW_PATIENTS = visits(400, seed=1)
-
-
-def encoded(labels, blocks=None):
-    """Rows as training holds them, without features."""
-    blocks = np.arange(len(labels)) if blocks is None else blocks
-    return np.c_[labels, np.ones(len(labels)), np.zeros((len(labels), 2)), blocks].astype(np.float32).view(np.int32)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +42,8 @@ def test_entities_are_found_and_new_ones_are_scored(options, dropped, named, cap
 def test_a_split_by_time_is_only_checked_for_entities_that_come_back(come_back, monkeypatch):
     checked, rows = [], visits(300)
     monkeypatch.setattr(
-        "broadloom.training.validation.with_new_entities", lambda model, _, column: checked.append(column) or model
+        "broadloom.training.validation.with_new_entities",
+        lambda known, new, column, metric: checked.append(column) or known,
     )
     rows = rows.sample(fraction=1, shuffle=True, seed=0) if come_back else rows
     days = np.datetime64("2024-01-01") + np.arange(rows.height) // 10
@@ -85,10 +81,10 @@ def test_nothing_is_chosen_on_a_rows_own_block_or_on_later_times():
 
 
 def test_the_best_of_many_useless_recipes_is_not_scored_on_the_rows_that_picked_it():
-    rng, objective, picked, honest = np.random.default_rng(0), Objective("regression", "mse"), [], []
+    rng, task, picked, honest = np.random.default_rng(0), Regression("y", SquaredError(), (0.0,)), [], []
     for _ in range(20):
         labels = rng.normal(size=60)
-        blender = EnsembleSelection(Scorer(objective, "mse"), encoded(labels))
+        blender = EnsembleSelection(*labelled_rows(task, labels))
         answers = list(rng.normal(0, 0.3, (30, 60)))
         picked.append(blender.loss(answers[blender.pick(answers, 1)[0]]) - np.mean(labels**2))
         honest.append(blender.loss(blender.cross_fitted(answers, 1)) - np.mean(labels**2))
@@ -113,12 +109,12 @@ def test_crosses_are_searched_on_no_row_that_validates(effort, monkeypatch):
         searched.update(sample._folds.tolist())
         return real(sample, *args)
 
-    def run(session, network, jobs, *rest):
-        assert searched == set(range(8)) - {job.valid for job in jobs} == {4, 5, 6, 7}
+    def run(network, specs, batch_size, data, *rest):
+        assert searched == set(range(8)) - {spec.valid_fold for spec in specs} == {4, 5, 6, 7}
         raise InterruptedError
 
     monkeypatch.setattr(features._Sample, "find", find)
-    monkeypatch.setattr(loop, "run", run)
+    monkeypatch.setattr(loop, "train_members", run)
     with pytest.raises(InterruptedError):
         bl.train(noisy(1000), "y", effort=effort)
 
@@ -128,14 +124,14 @@ def test_a_time_column_holds_beside_given_validation_rows(monkeypatch):
     shops = rng.integers(20, size=2000)
     rows = pl.DataFrame({"shop": [f"s{i}" for i in shops], "step": rng.integers(100, size=2000), "y": shops + 0.5})
 
-    def run(session, network, jobs, *rest):
-        [table] = jobs[0].tables.values()
+    def run(network, specs, batch_size, data, *rest):
+        [table] = specs[0].start.lookup_tables.values()
         assert not table[:, 0].any()  # the first period has no past
         assert table[:, 1].any()
-        assert jobs[0].valid == session.split.folds
+        assert specs[0].valid_fold == data.split.given_fold
         raise InterruptedError
 
-    monkeypatch.setattr(loop, "run", run)
+    monkeypatch.setattr(loop, "train_members", run)
     with pytest.raises(InterruptedError):
         bl.train(rows.filter(pl.col("step") < 80), "y", time_column="step", valid=rows.filter(pl.col("step") >= 80))
 

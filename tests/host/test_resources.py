@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from broadloom.host import resources, threads
+from broadloom.host import resources
 from broadloom.options import Options
-from broadloom.training.intake import memory_for
+from broadloom.training.memory import memory_for
 
 NO_LIMIT = "9223372036854771712"
 GROUPS = {
@@ -66,4 +66,4 @@ def test_the_tightest_limit_holds(tmp_path, monkeypatch, memberships, files, mem
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=8000))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert memory_for(Options()) == memory // 2
-    assert threads.cores() == cores
+    assert resources.cores() == cores

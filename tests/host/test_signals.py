@@ -72,7 +72,7 @@ def test_ctrl_c_raises_in_a_later_trial_too_and_the_search_resumes(tmp_path):
 
 
 def test_the_hosts_handler_runs_after_the_checkpoint_is_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoint, "_SECONDS", 1000)
+    monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 1000)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(number))
     with pytest.raises(SystemExit, match="15"):
         bl.train(ROWS, "price", **OPTIONS, checkpoint_dir=tmp_path, callbacks=[sender(signal.SIGTERM)])
@@ -163,15 +163,15 @@ def test_a_signal_that_arrives_in_a_finalizer_still_ends_a_command():
 @pytest.fixture
 def interrupted(cli, tmp_path, monkeypatch):
     """Run a training command, which gets these signals after the third epoch."""
-    from broadloom.training.callbacks import Watch
+    from broadloom.training.callbacks import Callbacks
 
     monkeypatch.chdir(tmp_path)
     ROWS.write_csv("rows.csv")
-    real = Watch.epoch
+    real = Callbacks.on_epoch_end
 
     def run(command, *words, numbers=(signal.SIGTERM,), call=3):
         send = sender(*numbers, call=call)
-        monkeypatch.setattr(Watch, "epoch", lambda watch, entries: send(entries[0]) or real(watch, entries))
+        monkeypatch.setattr(Callbacks, "on_epoch_end", lambda callbacks, entry: send(entry) or real(callbacks, entry))
         return cli(command, "rows.csv", "--target", "price", "--model", "linear", "--epochs", 6, *words)
 
     return run

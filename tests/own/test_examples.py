@@ -71,7 +71,7 @@ def test_weekly_sales(rng, capsys):
     module = example("weekly_sales")
     module.main(Path())
     assert figure(capsys.readouterr().out, "with last year +test MAE") < 400 and pictures() == ["weekly_sales"]
-    history = module.joined(Path()).filter(RowCache=1, Dept=2).sort("Date")
+    history = module.joined(Path()).filter(Store=1, Dept=2).sort("Date")
     assert history["Last_Year"].to_list() == history["Weekly_Sales"].shift(52).to_list()
 
 

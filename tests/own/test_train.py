@@ -13,9 +13,10 @@ import pytest
 from made_up import houses
 
 import broadloom as bl
-from broadloom.models.custom import CustomNetwork
+from broadloom.architectures.custom import CustomNetwork
 from broadloom.nn import BatchNorm, Dense, Dropout, Input, LayerNorm, Sequential
-from broadloom.objective import Objective
+from broadloom.tasks import Binary, Multiclass, Regression
+from broadloom.tasks.regression_losses import SquaredError
 
 KEY = jax.random.key(0)
 QUICK = {"epochs": 30, "learning_rate": 0.03, "split": "none", "batch_size": 64}
@@ -101,9 +102,13 @@ def test_a_final_sigmoid_bounds_a_regression(numbers):
     ],
 )
 def test_the_ending_of_a_module_is_recognised(last, task, link, factor, offset):
-    objective = Objective(task, "mse", 10, 2, baseline=(0.2, 0.3, 0.5))
-    module = eqx.nn.Sequential([eqx.nn.MLP(3, objective.outputs, 8, 1, jnp.tanh, key=KEY), eqx.nn.Lambda(last)])
-    network = CustomNetwork.around(Sequential(module), 3, objective)
+    task = {
+        "regression": Regression("y", SquaredError(), (10.0,), center=10, spread=2),
+        "binary": Binary("y", Binary.default_loss, (0.5, 0.5), ("a", "b")),
+        "multiclass": Multiclass("y", Multiclass.default_loss, (0.2, 0.3, 0.5), ("a", "b", "c")),
+    }[task]
+    module = eqx.nn.Sequential([eqx.nn.MLP(3, task.n_outputs, 8, 1, jnp.tanh, key=KEY), eqx.nn.Lambda(last)])
+    network = CustomNetwork.around(Sequential(module), 3, task)
     assert (network.link, network.factor, network.offset) == (link, factor, offset)
 
 
@@ -188,7 +193,7 @@ def test_a_loss_function_works_in_the_users_units_and_callbacks_can_stop():
         ({"model": Net(5)}, r"Layer 0, Net: .* one row of 2 inputs.* inputs are: area, rooms\."),
         ({"model": Net}, "Net is a class"),
         ({"model": jnp.sum}, "no weights to train"),
-        ({"model": Sequential(Dense(1)), "hidden": [4]}, "hidden does not apply"),
+        ({"model": Sequential(Dense(1)), "hidden": [4]}, "`hidden` does not apply"),
         ({"loss": lambda p, y: jnp.mean((p - y[:, None]) ** 2)}, "broadcast"),
         ({"loss": lambda p, y: jnp.sqrt(jnp.mean((p - y) ** 2))}, "such as a root"),
         ({"loss": lambda p, y: np.square(p - y)}, r"loss function failed.*jax\.numpy"),

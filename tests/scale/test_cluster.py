@@ -38,7 +38,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_rounds(monkeypatch):
-    monkeypatch.setattr(dask_strategy, "_SLAB_ROWS", 2000)
+    monkeypatch.setattr(dask_strategy, "_PAGE_ROWS", 2000)
 
 
 def loss(model):
@@ -50,7 +50,7 @@ def test_one_model_learns_from_all_shares_and_survives_a_lost_worker(client, dat
     model.save(tmp_path / "model.blm")
     assert model.record.rows == 40_000
     assert loss(bl.load(tmp_path / "model.blm")) == pytest.approx(loss(bl.train(data, "click", **OPTIONS)), rel=0.01)
-    assert client.run(lambda: len(workers.KEPT)) == dict.fromkeys(client.nthreads(), 0)
+    assert client.run(lambda: len(workers._MEMORY_BY_RUN)) == dict.fromkeys(client.nthreads(), 0)
 
     def lose_one(entry):
         if entry["epoch"] == 1:

@@ -9,8 +9,8 @@ from made_up import noisy
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import broadloom as bl
-from broadloom.training import checkpoint, time_limit, trainee
-from broadloom.training.engine import Engine
+from broadloom.training import checkpoint, running_member, time_limit
+from broadloom.training.executor import Executor
 
 NO_TIME = 1e-3
 
@@ -20,9 +20,9 @@ def clock_ends(monkeypatch):
     """Make the time limit run out in training, at the given chunk."""
 
     def after(chunks):
-        dealt, real = [], trainee.Chunk
-        monkeypatch.setattr(trainee, "Chunk", lambda *parts: dealt.append(1) or real(*parts))
-        monkeypatch.setattr(trainee.Clock, "progress", lambda _: float(len(dealt) >= chunks))
+        dealt, real = [], running_member.Chunk
+        monkeypatch.setattr(running_member, "Chunk", lambda *parts: dealt.append(1) or real(*parts))
+        monkeypatch.setattr(time_limit.Clock, "progress", lambda _: float(len(dealt) >= chunks))
 
     return after
 
@@ -74,13 +74,13 @@ def test_a_generous_limit_changes_nothing_and_its_checkpoint_serves_any_other(tm
     rows, options = noisy(600), {"effort": "fast", "checkpoint_dir": tmp_path}
     expected = bl.train(rows, "y", effort="fast").predict(rows)
     np.testing.assert_array_equal(bl.train(rows, "y", time_limit=3600, **options).predict(rows), expected)
-    monkeypatch.setattr(Engine, "train", pytest.fail)
+    monkeypatch.setattr(Executor, "train", pytest.fail)
     np.testing.assert_array_equal(bl.train(rows, "y", **options).predict(rows), expected)
 
 
 def test_a_run_that_the_clock_cut_short_goes_on_under_a_larger_limit(tmp_path, monkeypatch, clock_ends):
     rows, options = noisy(600), {"model": "linear", "epochs": 60, "checkpoint_dir": tmp_path}
-    monkeypatch.setattr(checkpoint, "_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
     with monkeypatch.context():
         clock_ends(70)
         assert len(bl.train(rows, "y", time_limit=3600, **options).history) < 60
@@ -97,7 +97,7 @@ def test_the_clock_is_read_within_an_epoch(clock_ends):
 
 def test_a_stop_within_a_slab_resumes_exactly(tmp_path, monkeypatch):
     rows, options = noisy(60_000), {"model": "linear", "epochs": 1}
-    expected, dealt, real = bl.train(rows, "y", **options).predict(rows[:50]), [], trainee.Chunk
+    expected, dealt, real = bl.train(rows, "y", **options).predict(rows[:50]), [], running_member.Chunk
 
     def interrupting(*parts):
         dealt.append(1)
@@ -105,7 +105,7 @@ def test_a_stop_within_a_slab_resumes_exactly(tmp_path, monkeypatch):
             signal.raise_signal(signal.SIGINT)
         return real(*parts)
 
-    monkeypatch.setattr(trainee, "Chunk", interrupting)
+    monkeypatch.setattr(running_member, "Chunk", interrupting)
     with pytest.raises(KeyboardInterrupt):
         bl.train(rows, "y", checkpoint_dir=tmp_path, **options)
     assert len(dealt) == 2

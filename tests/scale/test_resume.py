@@ -14,7 +14,7 @@ from made_up import clicks
 import broadloom as bl
 from broadloom import tables
 from broadloom.training import checkpoint
-from broadloom.training.engine import Engine
+from broadloom.training.executor import Executor
 
 OPTIONS = {"model": "wide-deep", "hidden": [8], "dropout": 0.1, "epochs": 4}
 
@@ -31,10 +31,10 @@ def data(tmp_path_factory):
 
 @pytest.fixture
 def file_of(data, tmp_path, monkeypatch):
-    """Train, and return the model's bytes. `after` slabs, `then` happens."""
-    monkeypatch.setattr(checkpoint, "_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_PATIENCE", 0)
-    real = Engine.train
+    """Train, and return the model's bytes. `after` pages, `then` happens."""
+    monkeypatch.setattr(checkpoint, "_SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(checkpoint, "_TRAINING_PER_SAVING", 0)
+    real = Executor.train
 
     def train(options, after=None, then=None):
         def counting(*args):
@@ -44,7 +44,7 @@ def file_of(data, tmp_path, monkeypatch):
             real(*args)
 
         train.pages = 0
-        monkeypatch.setattr(Engine, "train", counting)
+        monkeypatch.setattr(Executor, "train", counting)
         bl.train(data, "click", **options).save(tmp_path / "model.blm")
         return (tmp_path / "model.blm").read_bytes()
 

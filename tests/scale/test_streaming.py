@@ -6,8 +6,8 @@ import pytest
 from made_up import clicks
 
 import broadloom as bl
-from broadloom.training.encoded_rows import FOLD_AT
-from broadloom.training.row_cache import RowCache
+from broadloom.training.rows.cache import RowCache
+from broadloom.training.rows.encoding import FOLD_AT
 
 TEST = clicks(5000, seed=1)
 
@@ -55,7 +55,7 @@ def test_the_store_keeps_every_row_once_and_mixes_them(memory):
     numbers = [page.rows[:, 3] for page in store.pages()]
     assert sorted(np.concatenate(numbers)) == list(range(6000))
     assert all(abs(some.mean() - 3000) < 100 for some in numbers)
-    assert sorted(store.rows_of(3, 10_000)[:, 3]) == list(range(3, 6000, 8))
+    assert sorted(store.sample(np.arange(9) == 3, 10_000)[:, 3]) == list(range(3, 6000, 8))
     store.close()
 
 

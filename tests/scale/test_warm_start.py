@@ -39,7 +39,7 @@ def test_a_second_warm_start_grows_again():
 
 def test_the_models_shape_cannot_change_but_its_options_may_be_repeated():
     first = bl.train(day("ab", 0), "y", model="linear", loss="mae", epochs=1)
-    assert bl.train(day("ab", 1), "y", model="linear", warm_start=first, epochs=1).predictor.objective.loss == "mae"
+    assert bl.train(day("ab", 1), "y", model="linear", warm_start=first, epochs=1).predictor.task.loss.name == "mae"
     with pytest.raises(bl.BroadloomError, match=r"keeps its model's model \(linear\)"):
         bl.train(day("ab", 1), "y", model="dnn", warm_start=first)
 

@@ -50,7 +50,7 @@ def test_every_container_gives_one_prediction(seed, tmp_path):
         names = [name for name in names if name != "stamped"]
     source = CONTAINERS[trained_on](random_rows(rng, names, 150), tmp_path / "train")
     model = bl.train(source, "y", model="linear", epochs=2, split="none", progress=False)
-    assert set(model.schema.readings) == set(names)
+    assert set(model.schema.fields_by_column) == set(names)
 
     rows = random_rows(rng, names, 70)
     expected = model.predict(CONTAINERS["columns"](rows, None))
@@ -177,7 +177,7 @@ def test_a_nested_object_may_be_null_or_ignored_as_a_whole():
     schema, _ = load(rows)
     assert [field.name for field in schema.fields] == ["home.city", "home.plot.area", "x"]
     assert plain(read({"home": None, "x": 1}, schema).to_series(1)) == [None]
-    assert list(load(pd.DataFrame(rows), hints={"home": tables.Hint("ignore")})[0].readings) == ["x"]
+    assert list(load(pd.DataFrame(rows), hints={"home": tables.Hint("ignore")})[0].fields_by_column) == ["x"]
     with pytest.raises(BroadloomError, match=r"no column 'home\.city'"):
         read({"x": 1}, schema)
 

@@ -228,7 +228,7 @@ def test_any_cells_survive_any_block_size(seed, tmp_path):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator=rng.choice(["\n", "\r\n"])).writerows([["i", "a", "b"], *rows])
     table = tables.open_table(path)
-    for shares in ([table], pickle.loads(pickle.dumps(table.shares(3)))):
+    for shares in ([table], pickle.loads(pickle.dumps(table.shards(3)))):
         batches = [b for share in shares for b in share.batches(table.names, (), rng.randint(100, 900))]
         assert [list(row) for b in batches for row in zip(*b.columns.values(), strict=True)] == rows
         assert all(share.parts for share in shares)
@@ -240,7 +240,7 @@ def test_stray_quotes_do_not_swallow_rows(tmp_path):
 
 
 def test_a_share_knows_its_line_numbers(clean, tmp_path):
-    last = tables.open_table(write(tmp_path, as_csv([HEADER, *houses(600), ["1"], *ROWS]))).shares(2)[1]
+    last = tables.open_table(write(tmp_path, as_csv([HEADER, *houses(600), ["1"], *ROWS]))).shards(2)[1]
     with pytest.raises(BroadloomError, match="line 602 has 1 cell"):
         read(last, clean[0])
 
@@ -255,7 +255,7 @@ def test_samples_shares_and_fingerprints(tmp_path):
         first, again, other = (load(table.sample(200, seed), "y")[1]["number:x"] for seed in (1, 1, 2))
         assert len(first) == 200 and first.is_sorted() and first.equals(again) and not first.equals(other)
         assert abs(first.mean() - 2500) < 400
-        shares = [read(share, schema, labels=True) for share in table.shares(4)]
+        shares = [read(share, schema, labels=True) for share in table.shards(4)]
         assert_frame_equal(pl.concat(shares), typed)
         assert min(map(len, shares)) > 900
         assert table.fingerprint() == tables.open_table(source).fingerprint()

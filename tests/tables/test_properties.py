@@ -45,12 +45,12 @@ FIELDS = [
     Field("x", "number", percent_limit=0.0, points_limit=3.0, markers=(1.0,), seconds_per_unit=60.0),
     Field("x", "date", order="day-first"),
     Field("x", "date", zone="Asia/Tokyo", monthly=True, last_year=2030),
-    Field("x", "category", truth=("No", "Yes"), spellings=("No", "Yes")),
+    Field("x", "category", truth=("No", "Yes"), canonical_forms=("No", "Yes")),
     Field("x", "category"),
-    Field("x", "category", spellings=("Paris", "NA", "a"), real_marks=("na",)),
+    Field("x", "category", canonical_forms=("Paris", "NA", "a"), real_na_tokens=("na",)),
     Field("x", "category", numeric=True, width=3),
     Field("x", "text"),
-    Field("x", "list", spellings=("a", "b")),
+    Field("x", "list", canonical_forms=("a", "b")),
     Field("x", "list", separator="/"),
 ]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from broadloom import columns
+from broadloom.architectures import default_columns
 from broadloom.columns import Categorical, Column, ColumnRef, DatasetStats, Fitter, FrameInputs, linear_scores
 from broadloom.columns.cross_search import Key, Search
 from broadloom.columns.dataset_stats import FOLD
@@ -13,9 +14,8 @@ from broadloom.columns.inputs import bounded_slices
 from broadloom.columns.lookups import FusedLookup
 from broadloom.columns.numbers import Numeric
 from broadloom.columns.target_encoding import ExactCross, TargetTransform, TopKOneHot, target_encoding
-from broadloom.models import default_columns
-from broadloom.objective import Objective
-from broadloom.tables import LABEL, WEIGHT, Field
+from broadloom.tables import WEIGHT, Field
+from broadloom.tasks import Task
 
 _RAMPS, _MOST_RAMPED, _ALL_RAMPS = 12, 64, 320
 _FEW, _ALL_INDICATORS, _ALL_STATISTICS = 12, 512, 192
@@ -31,7 +31,6 @@ _ROWS_TO_TRUST_A_PENALTY, _BOLDER = 2000, 6
 """A smaller table gets a second linear score, whose penalty is smaller by this factor."""
 _PENALTY_ROWS, _PENALTY_VALUES = 6000, 500_000
 """Enough rows to choose the penalty of a linear score on, and the most values to encode at a time."""
-_SKEWED = 1.0
 _SEASONAL_SMOOTHING = 0.3
 
 
@@ -42,20 +41,21 @@ class Features:
     multiplies: bool
 
 
-def choose(stats: DatasetStats, objective: Objective, crosses: int) -> Features:
+def choose(stats: DatasetStats, task: Task, crosses: int) -> Features:
     """`crosses` is the most keys to add by search."""
-    crosses *= objective.outputs <= _CROSSED_CLASSES
+    crosses *= task.n_outputs <= _CROSSED_CLASSES
     fields = [field for field in stats.schema.fields if field.inferred]
     numbers = [column for field in fields for column in _numbers(stats, field)]
     categories = [field for field in fields if field.kind in ("category", "list")]
     large = [field for field in categories if _learnt_values(stats, field) > _FEW]
-    signals = _signals(stats, objective, _ALL_STATISTICS // (len(large) + crosses + 1) - 1)
+    most_signals = int(np.clip(_ALL_STATISTICS // (len(large) + crosses + 1) - 1, 1, 12))
+    signals = replace(task.transform_for_target_encoding(stats, most_signals), backwards=stats.by_time)
     most = _TABLE_VALUES // (signals.dim * max(len(large), 1))
     vocabularies = {f.key: columns.Vocabulary(ColumnRef(f.name, f.kind), max_size=most) for f in categories}
     texts = [columns.Vocabulary(ColumnRef(f.name, f.kind), max_size=most) for f in fields if f.kind == "text"]
     bags = [*(vocabularies[field.key] for field in large if field.kind == "list"), *texts]
 
-    sample = _Sample(stats, objective, signals)
+    sample = _Sample(stats, task, signals)
     plain = {field.key: sample.key(vocabularies[field.key]) for field in categories if field.kind == "category"}
     counts = [sample.distinct(column) for column in numbers]
     searched = [(n, count) for n, count in zip(numbers, counts, strict=True) if f"category:{n.ref.name}" not in plain]
@@ -85,7 +85,7 @@ def choose(stats: DatasetStats, objective: Objective, crosses: int) -> Features:
         ramped = sorted(ramped, key=lambda place: -sample.worth(numbers[place]))[:_MOST_RAMPED]
     each = min(_RAMPS, _ALL_RAMPS // max(len(ramped), 1), 2 + stats.distinct // 100)
     ramps = tuple(min(each, _rounded(count - 1)) if place in ramped else 0 for place, count in enumerate(counts))
-    return Features(chosen, ramps, signals.level > 0 and objective.loss != "poisson")
+    return Features(chosen, ramps, task.effects_multiply(stats))
 
 
 def _seasonal(
@@ -106,14 +106,14 @@ def _seasonal(
 class _Sample:
     """The rows that keys are judged on. Neither copies nor rows that will validate are among them."""
 
-    def __init__(self, stats: DatasetStats, objective: Objective, signals: TargetTransform) -> None:
+    def __init__(self, stats: DatasetStats, task: Task, signals: TargetTransform) -> None:
         stats = stats.for_choices()
         folds = stats.sample[FOLD].to_numpy().astype(np.intp)
         most = min(_SEARCHED_ROWS * (3 if stats.by_time else 1), _SEARCHED_CELLS // stats.sample.width)
         chosen = np.random.default_rng(0).permutation(len(folds))[:most]
         chosen = chosen[np.lexsort((chosen, folds[chosen]))]
         self._rows, self._folds = replace(stats, sample=stats.sample[chosen]), folds[chosen]
-        self._labels, self._signals = objective.scale(self._rows.labels), signals
+        self._labels, self._signals = task.encode_labels(self._rows.labels), signals
         self._weights = self._rows.weights / self._rows.weights.mean()
         self.search = Search(
             np.ascontiguousarray(signals.shown(signals.of(self._labels)).T[:_CROSSED_CLASSES]),
@@ -203,16 +203,3 @@ def _frequent(stats: DatasetStats, field: Field, fields: int) -> int:
 def _rounded(count: int) -> int:
     """Up to a multiple of 4, unless it is smaller, so that a few more rows seldom change the number of inputs."""
     return count if count < 4 else count + -count % 4
-
-
-def _signals(stats: DatasetStats, objective: Objective, most: int) -> TargetTransform:
-    if objective.task != "regression":
-        return TargetTransform(objective.baseline, int(np.clip(most, 1, 12)), backwards=stats.by_time)
-    labels, typical = stats.labels, objective.baseline[0]
-    scaled = objective.scale(labels)
-    skew = np.mean((scaled - scaled.mean()) ** 3) / (scaled.std() ** 3 + 1e-30)
-    amount = typical > 0 and stats.ranges[LABEL][0] > -typical and np.mean(labels < 0) < 0.01
-    level = typical / objective.spread if amount and skew > _SKEWED and typical > 0.05 * labels.mean() else 0.0
-    return TargetTransform(
-        level=float(level), offset=float(objective.scale(np.array(typical))), backwards=stats.by_time
-    )

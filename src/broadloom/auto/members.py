@@ -11,21 +11,21 @@ from itertools import pairwise
 import numpy as np
 
 from broadloom.arrays import Params
-from broadloom.auto.architecture import Auto, PiecewiseLinearNetwork
+from broadloom.auto.architecture import Auto
 from broadloom.auto.muon import muon
+from broadloom.auto.network import PiecewiseLinearNetwork
 from broadloom.auto.presets import Preset, batch_for
 from broadloom.columns import Blocks
 from broadloom.columns.categorical import Bucketized
-from broadloom.columns.target_encoding import ExactCross, TargetEncoding, TargetTransform
+from broadloom.columns.target_encoding import ExactCross, TargetEncoding
 from broadloom.optimizers.settings import OptaxOptimizer, Optimizer
-from broadloom.prediction.predictor import Member
-from broadloom.tables import LABEL
+from broadloom.options import Options
+from broadloom.prediction.members import Member
 from broadloom.training import loop, memory
-from broadloom.training.checkpoint import Checkpoint
-from broadloom.training.encoded_rows import labels_and_weights
-from broadloom.training.fixed_tables import Tables
-from broadloom.training.jobs import Course, Job, Result
-from broadloom.training.session import Session
+from broadloom.training.control import RunControl
+from broadloom.training.data import TrainingData
+from broadloom.training.fixed_tables import FixedTables
+from broadloom.training.member import InitialWeights, MemberResult, MemberSpec, Schedule
 
 _WARMUP, _CHECKS = 0.15, 8
 _MANY_NUMBERS, _SIGNALS, _FAINT = 100, 12, 0.01
@@ -41,40 +41,41 @@ Order = tuple[Preset, int | None]
 
 
 class MemberFactory:
-    def __init__(self, auto: Auto, network: PiecewiseLinearNetwork, session: Session) -> None:
-        self._auto, self._network, self._session = auto, network, session
-        self._outputs = session.row_encoder.objective.outputs
-        usual = min(batch_for(session.distinct_rows), memory.largest_batch(session.options, self._outputs))
-        self.batch = session.checkpoint.decide("batch", lambda: session.options.batch_size or usual)
-        self.steps_per_epoch = math.ceil(session.rows / self.batch)
-        self._inputs = [column for column, _ in session.row_encoder.encoder.inputs_of("deep")]
+    def __init__(
+        self, auto: Auto, network: PiecewiseLinearNetwork, options: Options, data: TrainingData, control: RunControl
+    ) -> None:
+        self._auto, self._network, self._options, self._data, self._control = auto, network, options, data, control
+        self._outputs = self._data.task.n_outputs
+        usual = min(batch_for(self._data.distinct_rows), memory.largest_batch(data.memory, self._outputs))
+        self.batch = self._control.checkpoint.decide("batch", lambda: self._options.batch_size or usual)
+        self.steps_per_epoch = math.ceil(self._data.rows / self.batch)
+        self._inputs = [column for column, _ in self._data.encoder.inputs_of("deep")]
         self.width = len(self._inputs) + sum(network.ramps)
-        self.tables = Tables(session)
+        self.tables = FixedTables(data)
         self._made: Counter[Order] = Counter()
         self._compiled: dict[tuple[int, ...], float] = {}
         self._pace = 1 / _PRODUCTS_PER_SECOND
 
     def sized(self, preset: Preset) -> Preset:
         """For this table, and with what the options fix."""
-        preset = preset.sized(self._session.distinct_rows, self.batch, self._session.rows)
-        if epochs := self._session.options.epochs:
+        preset = preset.sized(self._data.distinct_rows, self.batch, self._data.rows)
+        if epochs := self._options.epochs:
             preset = preset.lasting(epochs * self.steps_per_epoch)
         dropout = preset.dropout if self._auto.dropout is None else self._auto.dropout
         return replace(preset, dropout=dropout, hidden=tuple(self._auto.hidden or preset.hidden))
 
-    def train(self, orders: Sequence[Order], share: float = 1.0, checkpointed: bool = True) -> list[Result]:
+    def train(self, orders: Sequence[Order], share: float = 1.0, checkpointed: bool = True) -> list[MemberResult]:
         """Members of one shape, side by side, within a share of the time that is left.
 
         Rounds that only a time limit calls for are not `checkpointed`, for a resumed run may have another limit.
         """
-        session, start, hidden = self._session, time.time(), orders[0][0].hidden
-        if not checkpointed:
-            session = replace(session, checkpoint=Checkpoint(None, {}))
-        replayed = session.checkpoint.has_next_result
+        start, hidden = time.time(), orders[0][0].hidden
+        control = self._control if checkpointed else self._control.without_checkpoint()
+        replayed = control.checkpoint.will_replay
         jobs = [self._job(preset, fold) for preset, fold in orders]
-        deadline = start + share * (session.time_limit.deadline - start)
-        results = loop.run(session, replace(self._network, hidden=hidden), jobs, self.batch, deadline)
-        self._session.stopped |= session.stopped
+        deadline = start + share * (self._control.time_limit.deadline - start)
+        network = replace(self._network, hidden=hidden)
+        results = loop.train_members(network, jobs, self.batch, self._data, control, deadline)
         if hidden in self._compiled and not replayed:
             work = sum(result.steps for result in results) * self._size(hidden)
             self._pace = (time.time() - start) / max(work, 1)
@@ -91,17 +92,17 @@ class MemberFactory:
 
     def weights_of(self, preset: Preset) -> int:
         """About how many weights a member trains."""
-        tables = self._session.row_encoder.encoder.lookup_tables.values()
+        tables = self._data.encoder.lookup_tables.values()
         layers = sum(inputs * units for inputs, units in pairwise([self.width, *preset.hidden, self._outputs]))
         return layers + self.width * self._outputs + sum(g.rows * g.dim for g in tables if g.role != "fixed")
 
-    def member(self, preset: Preset, result: Result, weight: float) -> Member:
+    def member(self, preset: Preset, result: MemberResult, weight: float) -> Member:
         network = replace(self._network, hidden=preset.hidden)
-        return Member(network, network.folded(result.params), result.tables | self.tables.for_prediction, weight)
+        return Member(network, network.folded(result.params), result.lookup_tables | self.tables.for_prediction, weight)
 
     def init(self, preset: Preset, fold: int | None) -> Callable[[Blocks, np.random.Generator], Params]:
-        network, objective = replace(self._network, hidden=preset.hidden), self._session.row_encoder.objective
-        bounds = label_bounds(self._session)
+        network, task = replace(self._network, hidden=preset.hidden), self._data.task
+        bounds = self._data.task.logit_bounds(self._data.stats)
         emphasis = np.ones(self.width)
         emphasis[: sum(network.ramps)] = preset.emphasis.ramps
         for place, column in enumerate(self._inputs, sum(network.ramps)):
@@ -116,8 +117,8 @@ class MemberFactory:
             emphasis[: len(factors)] *= factors
 
         def init(sample: Blocks, rng: np.random.Generator) -> Params:
-            min_count = self._session.stats.min_count
-            return network.init(sample, objective, rng, emphasis * self._quiet_counts(sample), bounds, min_count)
+            min_count = self._data.stats.min_count
+            return network.init(sample, task, rng, emphasis * self._quiet_counts(sample), bounds, min_count)
 
         return init
 
@@ -132,38 +133,35 @@ class MemberFactory:
 
     def _relevance(self, fold: int | None) -> np.ndarray:
         """For each number, from near 0 to 1: how far its correlation with the target stands out from chance."""
-        row_encoder, rows = self._session.row_encoder, self._session.seen(fold)
-        x, labels = row_encoder.layout.unpack(rows)["numbers"], labels_and_weights(rows)[0]
-        y = TargetTransform(
-            () if row_encoder.objective.task == "regression" else row_encoder.objective.baseline, _SIGNALS
-        ).of(labels)
+        data, rows = self._data, self._data.training_sample(fold)
+        x = data.layout.unpack(rows)["numbers"]
+        y = data.task.target_transform(_SIGNALS).of(data.layout.labels(rows).squeezed)
         x, y = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9) for values in (x, y))
         squares = ((x.T @ y) ** 2).max(axis=1) / len(x)
         return (squares / (squares + 2 * np.log(x.shape[1]))) ** 2 + _FAINT
 
-    def _job(self, preset: Preset, fold: int | None) -> Job:
-        epochs, shown = self._session.options.epochs, fold == self._session.split.valid_fold() and preset.steps > 1
+    def _job(self, preset: Preset, fold: int | None) -> MemberSpec:
+        epochs, shown = self._options.epochs, fold == self._data.split.valid_fold() and preset.steps > 1
         every = 1 if epochs else math.ceil(preset.steps / self.steps_per_epoch / _CHECKS)
-        course = Course(
+        course = Schedule(
             epochs=epochs or 1,
             steps=None if epochs and preset.steps > 1 else preset.steps,
-            schedule="linear",
+            shape="linear",
             warmup=_WARMUP,
             check_every=every if shown else 2**30,
             keeps_last=True,
-            forget_rare=True,
+            forgets_rare_ids=True,
             shown=shown,
         )
         settings = {name: getattr(preset, name) for name in ("learning_rate", "decay", "scale_decay")}
         self._made[preset, fold] += 1
-        return Job(
+        return MemberSpec(
             course,
             {"deep": OptaxOptimizer(muon, settings), "embeddings": Optimizer("adam", preset.learning_rate)},
-            valid=fold,
+            start=InitialWeights(self.init(preset, fold), self.tables.without(fold)),
+            valid_fold=fold,
             seed=zlib.crc32(f"{preset.name} {fold} {self._made[preset, fold]}".encode()),
             hyperparameters={"dropout": preset.dropout},
-            init=self.init(preset, fold),
-            tables=self.tables.without(fold),
         )
 
     def _size(self, hidden: Sequence[int]) -> int:
@@ -171,11 +169,3 @@ class MemberFactory:
         widths = [self.width, *hidden]
         hidden_layers = sum(inputs * units * (self.batch + 4 * units) for inputs, units in pairwise(widths))
         return hidden_layers + (self.width + widths[-1]) * self._outputs * self.batch
-
-
-def label_bounds(session: Session) -> np.ndarray | None:
-    """The least and the greatest scaled label, if predictions are to stay between them."""
-    objective = session.row_encoder.objective
-    if objective.task != "regression" or objective.loss in ("poisson", "custom"):
-        return None
-    return objective.scale(np.array(session.stats.ranges[LABEL])).clip(-1e30, 1e30)

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from broadloom.architectures.base import FirstLayer, Network
 from broadloom.arrays import Array, Params, map_params, namespace, without_gradient
 from broadloom.columns import Blocks
-from broadloom.models.base import FirstLayer, Network
 from broadloom.nn import Training, piecewise_linear
 from broadloom.nn.activations import ACTIVATIONS
-from broadloom.objective import Objective
 from broadloom.storage import stored
+from broadloom.tasks import Task
 
 _SPREAD = 0.35
 """Of a hidden unit's input at the start."""
@@ -44,7 +44,7 @@ class PiecewiseLinearNetwork(Network):
     def init(
         self,
         sample: Blocks,
-        objective: Objective,
+        task: Task,
         rng: np.random.Generator,
         emphasis: np.ndarray | None = None,
         bounds: np.ndarray | None = None,
@@ -66,11 +66,11 @@ class PiecewiseLinearNetwork(Network):
             lines = map_params(lambda values: values * emphasis[:, None].astype(np.float32), lines)
         x = piecewise_linear.line(lines, x)
         params: Params = {"lines": lines, "scale": np.ones(len(x)), "kernels": {}, "biases": {}, "output": {}}
-        params["direct"] = np.zeros((objective.outputs, len(x)))
+        params["direct"] = np.zeros((task.n_outputs, len(x)))
         if bounds is not None:
             params["output"] = {"low": bounds[:1], "high": bounds[1:]}
         if self.multiplies:
-            params["output"]["level"] = np.array([_BELOW_ZERO * objective.center / objective.spread])
+            params["output"]["level"] = np.array([-_BELOW_ZERO * task.encode_labels(np.array(0.0))])
         for i, units in enumerate(self.hidden):
             kernel = rng.standard_normal((units, len(x)), np.float32)
             x = kernel @ x
@@ -78,7 +78,7 @@ class PiecewiseLinearNetwork(Network):
             bias = rng.standard_normal((units, 1), np.float32) * 0.4 * _SPREAD - x.mean(axis=1, keepdims=True) * factor
             params["kernels"][str(i)], params["biases"][str(i)] = kernel * factor, bias
             x = ACTIVATIONS[self.activation](x * factor + bias)
-        params["head"] = {"kernel": np.zeros((objective.outputs, len(x))), "bias": objective.prior}
+        params["head"] = {"kernel": np.zeros((task.n_outputs, len(x))), "bias": task.baseline_logits}
         return {"deep": map_params(lambda values: values.astype(np.float32), params)}
 
     def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:

@@ -48,12 +48,13 @@ def explain(given: Namespace) -> None:
     """Write what each column contributes to each row's prediction."""
     from broadloom.explain.shapley import Explainer
     from broadloom.model import load
+    from broadloom.prediction.batches import open_rows
     from broadloom.tables import write_table
 
     check_output(given.out, [given.model_path, *given.data_path, given.background])
     model = load(given.model_path).using(memory_limit=given.memory_limit)
-    table = model.open(given.data_path, **layout_in(given))
-    background = given.background and model.open(given.background, encoding=layout_in(given).get("encoding"))
+    table = open_rows(model, given.data_path, **layout_in(given))
+    background = given.background and open_rows(model, given.background, encoding=layout_in(given).get("encoding"))
     explainer = Explainer(model, background, given.label, given.repeats)
     if given.top is None:
         write_table(explainer.frames(table, given.keep), given.out)

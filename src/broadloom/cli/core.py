@@ -4,7 +4,6 @@ import json
 import sys
 import time
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +43,13 @@ def add_commands(commands: Any) -> None:
 
 def inspect(given: Namespace) -> None:
     """Show what each column of a table is taken for, and why."""
-    from broadloom import api, spec
+    from broadloom import spec
+    from broadloom.api.inspection import inspect_with
     from broadloom.cli import display
 
     options = spec.options_from(options_in(given))
     check_output(given.out, [*files_read(given.data_path, options, given.spec), options.warm_start])
-    schema, found = api.inspect_with(given.data_path, options)
+    schema, found = inspect_with(given.data_path, options)
     if given.json:
         print(json.dumps(found, indent=2))
     else:
@@ -62,9 +62,9 @@ def inspect(given: Namespace) -> None:
 def train(given: Namespace) -> int:
     """Train a model and save it."""
     started = time.time()
-    from broadloom import api, spec
+    from broadloom import spec
+    from broadloom.api.training import run_training
     from broadloom.cli import display
-    from broadloom.training import intake
 
     options = spec.options_from(options_in(given))
     for path in (given.out, given.report):
@@ -72,17 +72,14 @@ def train(given: Namespace) -> int:
     if given.report and Path(given.report).expanduser().resolve() == Path(given.out).expanduser().resolve():
         raise BroadloomError(f"--report and --out both name {given.out}. Give each a file of its own.")
     check_output(given.report, [options.warm_start])
-    data = given.data_path
-    if given.report and options.warm_start is None:  # opened once, for a pipe cannot be read again
-        data = intake.open_rows(data, replace(options, sample=None))
     with signals.graceful_stop() as stop:
-        fitted = api.fit_with(data, options, started)
+        fitted = run_training(given.data_path, options, started)
         out = destination(given.out, fitted.model)
         fitted.model.save(out)
     display.training(fitted.model, out, time.time() - started)
     if given.report:
         report = destination(given.report, fitted.model)
-        api.report_on_training(data, options, fitted).save(report)
+        fitted.report(options.memory_limit).save(report)
         print(f"Wrote {report}.", file=sys.stderr)
     return exit_status(stop)
 
@@ -97,12 +94,14 @@ def evaluate(given: Namespace) -> None:
 
 def predict(given: Namespace) -> None:
     """Write a prediction for each row, in order."""
+    from broadloom.prediction.batches import open_rows
+    from broadloom.prediction.frames import prediction_frames
     from broadloom.tables import write_table
 
     check_output(given.out, [given.model_path, *given.data_path])
     model = _model(given)
-    table = model.open(given.data_path, **layout_in(given))
-    write_table(model.prediction_frames(table, given.keep, given.interval), given.out)
+    table = open_rows(model, given.data_path, **layout_in(given))
+    write_table(prediction_frames(model, table, given.keep, given.interval), given.out)
 
 
 def _model(given: Namespace) -> Any:

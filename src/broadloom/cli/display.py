@@ -3,12 +3,14 @@
 import shutil
 import sys
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from broadloom.formatting import figure, harmless
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _BLOCKS, _CURVE_WIDTH = "▁▂▃▄▅▆▇█", 40
 
@@ -30,7 +32,7 @@ def inspection(found: dict[str, Any]) -> None:
     Console(width=shutil.get_terminal_size((200, 24)).columns).print(table)
 
 
-def training(model: Trained, path: str, seconds: float) -> None:
+def training(model: "Model", path: str, seconds: float) -> None:
     record = model.record
     lines = [f"Trained the {record.model} model ({model.task}) on {record.rows:,} rows in {seconds:.1f} s."]
     if record.history:

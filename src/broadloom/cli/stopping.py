@@ -7,13 +7,13 @@ from broadloom.errors import notice
 from broadloom.host.signals import Hold
 
 if TYPE_CHECKING:
-    from broadloom.trained import Trained
+    from broadloom.model import Model
 
 SIGNALLED = 128
 """Shells report a process that a signal ended as this plus the signal's number."""
 
 
-def destination(path: str, model: "Trained") -> str:
+def destination(path: str, model: "Model") -> str:
     """Where to write a model or its report: to `path`, unless an unfinished one would replace a file there.
 
     It then goes beside `model.blm` as `model.interrupted.blm`, or else as `model.interrupted-2.blm`, and so on.

@@ -20,7 +20,7 @@ from broadloom.host.threads import prediction_threads, prefetch_map
 from broadloom.storage import stored
 from broadloom.tables import LABEL, WEIGHT
 
-COPY_ID = "row id"
+COPY_ID = "copy id"
 """A column of 64-bit hashes that are equal for the copies of a row, and for no other rows."""
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)

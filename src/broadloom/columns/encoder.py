@@ -101,7 +101,7 @@ class Encoder:
         """The schema without traces of rare values: spellings that no vocabulary holds, and digests of stray words."""
         held: dict[str, set[str]] = {}
         for column in self.parts:
-            if isinstance(column, Vocabulary) and schema.field(column.ref.name, column.ref.kind).spellings:
+            if isinstance(column, Vocabulary) and schema.field(column.ref.name, column.ref.kind).canonical_forms:
                 held.setdefault(column.ref.key, set()).update(column.known.items)
 
         def trimmed(field: Field) -> Field:
@@ -110,10 +110,10 @@ class Encoder:
                 cells = stats.distinct_sample[field.key].alias("value")
                 counts = (cells.list.unique().explode() if holds_lists(field.key) else cells).value_counts()
                 kept = set(counts["value"].filter(counts["count"] >= max(_COMMON, stats.min_count)))
-            return replace(field, spellings=tuple(text for text in field.spellings if text in kept))
+            return replace(field, canonical_forms=tuple(text for text in field.canonical_forms if text in kept))
 
         fields = (_without_rare_strays(field, stats) for field in schema.fields)
-        return replace(schema, fields=tuple(trimmed(field) if field.spellings else field for field in fields))
+        return replace(schema, fields=tuple(trimmed(field) if field.canonical_forms else field for field in fields))
 
     @cached_property
     def parts(self) -> list[Column]:
@@ -136,6 +136,16 @@ class Encoder:
     @cached_property
     def lookup_tables(self) -> dict[str, FusedLookup]:
         return {name: group for name, group in self.lookups.items() if group.role != "indicator"}
+
+    @cached_property
+    def trained_tables(self) -> dict[str, FusedLookup]:
+        """The lookups whose tables learn by gradient descent."""
+        return {name: lookup for name, lookup in self.lookup_tables.items() if lookup.role != "fixed"}
+
+    @cached_property
+    def fixed_tables(self) -> dict[str, FusedLookup]:
+        """The lookups whose tables are computed from the labels, fold by fold."""
+        return {name: lookup for name, lookup in self.lookup_tables.items() if lookup.role == "fixed"}
 
     @cached_property
     def _numerics(self) -> tuple[list[Numeric], list[Numeric]]:
@@ -199,10 +209,14 @@ def assemble(shapes: Sequence[LookupSpec], encoded: Encoded, gathered: Mapping[s
 
 def _without_rare_strays(field: Field, stats: DatasetStats) -> Field:
     """Inference remembers a stray word by its rows, copies included. Where that is too few, only their share stays."""
-    if not field.stray_digests or (stats.distinct == stats.rows and stats.min_count <= MIN_COUNT):
+    if not field.unparsable_digests or (stats.distinct == stats.rows and stats.min_count <= MIN_COUNT):
         return field
     blanks = np.isnan(stats.sample[field.key].to_numpy()).mean()
-    return replace(field, stray_digests=(), stray_share=max(field.stray_share, math.ceil(10 * blanks) / 10, 0.1))
+    return replace(
+        field,
+        unparsable_digests=(),
+        unparsable_fraction=max(field.unparsable_fraction, math.ceil(10 * blanks) / 10, 0.1),
+    )
 
 
 def _as_deep(column: Column) -> Column:

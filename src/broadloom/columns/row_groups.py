@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-GROUP = "block"
+GROUP = "group"
 _HASHED_BLOCKS = 1 << 24
 """As many whole numbers as float32 holds exactly."""
 _PERIODS = 20

@@ -1,7 +1,7 @@
 """What drives the predictions: how far each column moves them, and in which direction."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -9,14 +9,17 @@ import polars as pl
 from broadloom import formatting
 from broadloom.explain.sample import Rows, answer_each, mixed
 from broadloom.profile.bins import Bins, explained, movable, pooled, some
-from broadloom.report.curves import CURVES
 from broadloom.tables import Field
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 MOST_COLUMNS = 100
 _AMOUNTS = ("number", "date")
 _SHUFFLED_ANSWERS, _SHUFFLED_ROWS = 20_000, (200, 1000)
 _DEPENDENCES, _DEPENDENCE_ROWS, _GRID, _CATEGORIES = 6, 100, 16, 10
+CURVES = 6
+"""More classes would crowd a figure."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Dependence:
     means: list[list[float]]
 
 
-def importance(model: Trained, rows: Rows) -> dict[str, float]:
+def importance(model: "Model", rows: Rows) -> dict[str, float]:
     """How far a prediction moves on average when a column takes another row's value; the largest first.
 
     That is in the target's units, or the probability that changes class. It needs no labels.
@@ -49,7 +52,7 @@ def importance(model: Trained, rows: Rows) -> dict[str, float]:
     return dict(sorted(zip(fields, moves.tolist(), strict=True), key=lambda pair: -pair[1]))
 
 
-def _candidates(model: Trained, rows: Rows) -> dict[str, tuple[Field, ...]]:
+def _candidates(model: "Model", rows: Rows) -> dict[str, tuple[Field, ...]]:
     """Of very many columns, those that go most with the predictions: shuffling them all would take quadratic time."""
     fields = movable(model)
     if len(fields) <= MOST_COLUMNS:
@@ -65,7 +68,7 @@ def _candidates(model: Trained, rows: Rows) -> dict[str, tuple[Field, ...]]:
     return {name: fields[name] for name in sorted(fields, key=strength, reverse=True)[:MOST_COLUMNS]}
 
 
-def dependences(model: Trained, rows: Rows, ranked: dict[str, float]) -> list[Dependence]:
+def dependences(model: "Model", rows: Rows, ranked: dict[str, float]) -> list[Dependence]:
     """Partial dependence on the most important columns that hold one value a row."""
     fields = movable(model)
     names = [name for name, move in ranked.items() if move > 0 and fields[name][0].kind not in ("list", "text")]
@@ -73,7 +76,7 @@ def dependences(model: Trained, rows: Rows, ranked: dict[str, float]) -> list[De
     return [each for each in found if len(each.values) > 1]
 
 
-def _dependence(model: Trained, rows: Rows, fields: tuple[Field, ...]) -> Dependence:
+def _dependence(model: "Model", rows: Rows, fields: tuple[Field, ...]) -> Dependence:
     main, own = fields[0], rows.spread(_DEPENDENCE_ROWS)
     min_count = model.record.min_count
     # Distinct rows give the column its values, and no number that they give is one row's own.

@@ -7,16 +7,19 @@ they have no shares of their own, and the product is worked out in full whenever
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
+from broadloom.architectures.base import FirstLayer
 from broadloom.columns import Column, Encoder, FrameInputs
 from broadloom.columns.lookups import Encoded, gather
 from broadloom.explain import sample
-from broadloom.models.base import FirstLayer
-from broadloom.prediction.predictor import Member
-from broadloom.trained import Trained
+from broadloom.prediction.members import Member
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _FEWEST_COLUMNS, _COLUMNS_PER_TIED, _MOST_TIED = 8, 4, 64
 _TIED = -1
@@ -83,7 +86,7 @@ class IncrementalShapley:
 
     @classmethod
     def of(
-        cls, model: Trained, references: pl.DataFrame, by_key: Mapping[str, int], turns: np.ndarray
+        cls, model: "Model", references: pl.DataFrame, by_key: Mapping[str, int], turns: np.ndarray
     ) -> "IncrementalShapley | None":
         """None if a network has no opening, or if too few columns have shares for that to pay."""
         predictor, cuts = model.predictor, []
@@ -93,12 +96,12 @@ class IncrementalShapley:
         for member in predictor.members:
             if (first_layer := member.network.first_layer(member.params)) is None:
                 return None
-            cuts.append(_Cut(member, first_layer, predictor.encoder, owners, predictor.objective.outputs))
+            cuts.append(_Cut(member, first_layer, predictor.encoder, owners, predictor.task.n_outputs))
         return cls(model, cuts, references, by_key, turns)
 
     def __init__(
         self,
-        model: Trained,
+        model: "Model",
         cuts: Sequence[_Cut],
         references: pl.DataFrame,
         by_key: Mapping[str, int],
@@ -127,7 +130,9 @@ class IncrementalShapley:
                 moved[i] += shares[i][changing] - self._at_references[i][changing, self._starts, None]
                 sums = moved[i] + staged[i][np.arange(walks), self._stages[:, step]]
                 logits.append(cut.logits(sums.reshape(walks * count, -1)))
-            found[..., step] = self._predictor.combine(logits).reshape(walks, count, -1)[:, np.arange(count), outputs].T
+            found[..., step] = (
+                self._predictor.outputs_of_logits(logits).reshape(walks, count, -1)[:, np.arange(count), outputs].T
+            )
         return found
 
     def _staged(self, piece: pl.DataFrame) -> list[np.ndarray]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -10,18 +11,19 @@ import polars as pl
 from broadloom import tables
 from broadloom.columns import FrameInputs
 from broadloom.columns.copies import COPY_ID, cell_hashes, first_copies, with_copy_ids
-from broadloom.columns.dataset_stats import FOLD
 from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
-from broadloom.columns.lookups import Encoded
 from broadloom.columns.row_groups import GROUP, RowGroups, hashed_groups
 from broadloom.errors import BroadloomError
 from broadloom.host.threads import batch_bytes, one_blas_thread, prediction_threads, prefetch_map
-from broadloom.nn.training import scramble
 from broadloom.tables import LABEL, UNSEEN_CLASS, WEIGHT
-from broadloom.tasks.conformal import HeldOut
-from broadloom.trained import Trained
+from broadloom.tasks import HeldOut
+from broadloom.training.rows.encoding import ROW_ID
+from broadloom.training.rows.shards import ShardedTable
 
-NUMBER, _DRAW, _HELD = "row", "draw", "held"
+if TYPE_CHECKING:
+    from broadloom.model import Model
+
+NUMBER, _DRAW = "row", "draw"
 MOST_ROWS, _MOST_CELLS = 50_000, 5_000_000
 _PIECE_ROWS = 4096
 
@@ -74,12 +76,12 @@ class Rows:
         return self if kept.all() else replace(self, frame=self.frame.filter(kept), answers=self.answers[kept])
 
 
-def typed(model: Trained, table: tables.Table, labels: bool, **reading: object) -> Iterator[pl.DataFrame]:
+def typed(model: "Model", table: tables.Table, labels: bool, **reading: object) -> Iterator[pl.DataFrame]:
     size = batch_bytes(model.memory_limit or 1 << 30)
     return tables.read(table, model.schema, labels=labels, batch_bytes=size, **reading)  # type: ignore[arg-type]
 
 
-def sample(model: Trained, table: tables.Table, most: int = MOST_ROWS) -> Rows:
+def sample(model: "Model", table: tables.Table, most: int = MOST_ROWS) -> Rows:
     """Up to `most` rows of a table, with their labels if it has the target."""
     column, by_time = model.record.split_column, model.record.split_kind == "time"
     kinds = ("date", "number") if by_time else ("category",)
@@ -98,48 +100,18 @@ def sample(model: Trained, table: tables.Table, most: int = MOST_ROWS) -> Rows:
     return Rows(frame.with_columns(pl.Series(GROUP, blocks)), answers_of(model, frame), total, table.origin, by_time)
 
 
-def validation(model: Trained, table: tables.Table, held_out: HeldOut) -> Rows:
-    """The validation rows of a training run, with answers from members that never trained on them.
-
-    Training keeps only their encodings, so each is paired with a row of the table that has the same one.
-    """
-    marks = np.concatenate([_marks(model, encoded) for encoded, *_ in held_out])
-    waiting = pl.DataFrame({"mark": marks}).with_row_index(_HELD).with_columns(_turn())
-
-    def matches() -> Iterator[pl.DataFrame]:
-        nonlocal waiting
-        for frame in _numbered(typed(model, table.quiet, True, note_new_missing=False)):
-            for piece in pieces(frame):
-                labels = model.predictor.objective.scale(piece[LABEL].to_numpy()).clip(-1e30, 1e30)
-                encoded = model.predictor.encoder.encode(FrameInputs(piece)) | {LABEL: labels[:, None]}
-                marked = piece.with_columns(mark=_marks(model, encoded)).with_columns(_turn())
-                found = marked.join(waiting, ["mark", "turn"], maintain_order="left")
-                waiting = waiting.join(found, _HELD, "anti", maintain_order="left").with_columns(_turn())
-                yield found.drop("mark", "turn")
-
-    frame, total = _drawn(model, matches(), MOST_ROWS, table.origin)
-    places = frame[_HELD].to_numpy()
-    answers = np.concatenate([part[1] for part in held_out])[places]
-    for name in (COPY_ID, GROUP):
-        frame = frame.with_columns(pl.Series(name, np.concatenate([part[0][name][:, 0] for part in held_out])[places]))
-    return Rows(frame, answers, total, f"the validation rows ({model.record.split})", model.record.split_kind == "time")
-
-
-def _turn() -> pl.Expr:
-    """Tells rows with one mark apart."""
-    return pl.int_range(pl.len()).over("mark").alias("turn")
-
-
-def _marks(model: Trained, encoded: Encoded) -> np.ndarray:
-    """A hash of each encoded row and its label, however its bags are padded or merged."""
-    bags, parts = {name: shape for shape in model.predictor.encoder.specs for name in shape.bags}, []
-    for name, shape in bags.items():
-        rows, ids, weights = shape.merged(encoded, name)
-        rough = weights.astype(np.float32).view(np.uint32) + 0x5555 >> 16  # merging changes the last digits
-        parts.append(np.bincount(rows, scramble(scramble(ids.astype(np.uint32)) + rough), len(encoded[name]))[:, None])
-    skipped = {WEIGHT, FOLD, COPY_ID, GROUP, *bags, *(f"{name}/weights" for name in bags)}
-    parts += [encoded[name].astype(np.float32) for name in sorted(encoded.keys() - skipped)]
-    return pl.DataFrame(np.hstack(parts, dtype=np.float64)).hash_rows().to_numpy()
+def validation(model: "Model", table: ShardedTable, held_out: HeldOut) -> Rows:
+    """The validation rows of a training run, with outputs from members that never trained on them."""
+    held_out_ids, first_places = np.unique(held_out.row_ids, return_index=True)
+    frames = _numbered(table.read_with_ids(model.schema, batch_bytes(model.memory_limit or 1 << 30)))
+    validating = (frame.filter(np.isin(frame[ROW_ID].to_numpy(), held_out_ids)) for frame in frames)
+    frame, total = _drawn(model, validating, MOST_ROWS, table.table.origin)
+    places = first_places[np.searchsorted(held_out_ids, frame[ROW_ID].to_numpy())]
+    frame = frame.with_columns(
+        pl.Series(COPY_ID, held_out.copy_ids[places]), pl.Series(GROUP, held_out.groups.values[places])
+    )
+    origin = f"the validation rows ({model.record.split})"
+    return Rows(frame, held_out.outputs[places], total, origin, held_out.groups.by_time)
 
 
 def _numbered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -149,7 +121,7 @@ def _numbered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         start += frame.height
 
 
-def _drawn(model: Trained, frames: Iterable[pl.DataFrame], most: int, origin: str) -> tuple[pl.DataFrame, int]:
+def _drawn(model: "Model", frames: Iterable[pl.DataFrame], most: int, origin: str) -> tuple[pl.DataFrame, int]:
     """A uniform sample in the rows' order, in bounded memory, and the number of all rows."""
     most = min(most, max(1000, _MOST_CELLS // (len(model.schema.fields) + len(model.classes))))
     rng, kept, total = np.random.default_rng(0), None, 0
@@ -164,7 +136,7 @@ def _drawn(model: Trained, frames: Iterable[pl.DataFrame], most: int, origin: st
     return kept.rechunk(), total
 
 
-def answers_of(model: Trained, frame: pl.DataFrame) -> np.ndarray:
+def answers_of(model: "Model", frame: pl.DataFrame) -> np.ndarray:
     return answer_each(model, pieces(frame))
 
 
@@ -173,7 +145,7 @@ def pieces(frame: pl.DataFrame) -> list[pl.DataFrame]:
     return list(bounded_slices(frame, PIECE_CELLS, frame.width))
 
 
-def answer_each(model: Trained, frames: Iterable[pl.DataFrame], expected_rows: int = 0) -> np.ndarray:
+def answer_each(model: "Model", frames: Iterable[pl.DataFrame], expected_rows: int = 0) -> np.ndarray:
     """The answers for typed frames, on all cores, and without notices about rows that are made up."""
     with one_blas_thread():
         return np.concatenate(

@@ -8,20 +8,22 @@ al., arXiv 2104.12199), which is exact for effects of single columns and of pair
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from broadloom import formatting, tables
 from broadloom.errors import BroadloomError, check_count, suggest
-from broadloom.evaluation import decide
 from broadloom.explain import sample
 from broadloom.explain.incremental import IncrementalShapley
 from broadloom.host.threads import one_blas_thread, prediction_threads, prefetch_map
+from broadloom.prediction.batches import open_rows, predict_batches
 from broadloom.profile import training_profile
 from broadloom.profile.bins import movable
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _EXACT_COLUMNS = 6
 _BACKGROUND_ROWS = 100
@@ -86,13 +88,15 @@ class Explanation:
 class Explainer:
     """Fixed reference rows and orders, so that a row's explanation does not depend on the rows beside it."""
 
-    def __init__(self, model: Trained, background: tables.Source = None, label: Any = None, repeats: int = 1) -> None:
+    def __init__(self, model: "Model", background: tables.Source = None, label: Any = None, repeats: int = 1) -> None:
         check_count("repeats", repeats, 1, 10_000)
         self._model, self._class, self._fields = model, _class_of(model, label), movable(model)
         self._owners = {field.key: i for i, fields in enumerate(self._fields.values()) for field in fields}
         mains = [fields[0].key for fields in self._fields.values()]
         self._keys = list(dict.fromkeys([*mains, *self._owners]))
-        given = None if background is None else sample.sample(model, model.open(background), _BACKGROUND_ROWS).frame
+        given = (
+            None if background is None else sample.sample(model, open_rows(model, background), _BACKGROUND_ROWS).frame
+        )
         self._references = (training_profile.references(model) if given is None else given)[self._keys]
         self._at_references = sample.answers_of(model, self._references)
         width, count = len(self._fields), self._references.height
@@ -116,7 +120,7 @@ class Explainer:
             piece, place = frame.slice(start, step), slice(start, start + step)
             answers = sample.answers_of(model, piece).reshape(piece.height, -1)
             if model.classes:
-                outputs[place] = decide(answers, None) if self._class is None else self._class
+                outputs[place] = model.predictor.task.decisions(answers, None) if self._class is None else self._class
             at_references = self._at_references.reshape(self._references.height, -1).T[outputs[place]]
             prediction[place] = answers[np.arange(piece.height), outputs[place]]
             baseline[place] = at_references.mean(axis=1)
@@ -164,7 +168,7 @@ class Explainer:
     def batches(self, table: tables.Table, keep: Sequence[str] = ()) -> Iterator[tuple[pl.DataFrame, Explanation]]:
         """Typed rows with their explanations, in order and in bounded memory. There is always a first batch."""
         empty = True
-        for frame, _ in self._model.batches(table, keep=keep):
+        for frame, _ in predict_batches(self._model, table, keep=keep):
             for piece in frame.iter_slices(max(1, _ANSWERS_HELD // self.answers_per_row)):
                 empty = False
                 yield piece, self(piece)
@@ -181,7 +185,7 @@ class Explainer:
             yield pl.DataFrame([*(frame[f"keep:{name}"].alias(name) for name in keep), *own])
 
 
-def explain(model: Trained, table: tables.Table, **settings: Any) -> Explanation:
+def explain(model: "Model", table: tables.Table, **settings: Any) -> Explanation:
     parts = [explanation for _, explanation in Explainer(model, **settings).batches(table)]
     names = ("contributions", "baseline", "prediction")
     contributions, baseline, prediction = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
@@ -190,7 +194,7 @@ def explain(model: Trained, table: tables.Table, **settings: Any) -> Explanation
     return Explanation(parts[0].columns, contributions, baseline, prediction, classes, cells)
 
 
-def _class_of(model: Trained, label: Any) -> int | None:
+def _class_of(model: "Model", label: Any) -> int | None:
     """The position of the class to explain; None for each row's likeliest one."""
     if label is None:
         return 1 if model.task == "binary" else None

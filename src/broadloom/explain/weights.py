@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,9 @@ from broadloom.columns import Categorical, FrameInputs
 from broadloom.columns.categorical import Hashed
 from broadloom.columns.crosses import Crossed, Weighted
 from broadloom.explain.sample import pieces
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _SHOWN, _LEAST_ROWS, _NAMING_ROWS = 12, 5, 200
 
@@ -29,7 +31,7 @@ class Weight:
     """How many of the report's rows it applies to."""
 
 
-def strongest(model: Trained, frame: pl.DataFrame) -> list[Weight]:
+def strongest(model: "Model", frame: pl.DataFrame) -> list[Weight]:
     """The members' mean weights that are largest in size, among those that several of these typed rows use."""
     predictor, frames = model.predictor, pieces(frame)
     least = max(min(_LEAST_ROWS, frame.height // 100), model.record.min_count)
@@ -47,10 +49,12 @@ def strongest(model: Trained, frame: pl.DataFrame) -> list[Weight]:
         for (number, name), row in zip(predictor.encoder.inputs_of("wide"), kernel, strict=True):
             count, what = _number(number, name, FrameInputs(frame))
             found += [(row, count, what)] if count >= model.record.min_count else []
-    objective, shown = predictor.objective, []
+    task, shown = predictor.task, []
     for row, count, what in sorted(found, key=lambda each: -np.abs(each[0]).max())[:_SHOWN]:
         output = int(np.abs(row).argmax())
-        weight = float(row[output]) * (1.0 if model.classes or objective.loss == "poisson" else objective.spread)
+        weight = float(row[output]) * (
+            1.0 if model.classes or task.loss.name == "poisson" else getattr(task, "spread", 1.0)
+        )
         label = model.classes[output + (model.task == "binary")] if model.classes else None
         if weight:
             name = what if isinstance(what, str) else _name(what[0], what[1], frames, model.record.min_count)

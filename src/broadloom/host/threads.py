@@ -12,7 +12,7 @@ import numpy  # noqa: F401 (it loads the BLAS that `_BLAS` looks for)
 from threadpoolctl import ThreadpoolController
 
 from broadloom.host import resources
-from broadloom.host.settings import SharedSetting
+from broadloom.host.shared_settings import SharedSetting
 
 # Made once, before any thread of ours: its search can deadlock with a thread that imports an extension module.
 _BLAS = ThreadpoolController().select(user_api="blas")
@@ -30,14 +30,9 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
-def cores() -> int:
-    """How many threads can work at once."""
-    return resources.cores()
-
-
 def prediction_threads() -> int:
     """How many threads predict."""
-    return min(cores(), _MAX_PREDICTION_THREADS)
+    return min(resources.cores(), _MAX_PREDICTION_THREADS)
 
 
 @contextmanager

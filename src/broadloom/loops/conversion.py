@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import polars as pl
 
+from broadloom.architectures.custom import CustomNetwork
 from broadloom.arrays import Params, leaves
 from broadloom.columns import ColumnRef, Encoder, Fitter, FrameInputs
 from broadloom.columns.copies import COPY_ID, with_copy_ids
@@ -19,14 +20,17 @@ from broadloom.errors import BroadloomError
 from broadloom.host import forks
 from broadloom.loops.dataset import Dataset
 from broadloom.model import Model
-from broadloom.models.custom import CustomNetwork
+from broadloom.model.assembly import assemble_model
 from broadloom.nn import Sequential
 from broadloom.nn.user_modules import UserModule
-from broadloom.objective import Objective
 from broadloom.options import MIN_COUNT, Options
-from broadloom.prediction.predictor import Member, Predictor
-from broadloom.profile.remembering import remember
-from broadloom.trained import Trained, TrainingInfo
+from broadloom.prediction.members import Member
+from broadloom.prediction.predictor import Predictor
+from broadloom.tasks import Task, task_type
+from broadloom.training.info import TrainingInfo
+
+_OPTIONS_BY_KEYWORD = {"delta": "huber_delta", "quantile": "quantile"}
+"""For the parameters of `bl.losses`."""
 
 
 def to_model(
@@ -40,7 +44,7 @@ def to_model(
     """
     forks.require("polars")
     layers = Sequential(network)
-    objective = objective_for(dataset, loss)
+    task = task_for(dataset, loss)
     if dataset.is_mapped:
         raise BroadloomError(
             "A model cannot hold the function given to map, so it would see other inputs than training did. Compute "
@@ -60,14 +64,14 @@ def to_model(
     encoder = Encoder(tuple(map(trim, packing.encoder.deep)))
     tables = _safe_tables(tables, packing.encoder, encoder, dataset.fitted_rows.frame(stats.schema), min_count)
     order = _remaining_inputs(packing.encoder, encoder)[packing.order]
-    made = CustomNetwork.around(layers, packing.width, objective).fed(order, len(encoder.inputs_of("deep")))
+    made = CustomNetwork.around(layers, packing.width, task).fed(order, len(encoder.inputs_of("deep")))
     entries = _entries(history)
     epoch = entries[-1]["epoch"] if entries else 0
     options = {} if min_count == MIN_COUNT else {"min_count": min_count}
     record = TrainingInfo("own", dataset.rows, "no rows", history=entries, epoch=epoch, options=options)
     schema = encoder.publishable(packing.schema, stats)
-    predictor = Predictor(encoder, objective, [Member(made, {"deep": deep}, tables)])
-    return Model.of(remember(Trained(schema, predictor, record), stats.sample))
+    predictor = Predictor(encoder, task, [Member(made, {"deep": deep}, tables)])
+    return assemble_model(schema, predictor, record, stats)
 
 
 def _safe_tables(tables: Params, fitted: Encoder, trimmed: Encoder, frame: pl.DataFrame, min_count: int) -> Params:
@@ -99,18 +103,24 @@ def _remaining_inputs(fitted: Encoder, trimmed: Encoder) -> np.ndarray:
     return np.array([positions.get(key, -1) for key in inputs(fitted)])
 
 
-def objective_for(dataset: Dataset, loss: Any) -> Objective:
-    """For labels that are not scaled."""
+def loss_options(loss: Any) -> Options:
+    """The options that stand for a loss. A function of `bl.losses` counts as its name, also with its parameter bound."""
+    if isinstance(loss, partial) and not loss.args and loss.keywords.keys() <= _OPTIONS_BY_KEYWORD.keys():
+        name = Options.parse({"loss": loss.func}).loss
+        if isinstance(name, str):
+            return Options.parse(
+                {"loss": name} | {_OPTIONS_BY_KEYWORD[key]: value for key, value in loss.keywords.items()}
+            )
+    return Options.parse({"loss": loss})
+
+
+def task_for(dataset: Dataset, loss: Any) -> Task:
+    """The task of a user's own loop, whose network learns the labels as they are."""
     if not isinstance(dataset, Dataset) or dataset.target is None or not (dataset.is_packed or dataset.is_mapped):
         raise BroadloomError(
             "The second argument must be the packed training rows. Give bl.Dataset(data, target).pack(network)."
         )
-    settings = loss.keywords if isinstance(loss, partial) else {}
-    name = Options.parse({"loss": loss.func if isinstance(loss, partial) else loss}).loss
-    options = Options(
-        loss=loss if callable(name) else name, quantile=settings.get("quantile") if name == "quantile" else None
-    )
-    return replace(Objective.fit(dataset.target, dataset.stats, options), center=0.0, spread=1.0)
+    return task_type(dataset.target).fit(dataset.target, dataset.stats, loss_options(loss)).unscaled()
 
 
 def check_alike(given: Any, expected: Params, what: str) -> None:

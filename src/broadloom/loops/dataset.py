@@ -17,7 +17,7 @@ from broadloom.nn import Sequential
 from broadloom.options import Options
 from broadloom.spec import request_of
 from broadloom.tables import LABEL, WEIGHT
-from broadloom.training.intake import open_rows
+from broadloom.training.rows.source import open_rows
 
 _OPTIONS = (
     "names", "skip_rows", "encoding", "sheet", "task", "categorical", "ignore", "weight", "class_names",

@@ -9,6 +9,9 @@ import numpy as np
 
 from broadloom.arrays import Array, Params, namespace
 
+_GOLDEN_RATIO = np.uint32(0x9E3779B9)
+"""Its fractional part in 32 bits. Multiples of it spread evenly, so runs with neighbouring seeds share no step."""
+
 
 @dataclass(frozen=True)
 class Training:
@@ -51,6 +54,11 @@ def with_moved(params: Params, moved: Mapping[str, Array], path: str = "") -> Pa
         name: with_moved(item, moved, f"{path}{name}/") if isinstance(item, dict) else moved.get(path + name, item)
         for name, item in params.items()
     }
+
+
+def step_seed(seed: Array, step: Array) -> Array:
+    """`Training.seed` for the step with this number, in a run with a uint32 seed."""
+    return scramble(seed + step.astype(np.uint32) * _GOLDEN_RATIO)
 
 
 def below(bits: Array, rate: Array) -> Array:

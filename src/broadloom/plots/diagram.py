@@ -10,14 +10,13 @@ from broadloom import formatting
 from broadloom.plots.canvas import BLUE, GREY, INK, ORANGE, SIZE, Figure, text
 from broadloom.plots.evaluation import checked
 from broadloom.report.structure import Step, structure
-from broadloom.trained import Trained
 
 _WIDTH, _LINE, _GAP, _MOST_STEPS = 4.2, 0.155, 0.2, 14  # inches
 
 
 def architecture(source: Any) -> Figure:
     """The inputs and layers of a `Model` or a `Report`, with their shapes, activations and parameter counts."""
-    found = structure(source) if isinstance(source, Trained) else checked(source).structure
+    found = structure(source) if hasattr(source, "predictor") else checked(source).structure
     parts = [part for part in (("wide", found.wide, ORANGE), ("deep", found.deep, BLUE)) if part[1]]
     made = Figure(dpi=150)
     axes = made.add_axes((0, 0, 1, 1))

@@ -7,10 +7,10 @@ from broadloom import formatting
 from broadloom.errors import BroadloomError, suggest
 from broadloom.plots.canvas import BLUE, COLOURS, INK, SIZE, Figure, as_percent, canvas, legend, text
 from broadloom.plots.evaluation import checked
-from broadloom.report.contents import Contents
+from broadloom.report.report import Report
 
 
-def importance(report: Contents, most: int = 15) -> Figure:
+def importance(report: Report, most: int = 15) -> Figure:
     """How far a prediction moves, on average, when a column takes another row's value."""
     names, moves = zip(*list(checked(report).importance.items())[: max(1, most)], strict=True)
     unit = "points of probability" if report.classes else formatting.short(report.target, 18)
@@ -26,7 +26,7 @@ def importance(report: Contents, most: int = 15) -> Figure:
     return made
 
 
-def dependence(report: Contents, column: str | None = None) -> Figure:
+def dependence(report: Report, column: str | None = None) -> Figure:
     """The mean prediction when all rows are given each value of an important column; by default, the first."""
     known = {each.column: each for each in checked(report).dependence}
     if (found := known.get(next(iter(known), "") if column is None else column)) is None:
@@ -57,7 +57,7 @@ def dependence(report: Contents, column: str | None = None) -> Figure:
     return made
 
 
-def distribution(report: Contents, column: str | None = None) -> Figure:
+def distribution(report: Report, column: str | None = None) -> Figure:
     """A column's histogram or commonest values; by default, the target's."""
     known = {each.name: each for each in checked(report).columns}
     if (found := known.get(report.target if column is None else column)) is None:

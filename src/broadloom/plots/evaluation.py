@@ -7,8 +7,8 @@ import numpy as np
 from broadloom import formatting
 from broadloom.errors import BroadloomError
 from broadloom.plots.canvas import BLUE, COLOURS, GREY, INK, SIZE, Figure, as_percent, canvas, legend, text
-from broadloom.report.contents import Contents
 from broadloom.report.curves import Classification, Regression
+from broadloom.report.report import Report
 
 _Part = TypeVar("_Part")
 _GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
@@ -16,8 +16,8 @@ _DOTS: dict[str, Any] = {"color": BLUE, "linestyle": "", "marker": "o", "markers
 _UNIT, _SMALL = (-0.02, 1.02), (2.8, 3.6)
 
 
-def checked(report: Any) -> Contents:
-    if not isinstance(report, Contents):
+def checked(report: Any) -> Report:
+    if not isinstance(report, Report):
         raise BroadloomError(f"This figure is drawn from a report, not from {report!r:.60}. Give model.report(data).")
     return report
 
@@ -28,15 +28,15 @@ def _part(part: _Part | None, target: str) -> _Part:
     return part
 
 
-def _classes(report: Contents) -> Classification:
+def _classes(report: Report) -> Classification:
     return _part(checked(report).classification, "classes")
 
 
-def _numbers(report: Contents) -> Regression:
+def _numbers(report: Report) -> Regression:
     return _part(checked(report).regression, "a number")
 
 
-def confusion(report: Contents) -> Figure:
+def confusion(report: Report) -> Figure:
     """Rows by actual and predicted class, shaded by their share of the actual class."""
     part = _classes(report)
     matrix, count = np.array(part.confusion), len(part.labels)
@@ -57,7 +57,7 @@ def confusion(report: Contents) -> Figure:
     return made
 
 
-def roc(report: Contents) -> Figure:
+def roc(report: Report) -> Figure:
     """The ROC curve of the positive class, or of each of the commonest classes against the rest."""
     made, axes = canvas("false positive rate", "recall (true positive rate)")
     shown = [
@@ -68,7 +68,7 @@ def roc(report: Contents) -> Figure:
     return _unit_square(made)
 
 
-def precision_recall(report: Contents) -> Figure:
+def precision_recall(report: Report) -> Figure:
     """Precision against recall, with each class's average precision."""
     made, axes = canvas("recall", "precision")
     curves = _classes(report).curves
@@ -83,7 +83,7 @@ def precision_recall(report: Contents) -> Figure:
     return _unit_square(made)
 
 
-def calibration(report: Contents) -> Figure:
+def calibration(report: Report) -> Figure:
     """How often a class was right, against the probability that the model gave it."""
     points = np.array(_classes(report).calibration)
     if report.task == "binary":
@@ -96,7 +96,7 @@ def calibration(report: Contents) -> Figure:
     return _unit_square(made)
 
 
-def predicted_actual(report: Contents) -> Figure:
+def predicted_actual(report: Report) -> Figure:
     """A sample of the rows, with the line where a prediction is exact."""
     part = _numbers(report)
     made, axes = canvas(f"predicted {formatting.short(report.target, 30)}", "actual", *_SMALL)
@@ -105,7 +105,7 @@ def predicted_actual(report: Contents) -> Figure:
     return made
 
 
-def residuals(report: Contents) -> Figure:
+def residuals(report: Report) -> Figure:
     """Actual less predicted, against the prediction, for a sample of the rows."""
     part = _numbers(report)
     made, axes = canvas(f"predicted {formatting.short(report.target, 30)}", "actual less predicted", *_SMALL)
@@ -114,7 +114,7 @@ def residuals(report: Contents) -> Figure:
     return made
 
 
-def errors(report: Contents) -> Figure:
+def errors(report: Report) -> Figure:
     """A histogram of actual less predicted. Its end bars hold the tails."""
     edges, shares = _numbers(report).errors
     made, axes = canvas("actual less predicted", "share of rows", *_SMALL)

@@ -1,6 +1,7 @@
 """The table's own columns in typed frames, where one column may have several readings."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -9,12 +10,14 @@ from broadloom.columns.crosses import Weighted
 from broadloom.columns.dataset_stats import without_single_values
 from broadloom.columns.inputs import Values
 from broadloom.tables import Field
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 
-def movable(model: Trained) -> dict[str, tuple[Field, ...]]:
+def movable(model: "Model") -> dict[str, tuple[Field, ...]]:
     """The schema's readings, but a list of weights goes with the list that it weighs: their lengths must be equal."""
-    found = dict(model.schema.readings)
+    found = dict(model.schema.fields_by_column)
     for part in model.predictor.encoder.parts:
         if isinstance(part, Weighted) and part.amount.kind == "list":
             pair = (part.source.refs()[0].name, part.amount.name)

@@ -1,5 +1,7 @@
 """Columns that give the target away: copies, recodings, and the terms of a formula for it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -28,7 +30,7 @@ def leaks(schema: Schema, frame: pl.DataFrame) -> list[tuple[list[str], str]]:
     test = _gives_number if regression else _gives_class
     alone = [
         name
-        for name, fields in schema.readings.items()
+        for name, fields in schema.fields_by_column.items()
         if any(test(_whole(frame[field.key]), labels, order) for field in fields if field.kind != "text")
     ]
     found = [([name], f"{name!r} alone gives {target!r} almost exactly") for name in alone]
@@ -144,3 +146,8 @@ def _terms(numbers: dict[str, np.ndarray], labels: np.ndarray) -> list[tuple[str
     factors = solve(chosen) * spread[-1] / spread[kept[chosen]]
     terms = {names[kept[i]]: float(factor) for i, factor in zip(chosen, factors, strict=True)}
     return [(name, terms[name]) for name in numbers if name in terms]
+
+
+def leak_remedy(columns: Sequence[str]) -> str:
+    subject, them = ("it is", "it") if len(columns) == 1 else ("they are", "them")
+    return f"If {subject} not known at the time of a prediction, the scores mislead: leave {them} out with `ignore`."

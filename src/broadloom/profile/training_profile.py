@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -11,9 +11,12 @@ from broadloom.columns import Vocabulary
 from broadloom.columns.copies import first_copies
 from broadloom.columns.dataset_stats import without_single_values
 from broadloom.columns.inputs import Values
+from broadloom.prediction.predictor import Predictor
 from broadloom.profile.bins import Bins, amounts, pooled, ranks, some
-from broadloom.tables import LABEL
-from broadloom.trained import Trained
+from broadloom.tables import LABEL, Schema
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 REFERENCES = 16
 """How many made-up rows explanations compare a row with."""
@@ -22,15 +25,16 @@ _COMMON_ROWS, _COMMON_SHARE = 20, 0.02
 """A value that no vocabulary holds is only remembered if it is this common."""
 
 
-def profile(model: Trained, sample: pl.DataFrame) -> dict[str, Any]:
+def profile(schema: Schema, predictor: Predictor, sample: pl.DataFrame, min_count: int) -> dict[str, Any]:
     """By key, the `bins` of each column and of the label with their counts, and evenly spread `typical` values."""
-    frame, min_count = sample[some(sample.height, _ROWS)], model.record.min_count
-    distinct, parts = frame.filter(first_copies(frame)), model.predictor.encoder.parts
+    frame = sample[some(sample.height, _ROWS)]
+    distinct, parts = frame.filter(first_copies(frame)), predictor.encoder.parts
     known = {part.ref.key: part.known for part in parts if isinstance(part, Vocabulary)}
-    classes = Bins(tuple(map(float, range(1, len(model.classes))))) if model.classes else None
+    n_classes = len(schema.target.classes) if schema.target else 0
+    classes = Bins(tuple(map(float, range(1, n_classes)))) if n_classes else None
     bins = {LABEL: _numbers(frame[LABEL], distinct[LABEL], min_count, classes)}
     typical, labels = {}, distinct[LABEL].to_numpy()
-    for fields in model.schema.readings.values():
+    for fields in schema.fields_by_column.values():
         main = distinct[fields[0].key]
         if main.dtype == pl.String:  # categories have no order, so they are spread over their mean labels
             codes = ranks(main)
@@ -78,10 +82,10 @@ def _categories(cells: list[Any], named: set[str]) -> dict[str, Any]:
     return {"edges": (), "values": values, "counts": [blanks, *own, len(cells) - blanks - sum(own)], "median": None}
 
 
-def references(model: Trained) -> pl.DataFrame:
+def references(model: "Model") -> pl.DataFrame:
     """Made-up typed rows in which each column follows its training distribution. Without a profile, one blank row."""
-    typical, rng, columns = model.extras.get("profile", {}).get("typical"), np.random.default_rng(0), []
-    for fields in model.schema.readings.values():
+    typical, rng, columns = model.profile["typical"], np.random.default_rng(0), []
+    for fields in model.schema.fields_by_column.values():
         order = rng.permutation(REFERENCES) if typical else [0]
         for field in fields:
             values = [typical[field.key][i] if typical and field.key in typical else None for i in order]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,37 +12,40 @@ from broadloom.errors import check_count
 from broadloom.explain import importance, sample, weights
 from broadloom.explain.sample import Rows
 from broadloom.report import curves, findings, scores
-from broadloom.report.contents import Contents
 from broadloom.report.distributions import distributions
 from broadloom.report.examples import examples as examples_of
 from broadloom.report.findings import Finding
+from broadloom.report.report import Report
 from broadloom.report.structure import structure
-from broadloom.tasks.conformal import HeldOut
-from broadloom.trained import Trained
+from broadloom.tasks import HeldOut
+from broadloom.training.rows.shards import ShardedTable
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 EXAMPLES, _NEW_ROWS = 4, 20
 
 
 def report(
-    model: Trained,
+    model: "Model",
     table: tables.Table,
     train: tables.Table | None = None,
     new: tables.Table | None = None,
     examples: int | None = None,
-) -> Contents:
+) -> Report:
     check_count("examples", examples := EXAMPLES if examples is None else examples, 0, 100)
     own = replace(sample.sample(model, table), origin=_name(table))
     found = findings.drift(model, own) + (findings.overlap(model, own, train) if train else [])
-    checked = ["drift"] * ("profile" in model.extras) + ["overlap"] * bool(train)
+    checked = ["drift"] + ["overlap"] * bool(train)
     return _report(model, own, found, checked, sample.sample(model, new, _NEW_ROWS) if new else None, examples, False)
 
 
-def training_report(model: Trained, table: tables.Table, held_out: HeldOut) -> Contents:
+def training_report(model: "Model", table: ShardedTable, held_out: HeldOut | None) -> Report:
     """A report on the validation rows of a training run, which are among the rows of `table`."""
     if held_out:
         return _report(model, sample.validation(model, table, held_out), [], [], None, EXAMPLES, True)
     message = "No rows were held out, so these are the rows that the model learnt from. The scores flatter it."
-    own = replace(sample.sample(model, table.quiet), origin=_name(table))
+    own = replace(sample.sample(model, table.table.quiet), origin=_name(table.table))
     return _report(model, own, [Finding("overlap", "Training rows", message)], ["overlap"], None, EXAMPLES, False)
 
 
@@ -51,8 +55,8 @@ def _name(table: tables.Table) -> str:
 
 
 def _report(
-    model: Trained, own: Rows, found: list[Finding], checked: list[str], new: Rows | None, count: int, held_out: bool
-) -> Contents:
+    model: "Model", own: Rows, found: list[Finding], checked: list[str], new: Rows | None, count: int, held_out: bool
+) -> Report:
     labelled = own.labelled()
     scored = labelled.frame.height
     metrics, baseline_name, gain = scores.scores(model, own) if scored else ({}, "", 1)
@@ -64,14 +68,14 @@ def _report(
         found.append(Finding("baseline", "No clear gain", message))
     if overfits:
         found.append(Finding("overfitting", "Overfitting", verdict))
-    checked = ["leak"] * bool(scored or "leaks" in model.extras) + checked + ["overfitting"] * bool(model.validation)
+    checked = ["leak"] + checked + ["overfitting"] * bool(model.validation)
     by_column = importance.importance(model, own)
-    made = Contents(
+    made = Report(
         target=model.target.name,
         task=model.task,
         classes=model.classes,
         threshold=(model.threshold or 0.5) if model.task == "binary" else None,
-        loss=model.predictor.objective.loss,
+        loss=model.predictor.task.loss.name,
         record=model.record,
         data=own.origin,
         rows=own.frame.height,
@@ -101,20 +105,22 @@ def _report(
     return replace(made, summary=[_purpose(model), *_performance(model, made), *_drivers(by_column)])
 
 
-def _purpose(model: Trained) -> str:
+def _purpose(model: "Model") -> str:
     target, classes = formatting.short(model.target.name, 80), [formatting.short(label) for label in model.classes]
     what = target
     if model.task == "binary":
         what = f"whether {target} is {classes[1]} rather than {classes[0]}"
     elif classes:
         what = f"{target}, one of {len(classes):,} classes: {formatting.listed(classes, 4)}"
-    elif model.predictor.objective.loss == "quantile":
-        what = f"the {model.predictor.objective.parameter:g} quantile of {target}"
+    elif model.predictor.task.loss.name == "quantile":
+        what = f"the {model.predictor.task.loss_arguments.parameter:g} quantile of {target}"
     learnt = f" and learnt from {formatting.count(model.record.rows, 'row')}" if model.record.rows else ""
-    return f"This model predicts {what}. It uses {formatting.count(len(model.schema.readings), 'column')}{learnt}."
+    return (
+        f"This model predicts {what}. It uses {formatting.count(len(model.schema.fields_by_column), 'column')}{learnt}."
+    )
 
 
-def _performance(model: Trained, made: Contents) -> list[str]:
+def _performance(model: "Model", made: Report) -> list[str]:
     where = f"{formatting.count(made.scored_rows or made.rows, 'row')} of {made.data}"
     where = formatting.count(made.scored_rows, "validation row") if made.held_out else where
     where = f"a random sample of {where} (out of {made.total_rows:,})" if made.total_rows > made.rows else where
@@ -128,7 +134,7 @@ def _performance(model: Trained, made: Contents) -> list[str]:
         )
         return value, "" if math.isnan(score.low) else f" (95% confidence interval: {low} to {high})", baseline
 
-    constant = np.array([model.predictor.objective.baseline])
+    constant = np.array([model.predictor.task.baseline])
     if not model.classes:
         value, interval, baseline = told("mae")
         sentences = [
@@ -141,7 +147,7 @@ def _performance(model: Trained, made: Contents) -> list[str]:
             )
         return sentences
     value, interval, baseline = told("accuracy")
-    answer = formatting.short(model.predictions(constant)[0])
+    answer = formatting.short(model.predictor.task.predictions(constant, model.threshold)[0])
     sentences = [f"On {where} it is right for {value}{interval}; always answering {answer} is right for {baseline}."]
     if "auc" in made.scores and math.isfinite(auc := made.scores["auc"].value):
         positive = formatting.short(model.classes[1])

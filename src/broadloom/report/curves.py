@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from broadloom import metrics
+from broadloom.columns import FrameInputs
 from broadloom.columns.copies import first_copies
 from broadloom.errors import BroadloomError
-from broadloom.evaluation import decide
 from broadloom.explain.sample import Rows, pieces
 from broadloom.profile.bins import some
-from broadloom.tasks import conformal
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 CURVES, _MATRIX_CLASSES, _CURVE_POINTS, _SCATTER_POINTS = 6, 26, 200, 1000
 LEVEL = 0.9
@@ -56,9 +57,9 @@ class Regression:
     """Of the 90% prediction intervals: the share of rows inside, and the median width."""
 
 
-def classification(model: Trained, rows: Rows) -> Classification:
+def classification(model: "Model", rows: Rows) -> Classification:
     labels, weights, answers = rows.labels.astype(np.intp), rows.weights, rows.answers
-    decided, count = decide(answers, model.threshold), len(model.classes)
+    decided, count = model.predictor.task.decisions(answers, model.threshold), len(model.classes)
     commonest = np.argsort(-np.bincount(labels, weights, count), kind="stable")
     own = np.sort(commonest[: _MATRIX_CLASSES - (count > _MATRIX_CLASSES)])
     names = [str(model.classes[i]) for i in own] + ["(others)"] * (len(own) < count)
@@ -99,7 +100,7 @@ def _curve(label: Any, scores: np.ndarray, positive: np.ndarray, weights: np.nda
     return Curve(label, float(hits[-1] / weights.sum()), float(area), float(average), *points)
 
 
-def regression(model: Trained, rows: Rows) -> Regression:
+def regression(model: "Model", rows: Rows) -> Regression:
     errors = rows.labels - rows.answers
     reach = np.quantile(np.abs(errors), 0.99) or 1.0
     bins = 2 * int(np.clip(np.sqrt(len(errors)) / 2, 3, 20)) + 1
@@ -127,12 +128,15 @@ def _scatter(rows: Rows, min_count: int) -> np.ndarray:
     return pairs[:, order].reshape(2, points, min_count).mean(axis=2)
 
 
-def usual_bounds(model: Trained, rows: Rows) -> np.ndarray | None:
+def usual_bounds(model: "Model", rows: Rows) -> np.ndarray | None:
     """The 90% intervals, if the model can give them."""
+    if model.intervals is None:
+        return None
     try:
-        conformal.multiple(model, LEVEL)
+        model.intervals.score_at(LEVEL)
     except BroadloomError:
         return None
     frames = pieces(rows.frame)
     answers = np.split(rows.answers, np.cumsum([frame.height for frame in frames])[:-1])
-    return np.concatenate([conformal.bounds(model, *piece, LEVEL) for piece in zip(frames, answers, strict=True)])
+    features = (model.predictor.encoder.encode(FrameInputs(frame)) for frame in frames)
+    return np.concatenate([model.intervals.bounds(*piece, LEVEL) for piece in zip(features, answers, strict=True)])

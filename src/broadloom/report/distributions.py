@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,9 @@ from broadloom.columns.copies import first_copies
 from broadloom.columns.dataset_stats import without_single_values
 from broadloom.explain.sample import Rows
 from broadloom.tables import LABEL, WEIGHT
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _BARS, _COMMONEST = 20, 12
 
@@ -32,7 +35,7 @@ class Distribution:
     """The least, the median and the greatest."""
 
 
-def distributions(model: Trained, rows: Rows) -> list[Distribution]:
+def distributions(model: "Model", rows: Rows) -> list[Distribution]:
     """The target's, if the rows have it, then those of the columns that the model uses."""
     frame, found = rows.frame, []
     describe = partial(_distribution, first_copies(frame), model.record.min_count)
@@ -47,7 +50,7 @@ def distributions(model: Trained, rows: Rows) -> list[Distribution]:
         )
     if WEIGHT in frame.columns:
         found.append(describe(str(model.schema.weight), "weight", "", frame[WEIGHT]))
-    mains = [fields[0] for fields in model.schema.readings.values()]
+    mains = [fields[0] for fields in model.schema.fields_by_column.values()]
     return found + [describe(main.name, main.kind, main.reason, frame[main.key]) for main in mains]
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -12,11 +12,12 @@ from broadloom import formatting, metrics, tables
 from broadloom.explain import sample as sampling
 from broadloom.explain.sample import Rows
 from broadloom.profile.bins import Bins, amounts, pooled
-from broadloom.profile.leaks import leaks
-from broadloom.profile.remembering import leak_remedy
+from broadloom.profile.leaks import leak_remedy, leaks
 from broadloom.tables import LABEL, Field
-from broadloom.trained import Trained
-from broadloom.training.split import FOLDS
+from broadloom.training.rows.split import FOLDS
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _MOVED, _SURE = 0.15, 4.0
 """Drift moves this share of the rows to other bins, and is this many deviations beyond chance."""
@@ -32,26 +33,26 @@ class Finding:
     columns: tuple[str, ...] = ()
 
 
-def leaking(model: Trained, labelled: Rows) -> list[Finding]:
+def leaking(model: "Model", labelled: Rows) -> list[Finding]:
     """The leaks that training found; for a model without that record, those in these rows."""
-    found = model.extras.get("leaks")
+    found = model.leaks
     if found is None:
         found = leaks(model.schema, labelled.frame) if labelled.frame.height else []
     return [Finding("leak", "Possible leak", f"{text}. {leak_remedy(names)}", tuple(names)) for names, text in found]
 
 
-def entities(model: Trained) -> list[Finding]:
+def entities(model: "Model") -> list[Finding]:
     """Whether training found that the model does worse on new entities."""
     if not model.validation or not model.validation.entity_column:
         return []
-    message = model.validation.entity_advice(model.predictor.objective.main_metric)
+    message = model.validation.entity_advice(model.predictor.task.main_metric)
     return [Finding("entities", "Related rows", message, (model.validation.entity_column,))]
 
 
-def drift(model: Trained, rows: Rows) -> list[Finding]:
+def drift(model: "Model", rows: Rows) -> list[Finding]:
     """The columns whose distribution here is clearly not that of training."""
-    saved, found = model.extras.get("profile", {}).get("bins", {}), []
-    columns = [(field, rows.frame[field.key], field.key) for field, *_ in model.schema.readings.values()]
+    saved, found = model.profile["bins"], []
+    columns = [(field, rows.frame[field.key], field.key) for field, *_ in model.schema.fields_by_column.values()]
     if (known := ~np.isnan(rows.labels)).any():
         columns.append((Field(model.target.name, "number"), rows.frame[LABEL].filter(known), LABEL))
     for field, column, key in (each for each in columns if each[2] in saved):
@@ -106,7 +107,7 @@ def _change(
     return f"{field.name!r} is {what} in {here} of these rows, against {there} in training."
 
 
-def overlap(model: Trained, rows: Rows, train: tables.Table) -> list[Finding]:
+def overlap(model: "Model", rows: Rows, train: tables.Table) -> list[Finding]:
     """Whether more of these rows are training rows than chance explains.
 
     A fresh row has a twin among the training rows as often as a training row has one among the others.
@@ -128,7 +129,7 @@ def overlap(model: Trained, rows: Rows, train: tables.Table) -> list[Finding]:
     return [Finding("overlap", "Training rows", message)]
 
 
-def overfitting(model: Trained) -> tuple[str, bool]:
+def overfitting(model: "Model") -> tuple[str, bool]:
     """A verdict from the history, and whether the kept weights suffer."""
     history = [entry for entry in model.history if entry.get("valid_loss") is not None]
     if not history:

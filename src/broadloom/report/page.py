@@ -9,10 +9,10 @@ from markupsafe import Markup
 
 from broadloom import __version__, formatting, metrics, plots
 from broadloom.explain.importance import MOST_COLUMNS
-from broadloom.report.contents import Contents
+from broadloom.report.report import Report
 
 
-def page(report: Contents) -> str:
+def page(report: Report) -> str:
     def plot(name: str, *arguments: Any) -> Markup:
         return Markup(getattr(plots, name)(report, *arguments)._repr_svg_())  # Matplotlib escapes its own text
 

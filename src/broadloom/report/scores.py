@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -9,11 +10,13 @@ import polars as pl
 from broadloom import formatting
 from broadloom.columns.copies import first_copies
 from broadloom.columns.row_groups import RowGroups
-from broadloom.evaluation import RunningEvaluation, decide, row_errors
+from broadloom.evaluation import RunningEvaluation
 from broadloom.explain.sample import Rows
 from broadloom.profile.bins import Bins, amounts, pooled
 from broadloom.tables import Field
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _Z, _RESAMPLES = 1.96, 1000
 _SLICES, _SLICE_ROWS = 6, 20
@@ -40,16 +43,17 @@ class Slice:
     """Means of the target, or shares of the positive class."""
 
 
-def scores(model: Trained, rows: Rows) -> tuple[dict[str, Score], str, int]:
+def scores(model: "Model", rows: Rows) -> tuple[dict[str, Score], str, int]:
     """The scores, the baseline's name, and 1 or -1 if the model is better or worse than that beyond chance, else 0.
 
     Rows of a class that the model lacks count as wrong. The intervals treat related rows as one draw.
     """
-    objective, known, unseen = model.predictor.objective, rows.labelled(), rows.of_unseen_classes()
-    tally = RunningEvaluation(objective, model.threshold)
+    task, known, unseen = model.predictor.task, rows.labelled(), rows.of_unseen_classes()
+    tally = RunningEvaluation(task, model.threshold)
     tally.update(known.answers, known.labels, known.weights)
-    tally.count_wrong(unseen.weights)
-    own, baseline, baseline_name = tally.results()
+    tally.count_as_wrong(unseen.weights)
+    evaluation = tally.result(rows.origin, None)
+    own, baseline, baseline_name = evaluation.metrics, evaluation.baseline, evaluation.baseline_name
 
     terms = _terms(model, known)
     wrong = {"log_loss": -np.log(np.finfo(float).eps)}
@@ -78,12 +82,12 @@ def scores(model: Trained, rows: Rows) -> tuple[dict[str, Score], str, int]:
     return found, baseline_name, int(better) - (high < 0) if can_vary else 0
 
 
-def _terms(model: Trained, rows: Rows) -> dict[str, np.ndarray]:
+def _terms(model: "Model", rows: Rows) -> dict[str, np.ndarray]:
     """Figures for each row, of whose means the metrics are functions."""
-    objective, labels, answers = model.predictor.objective, rows.labels, rows.answers
-    errors = row_errors(objective, answers, labels)
-    constant = np.broadcast_to(np.array(objective.baseline), answers.shape)
-    found = {objective.main_metric: errors, "gain": row_errors(objective, constant, labels) - errors}
+    task, labels, answers = model.predictor.task, rows.labels, rows.answers
+    errors = task.row_errors(answers, labels)
+    constant = np.broadcast_to(np.array(task.baseline), answers.shape)
+    found = {task.main_metric: errors, "gain": task.row_errors(constant, labels) - errors}
     if model.task == "regression":
         centred = labels - labels.mean()
         found |= {"rmse": (answers - labels) ** 2, "mae": np.abs(answers - labels)}
@@ -115,19 +119,19 @@ def _wilson(share: float, rows: float) -> tuple[float, float]:
     return max(0.0, (centre - reach) / (rows + _Z**2)), min(1.0, (centre + reach) / (rows + _Z**2))
 
 
-def errors_of(model: Trained, rows: Rows) -> np.ndarray:
+def errors_of(model: "Model", rows: Rows) -> np.ndarray:
     if model.task == "regression":
         return np.abs(rows.answers - rows.labels)
-    return 1.0 * (decide(rows.answers, model.threshold) != rows.labels)
+    return 1.0 * (model.predictor.task.decisions(rows.answers, model.threshold) != rows.labels)
 
 
-def slices(model: Trained, rows: Rows) -> list[Slice]:
+def slices(model: "Model", rows: Rows) -> list[Slice]:
     """Each column's group of rows with the largest error, where chance does not explain it; the worst first."""
     errors, weights = errors_of(model, rows), rows.weights
     min_count, is_distinct = model.record.min_count, first_copies(rows.frame)
     found: list[tuple[float, int, str, np.ndarray]] = []
     overall, least = np.average(errors, weights=weights), max(_SLICE_ROWS, min_count, is_distinct.sum() // 100)
-    for field, *_ in model.schema.readings.values():
+    for field, *_ in model.schema.fields_by_column.values():
         column = rows.frame[field.key]
         count = 100 if field.kind == "category" else 10 if len(errors) >= 500 else 4
         bins = Bins.of(rows.distinct[field.key], count, min_count)

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from broadloom import formatting
 from broadloom.arrays import Params, leaves
-from broadloom.auto.architecture import PiecewiseLinearNetwork
+from broadloom.auto.network import PiecewiseLinearNetwork
 from broadloom.columns import Column, Encoder, LinearScore
 from broadloom.columns.embeddings import Lookup
 from broadloom.nn import Activation, Dense, Sequential
-from broadloom.prediction.predictor import Member
-from broadloom.trained import Trained
+from broadloom.prediction.members import Member
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _NOUNS = {"indicator": "one-hot column", "deep": "embedding", "fixed": "target statistic", "wide": "categorical column"}
 
@@ -34,13 +37,13 @@ class Structure:
     output: Step
     members: int
     parameters: int
-    """Trained, in all members."""
+    """"Model", in all members."""
     crosses: list[str]
 
 
-def structure(model: Trained) -> Structure:
+def structure(model: "Model") -> Structure:
     predictor, encoder = model.predictor, model.predictor.encoder
-    objective, member = predictor.objective, max(predictor.members, key=lambda member: member.weight)
+    task, member = predictor.task, max(predictor.members, key=lambda member: member.weight)
     wide: list[Step] = []
     deep: list[Step] = []
     if encoder.wide:
@@ -50,17 +53,17 @@ def structure(model: Trained) -> Structure:
         weights = _size(member.params.get("wide", {})) + _table_size(encoder, "wide")
         wide = [
             Step("Inputs", _inputs(encoder.wide), inputs, 0),
-            Step("Linear", "a weight for each input", objective.outputs, weights),
+            Step("Linear", "a weight for each input", task.n_outputs, weights),
         ]
     if encoder.deep:
         inputs = len(encoder.inputs_of("deep"))
         inputs = len(getattr(member.network, "order", ())) or inputs
         deep = [Step("Inputs", _inputs(encoder.deep), inputs, _table_size(encoder, "deep"))]
-        deep += _layers(member, inputs, objective.outputs)
+        deep += _layers(member, inputs, task.n_outputs)
     ending = {"binary": "sigmoid: a probability", "multiclass": "softmax: probabilities"}.get(model.task)
-    logarithm = objective.loss == "poisson" or bool(getattr(member.network, "multiplies", False))
+    logarithm = task.loss.name == "poisson" or bool(getattr(member.network, "multiplies", False))
     ending = ending or ("exponential, in the target's units" if logarithm else "in the target's units")
-    output = Step("Sum" if wide and deep else "Output", ending, objective.outputs, 0)
+    output = Step("Sum" if wide and deep else "Output", ending, task.n_outputs, 0)
     trained = sum(_size(m.params) - _untrained(m) for m in predictor.members)
     trained += len(predictor.members) * (_table_size(encoder, "wide") + _table_size(encoder, "deep"))
     sources = (column.source for column in encoder.wide + encoder.deep if isinstance(column, Lookup))

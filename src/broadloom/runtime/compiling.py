@@ -16,7 +16,7 @@ from jax.experimental import serialize_executable
 from jaxlib.xla_client import get_topology_for_devices
 
 from broadloom.host import resources
-from broadloom.host.settings import SharedSetting
+from broadloom.host.shared_settings import SharedSetting
 from broadloom.runtime import compilation_cache
 
 _WARNING = 1

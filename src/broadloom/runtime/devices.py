@@ -14,7 +14,7 @@ import numpy.typing as npt
 
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
-from broadloom.host.settings import native_variable
+from broadloom.host.shared_settings import native_variable
 from broadloom.runtime import user_code
 from broadloom.runtime.compiling import Executable
 
@@ -25,7 +25,7 @@ _CPU_OPTIONS: dict[str, Any] = {
 _GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 """Autotuning takes a GPU ten times as long as compiling, and gains little on matrix products this small."""
 
-SHARED_PRODUCTS = 25_000_000
+ALL_CORES_MULTIPLICATIONS = 25_000_000
 """From this many multiplications in a forward pass, one network is quicker on all cores than on one."""
 _KEPT_PROGRAMS = 8
 """Compiled programs that stay in memory. One training needs up to four, and older ones load again from disk."""
@@ -120,7 +120,7 @@ def _options(platform: str) -> dict[str, Any]:
     return _CPU_OPTIONS if platform == "cpu" else _GPU_OPTIONS
 
 
-def in_huge_pages(array: Any) -> None:
+def use_huge_pages(array: Any) -> None:
     """Ask Linux to keep a large lookup table in huge pages, or a gather mostly waits to find its page."""
     pages = array.nbytes // _HUGE_PAGE_BYTES
     if sys.platform != "linux" or pages < _MIN_HUGE_PAGES or array.device.platform != "cpu":
@@ -132,7 +132,7 @@ def in_huge_pages(array: Any) -> None:
     ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_COLLAPSE)
 
 
-def aligned(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """Zeros at an address that lets a CPU device use them without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     padded = np.zeros(size + _ALIGNMENT_BYTES, np.uint8)

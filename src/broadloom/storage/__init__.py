@@ -18,7 +18,7 @@ from broadloom.host.files import replacing
 from broadloom.storage import migrations
 from broadloom.storage.migrations import Instance
 
-VERSION = 2
+VERSION = 3
 _DOCUMENT, _ARRAYS = "document.json", "arrays.safetensors"
 _Class = TypeVar("_Class", bound=type)
 

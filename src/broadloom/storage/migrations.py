@@ -99,5 +99,61 @@ def _rounds_to_2(content: Content) -> None:
         content["decisions"]["trial_folds"] = max(1, len(rounds[0]) // recipes_in_first_round)
 
 
-_STEPS: dict[str, list[Callable[[Content], None]]] = {"model": [_model_to_2], "checkpoint": [_checkpoint_to_2]}
+def _model_to_3(content: Content) -> None:
+    """Version 2 named its task and its loss in strings, and kept its calibration and its profile among the extras."""
+    content["task"] = _task_to_3(content.pop("objective").fields, content["schema"]["target"])
+    content["prior_weight"] = content.pop("doubt")
+    extras = content["extras"]
+    content["profile"] = extras.pop("profile")
+    content["leaks"] = extras.pop("leaks")
+    intervals = extras.pop("intervals")
+    content["intervals"] = None if intervals is None else _intervals_to_3(intervals)
+
+
+def _task_to_3(objective: Content, target: Content) -> Instance:
+    fields = {"target": target["name"], "loss": _loss_to_3(objective), "baseline": objective["baseline"]}
+    if objective["task"] == "regression":
+        return Instance("Regression", fields | {"center": objective["center"], "spread": objective["spread"]})
+    fields |= {"classes": target["classes"], "class_weights": objective["class_weights"]}
+    return Instance(objective["task"].capitalize(), fields)
+
+
+def _loss_to_3(objective: Content) -> Instance:
+    custom = "UserRegressionLoss" if objective["task"] == "regression" else "UserClassificationLoss"
+    return {
+        "mse": Instance("SquaredError", {}),
+        "mae": Instance("AbsoluteError", {}),
+        "huber": Instance("Huber", {"delta": objective["parameter"]}),
+        "quantile": Instance("Pinball", {"quantile": objective["parameter"]}),
+        "poisson": Instance("Poisson", {}),
+        "binary_cross_entropy": Instance("BinaryCrossEntropy", {}),
+        "softmax_cross_entropy": Instance("SoftmaxCrossEntropy", {}),
+        "custom": Instance(custom, {}),
+    }[objective["loss"]]
+
+
+def _intervals_to_3(intervals: Content) -> Instance:
+    scales = []
+    for size in intervals["sizes"]:
+        names = ("array", "slot", "mean", "deviation", "steps")
+        inputs = [Instance("BinnedInput", dict(zip(names, step, strict=True))) for step in size["steps"]]
+        scales.append(Instance("ErrorScale", {"knots": size["knots"], "heights": size["heights"], "inputs": inputs}))
+    fields = {"scales": scales, "ranks": intervals["places"], "scores": intervals["scores"]}
+    return Instance("ConformalIntervals", fields | {"never_negative": intervals["never_negative"]})
+
+
+def _checkpoint_to_3(content: Content) -> None:
+    """Version 2 had the counters of early stopping among a result's other fields."""
+    decisions = content["decisions"]
+    if "objective" in decisions:
+        decisions["task"] = _task_to_3(decisions.pop("objective").fields, decisions["schema"]["target"])
+    for result in list(_instances([content["finished"], content["current"]], "Result")):
+        counters = {"best_loss": "mark", "checks_without_gain": "stale", "plateaus": "drops"}
+        result["early_stopping"] = Instance("EarlyStopping", {new: result.pop(old) for new, old in counters.items()})
+
+
+_STEPS: dict[str, list[Callable[[Content], None]]] = {
+    "model": [_model_to_2, _model_to_3],
+    "checkpoint": [_checkpoint_to_2, _checkpoint_to_3],
+}
 """For each kind of file, the step from version 1 to 2, then from 2 to 3, and so on."""

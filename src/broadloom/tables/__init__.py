@@ -31,7 +31,7 @@ from broadloom.tables.parse.few_rows import read_rows
 from broadloom.tables.reading import read
 from broadloom.tables.request import Hint, Request
 from broadloom.tables.reservoir import Reservoir
-from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Field, Kind, Layout, Schema, Target, TaskName
+from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Field, FileLayout, Kind, Schema, Target, TaskName
 from broadloom.tables.table import Table
 from broadloom.tables.writing import check_output, write_table
 
@@ -40,9 +40,9 @@ __all__ = [
     "UNSEEN_CLASS",
     "WEIGHT",
     "Field",
+    "FileLayout",
     "Hint",
     "Kind",
-    "Layout",
     "Request",
     "Reservoir",
     "Schema",

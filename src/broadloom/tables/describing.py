@@ -41,7 +41,7 @@ def describe(schema: Schema, frame: pl.DataFrame) -> list[dict[str, Any]]:
         name: {"kind": "left out", "reason": reason, "blanks": None, "distinct": None, "examples": []}
         for name, reason in schema.left_out.items()
     }
-    for name, (field, *_) in schema.readings.items():
+    for name, (field, *_) in schema.fields_by_column.items():
         summaries[name] = {"kind": field.kind, "reason": field.reason, **_contents(frame[field.key], field.kind)}
     target = schema.target
     if target:

@@ -20,7 +20,7 @@ from broadloom.tables.io.paths import Pattern, existing_paths, partition_values
 from broadloom.tables.io.read_options import ReadOptions
 from broadloom.tables.io.record_files import RecordFragment
 from broadloom.tables.names import Names
-from broadloom.tables.schema import Layout, Schema
+from broadloom.tables.schema import FileLayout, Schema
 from broadloom.tables.table import Table
 
 Source: TypeAlias = Any
@@ -81,7 +81,7 @@ def open_table(
     if isinstance(source, list | tuple) and source and isinstance(source[0], str | os.PathLike):
         return _open_files(source, options)
     frame = open_frame(source, options)
-    layout = Layout(frame.all_names, headerless=isinstance(source, np.ndarray))
+    layout = FileLayout(frame.all_names, headerless=isinstance(source, np.ndarray))
     return Table((frame,), _with_user_choices(layout, options), independent_rows=holds_rows(source))
 
 
@@ -101,7 +101,7 @@ def _checked_skip_rows(skip_rows: object) -> int:
     return int(skip_rows)
 
 
-def _with_user_choices(layout: Layout, options: ReadOptions) -> Layout:
+def _with_user_choices(layout: FileLayout, options: ReadOptions) -> FileLayout:
     """Add the encoding and the sheet that the user chose, so that a model can open later files in the same way."""
     encoding = options.encoding or options.training.encoding
     sheet = options.sheet or options.training.sheet
@@ -119,8 +119,8 @@ def _open_files(patterns: Sequence[Pattern], options: ReadOptions) -> Table:
     return Table(tuple(fragments), _layout_of(first, options), tuple(paths), first.typed)
 
 
-def _layout_of(file: Fragment, options: ReadOptions) -> Layout:
-    layout = _with_user_choices(Layout(file.all_names, semicolons=file.separator == ";"), options)
+def _layout_of(file: Fragment, options: ReadOptions) -> FileLayout:
+    layout = _with_user_choices(FileLayout(file.all_names, semicolons=file.separator == ";"), options)
     if isinstance(file, CsvFragment | SheetFragment):
         layout = dataclasses.replace(layout, headerless=not file.header.cells, preamble=file.header.has_preamble)
     if isinstance(file, SheetFragment) and options.sheet:  # it may have been chosen by its number

@@ -1,7 +1,7 @@
 """The schema: what inference decided about a table in training, and what a model replays on every later row.
 
 A `Field` is one typed view of one column. Most columns have one, and some have two: store numbers may be read both as
-categories and as numbers. A `Schema` holds all the fields, with the `Target` and the `Layout` of the training file.
+categories and as numbers. A `Schema` holds all the fields, with the `Target` and the `FileLayout` of the training file.
 """
 
 import dataclasses
@@ -37,7 +37,7 @@ IGNORED = "ignored"
 IDENTIFIER = "identifier"
 ROW_INDEX = "row index"
 CONSTANT = "constant"
-ALL_BLANK = "all blank"
+ALL_MISSING = "all blank"
 
 MAX_CODE_WIDTH = 64
 """Longer runs of digits are not padded with zeros, so a damaged file cannot ask for huge strings."""
@@ -86,9 +86,9 @@ class Field:
     """The user gave the decimal mark or the format, so no file overrules it."""
 
     # Numbers and dates
-    stray_digests: tuple[str, ...] = stored_as("stray_digests", ())
+    unparsable_digests: tuple[str, ...] = stored_as("stray_digests", ())
     """The digests of unparsable values, such as `unknown`, that recurred in training and were read as missing."""
-    stray_share: float = stored_as("stray_share", 0.0)
+    unparsable_fraction: float = stored_as("stray_share", 0.0)
     """The fraction of training's cells that held other unparsable values, rounded up to a tenth."""
 
     # Numbers
@@ -136,9 +136,9 @@ class Field:
     """Codes have this many digits, with leading zeros that a spreadsheet may have dropped since."""
     truth: tuple[str, ...] = stored_as("truth", ())
     """If the column is boolean, its words for false and true. Any other word for either is read as that one."""
-    real_marks: tuple[str, ...] = stored_as("real_marks", ())
+    real_na_tokens: tuple[str, ...] = stored_as("real_marks", ())
     """The NA tokens, in lower case, that name a real category here, as `NA` does among regions."""
-    spellings: tuple[str, ...] = stored_as("spellings", (), hash=False, repr=False)
+    canonical_forms: tuple[str, ...] = stored_as("spellings", (), hash=False, repr=False)
     """The canonical form of each category; empty where letter case matters. Rare ones may be taken out."""
 
     def __post_init__(self) -> None:
@@ -161,20 +161,20 @@ class Field:
     @cached_property
     def missing(self) -> frozenset[str]:
         """The NA tokens, in lower case, that mean a missing value in this column."""
-        return cells.NA_TOKENS.difference(self.real_marks)
+        return cells.NA_TOKENS.difference(self.real_na_tokens)
 
     @cached_property
-    def spellings_by_fold(self) -> dict[str, str]:
+    def canonical_by_fold(self) -> dict[str, str]:
         """Each canonical form, by what `cells.fold` makes of it."""
-        return {cells.fold(form): form for form in self.spellings}
+        return {cells.fold(form): form for form in self.canonical_forms}
 
     @cached_property
     def _canonical_forms(self) -> frozenset[str]:
-        return frozenset(self.spellings)
+        return frozenset(self.canonical_forms)
 
-    def is_usual_stray(self, text: str) -> bool:
+    def is_known_unparsable(self, text: str) -> bool:
         """Whether this unparsable value recurred in training, where it was read as missing."""
-        return cells.digest(cells.clean(text)) in self.stray_digests
+        return cells.digest(cells.clean(text)) in self.unparsable_digests
 
     def canonical(self, value: object) -> str | None:
         """The form in which a category, list item or token appears in typed frames; None if it is missing."""
@@ -210,7 +210,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """A table's column names, and how its file is written. A model opens later files as it did its training table."""
 
     names: tuple[str, ...] = stored_as("names", ())
@@ -237,7 +237,7 @@ class Schema:
     target: Target | None = stored_as("target", None)
     weight: str | None = stored_as("weight", None)
     """The name of the column of row weights."""
-    layout: Layout = stored_as("layout", Layout())
+    layout: FileLayout = stored_as("layout", FileLayout())
     weight_field: Field | None = stored_as("weight_field", None)
     """How training's weights were written."""
 
@@ -250,17 +250,17 @@ class Schema:
         return {field.key: field for field in self.fields}
 
     @cached_property
-    def readings(self) -> dict[str, tuple[Field, ...]]:
+    def fields_by_column(self) -> dict[str, tuple[Field, ...]]:
         """The fields of each column, the main one first."""
         found: dict[str, tuple[Field, ...]] = {}
         for field in self.fields:
             found[field.name] = (*found.get(field.name, ()), field)
         return found
 
-    def readings_of(self, name: str) -> tuple[Field, ...]:
+    def fields_of(self, name: str) -> tuple[Field, ...]:
         """The fields of the feature or target that a file calls `name`, if there is one."""
         if found := self._names.find(name):
-            return self.readings[found]
+            return self.fields_by_column[found]
         if self.target and Names([self.target.name]).find(name):
             return (self.target.reading,)
         return ()
@@ -273,9 +273,9 @@ class Schema:
         """
         found = self._names.find(name)
         if found is None:
-            raise BroadloomError(f"There is no feature column {name!r}. {suggest(name, self.readings)}")
+            raise BroadloomError(f"There is no feature column {name!r}. {suggest(name, self.fields_by_column)}")
         if kind is None:
-            return self.readings[found][0]
+            return self.fields_by_column[found][0]
         for candidate in SERVES_AS.get(kind, (kind,)):
             if field := self._by_key.get(f"{candidate}:{found}"):
                 return field

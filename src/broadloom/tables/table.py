@@ -13,7 +13,7 @@ from broadloom.tables.io.frames import FrameFragment
 from broadloom.tables.names import Names
 from broadloom.tables.parse import series
 from broadloom.tables.reservoir import Reservoir
-from broadloom.tables.schema import Layout
+from broadloom.tables.schema import FileLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Table:
 
     parts: tuple[Fragment, ...]
     """Its files, ranges of files or frames, in order."""
-    layout: Layout
+    layout: FileLayout
     """How it is laid out, which a model stores to open later files in the same way."""
     paths: tuple[Path, ...] = ()
     """The files behind it, if any."""
@@ -161,7 +161,7 @@ class Table:
         part = FrameFragment.of(rows.columns, origin, annotations=self.annotations, separator=self.parts[0].separator)
         return dataclasses.replace(self, parts=(part,))
 
-    def shares(self, n: int) -> list["Table"]:
+    def shards(self, n: int) -> list["Table"]:
         """Cut into shards of about equal size, which workers can read on their own.
 
         Args:
@@ -172,7 +172,7 @@ class Table:
 
         Example:
             >>> from broadloom.tables import open_table
-            >>> shards = open_table({"x": np.arange(6)}).shares(2)
+            >>> shards = open_table({"x": np.arange(6)}).shards(2)
             >>> [next(shard.batches(["x"])).columns["x"].to_list() for shard in shards]
             [[0, 1, 2], [3, 4, 5]]
         """

@@ -1,5 +1,6 @@
-"""Gathering a chunk's rows from a slab: on the host for a CPU, and on the device for a GPU."""
+"""Gathering the batches of a chunk from a page: on the host for a CPU, and on the device for a GPU."""
 
+import math
 import threading
 from typing import Any
 
@@ -9,50 +10,59 @@ import numpy as np
 
 from broadloom.arrays import Array
 from broadloom.runtime import devices
-from broadloom.training.encoded_rows import WEIGHT_AT
-from broadloom.training.row_cache import Page
+from broadloom.training.rows.cache import Page
+from broadloom.training.rows.encoding import WEIGHT_AT
+
+_DEVICE_MEMORY_FOR_PAGES = 0.25
+"""The fraction of a GPU's memory that pages may stay in. The rest is for the members."""
 
 
-class Dealer:
-    """Fills one buffer for each thread, which the device reads in place."""
+class Batcher:
+    """Fills one buffer for each thread, which a CPU device reads in place."""
 
-    def __init__(self, shape: tuple[int, int, int]) -> None:
-        self.shape = shape
-        """(steps, batch, width)."""
+    def __init__(self, steps: int, batch_size: int, width: int) -> None:
+        self.steps = steps
+        self.batch_size = batch_size
+        self.shape = (steps, batch_size, width)
+        self._width = width
         self._local = threading.local()
 
-    def __call__(self, page: Page, chosen: np.ndarray, real: int) -> Array:
-        """The chosen rows as a chunk. Those after the first `real` get weight 0."""
+    def __call__(self, page: Page, chosen: np.ndarray, real_rows: int) -> Array:
+        """The chosen rows of a page, as (steps, batch, width). Those after the first `real_rows` get weight 0."""
         if not hasattr(self._local, "buffer"):
-            self._local.buffer = devices.aligned(self.shape, np.int32)
-        rows = self._local.buffer.reshape(-1, self.shape[-1])[: len(chosen)]
-        page.rows.take(chosen, axis=0, out=rows, mode="clip")
-        rows[real:, WEIGHT_AT] = 0
+            self._local.buffer = devices.aligned_zeros(self.shape, np.int32)
+        rows = self._local.buffer.reshape(-1, self._width)[: len(chosen)]
+        page.rows.take(chosen, axis=0, out=rows, mode="clip")  # with "raise", NumPy would buffer the output
+        rows[real_rows:, WEIGHT_AT] = 0
         return self._local.buffer
 
 
-class DeviceDealer(Dealer):
-    """Sends each slab once for all members, and keeps slabs on the device while they fill a quarter of it at most."""
+class DeviceBatcher(Batcher):
+    """Sends each page to a GPU once for all members, and keeps as many there as it has room for."""
 
-    def __init__(self, shape: tuple[int, int, int], device: Any) -> None:
-        super().__init__(shape)
-        self._device, self._slabs = device, dict[int, Array]()
-        self._room = (device.memory_stats() or {}).get("bytes_limit", 0) // 4
+    def __init__(self, steps: int, batch_size: int, width: int, device: Any) -> None:
+        super().__init__(steps, batch_size, width)
+        self._device = device
+        self._pages: dict[int, Array] = {}
+        self._room = _DEVICE_MEMORY_FOR_PAGES * (device.memory_stats() or {}).get("bytes_limit", 0)
 
-    def __call__(self, page: Page, chosen: np.ndarray, real: int) -> Array:
-        if page.number not in self._slabs:
-            if sum(rows.nbytes for rows in self._slabs.values()) > self._room:
-                self._slabs.popitem()
-            # A power of two of rows, so that tables of any length share a few compilations.
-            padded = np.zeros((1 << (len(page.rows) - 1).bit_length(), self.shape[-1]), np.int32)
-            padded[: len(page.rows)] = page.rows
-            self._slabs[page.number] = jax.device_put(padded, self._device)
-        order = np.zeros(self.shape[:2], np.int32)
+    def __call__(self, page: Page, chosen: np.ndarray, real_rows: int) -> Array:
+        if page.number not in self._pages:
+            self._send(page)
+        order = np.zeros((self.steps, self.batch_size), np.int32)
         order.reshape(-1)[: len(chosen)] = chosen
-        return _gather(self._slabs[page.number], order, np.int32(real))
+        return _gather(self._pages[page.number], order, np.int32(real_rows))
+
+    def _send(self, page: Page) -> None:
+        if sum(rows.nbytes for rows in self._pages.values()) > self._room:
+            self._pages.popitem()
+        # A power of two of rows, so that tables of any length share a few compilations.
+        padded = np.zeros((2 ** math.ceil(math.log2(len(page.rows))), self._width), np.int32)
+        padded[: len(page.rows)] = page.rows
+        self._pages[page.number] = jax.device_put(padded, self._device)
 
 
 @jax.jit
-def _gather(rows: Array, order: Array, real: Array) -> Array:
-    chunk = rows[order]
-    return chunk.at[..., WEIGHT_AT].multiply(jnp.arange(order.size).reshape(order.shape) < real)
+def _gather(rows: Array, order: Array, real_rows: Array) -> Array:
+    is_real = jnp.arange(order.size).reshape(order.shape) < real_rows
+    return rows[order].at[..., WEIGHT_AT].multiply(is_real)

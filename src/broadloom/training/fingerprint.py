@@ -12,41 +12,59 @@ from typing import Any
 import numpy as np
 
 from broadloom import storage, tables
+from broadloom.arrays import leaves
 from broadloom.columns import Encoder, Vocabulary
 from broadloom.options import Options
 from broadloom.runtime import user_code
 
-_OBJECTS = ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer", "warm_start")
+_OBJECT_OPTIONS = ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer", "warm_start")
+"""Those that may hold Python objects."""
 OWN_CODE = "the fingerprint of your own code and the values that it reads"
+_TABLE_DIGITS = 16
+_OBJECT_DIGITS = 12
+"""So much of a hash is kept: short enough for a message, and long enough never to match by chance."""
 
 
-def identity(data: Any, table: tables.Table, options: Options, reading: str) -> dict[str, str]:
+def run_fingerprint(data: Any, table: tables.Table, options: Options, reading: str) -> dict[str, str]:
     """What a run depends on, by names that a message can use. Without a checkpoint it is not needed, and is empty.
+
+    Checkpoints hold these names and texts, so both must stay the same from release to release.
 
     Args:
         data: The training rows, as the user gave them.
         table: The same rows, opened.
         options: The run's options.
-        reading: How the rows are cut into batches and shares, which decides their order.
+        reading: How the rows are cut into batches and shards, which decides their order.
     """
     if options.checkpoint_dir is None:
         return {}
     found = {name: repr(value) for name, value in options.plain().items() if name != "time_limit"}
-    found["the data's fingerprint"] = table.fingerprint()[:16]
+    found["the data's fingerprint"] = table.fingerprint()[:_TABLE_DIGITS]
     found["the way that rows are read (by memory_limit and cluster)"] = reading
     if hasattr(data, "npartitions"):
         found["the Dask DataFrame"] = data._name
     if options.valid is not None:
         valid = tables.open_table(options.valid, like=tables.Schema((), layout=table.layout))
-        found["the validation data's fingerprint"] = valid.fingerprint()[:16]
-    for name in _OBJECTS:
-        if name not in found and (value := getattr(options, name)) is not None:
-            if name == "warm_start" and isinstance(value, str | Path):
-                value = Path(value).expanduser().read_bytes()
-            found[name] = value if isinstance(value, str) else f"one with the fingerprint {_digest(value)[:12]}"
-    if code := user_code.fingerprint([getattr(options, name) for name in _OBJECTS]):
-        found[OWN_CODE] = code[:12]
+        found["the validation data's fingerprint"] = valid.fingerprint()[:_TABLE_DIGITS]
+
+    objects = {name: getattr(options, name) for name in _OBJECT_OPTIONS}
+    for name, value in objects.items():
+        if name in found or value is None:
+            continue
+        if name == "warm_start":
+            value = _content_of_model(value)
+        found[name] = value if isinstance(value, str) else f"one with the fingerprint {_digest(value)[:_OBJECT_DIGITS]}"
+    code = user_code.fingerprint(list(objects.values()))
+    if code:
+        found[OWN_CODE] = code[:_OBJECT_DIGITS]
     return found
+
+
+def _content_of_model(model: Any) -> Any:
+    """The bytes of a model's file, or the weights of a loaded one."""
+    if isinstance(model, str | Path):
+        return Path(model).expanduser().read_bytes()
+    return [(leaves(member.params), leaves(dict(member.lookup_tables))) for member in model.predictor.members]
 
 
 def differences(saved: Mapping[str, str], current: Mapping[str, str]) -> list[str]:
@@ -61,11 +79,11 @@ def differences(saved: Mapping[str, str], current: Mapping[str, str]) -> list[st
     ]
 
 
-def of_inputs(encoder: Encoder) -> str:
+def inputs_fingerprint(encoder: Encoder) -> str:
     """What each weight stands for, without the fitted numbers, whose last digits differ between machines."""
     columns = [(column.label, getattr(column, "size", 0)) for column in encoder.parts]
     listed = [part.known.items for part in encoder.parts if isinstance(part, Vocabulary)]
-    return hashlib.sha256(json.dumps([columns, listed]).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps([columns, listed]).encode()).hexdigest()[:_OBJECT_DIGITS]
 
 
 def _digest(value: Any, within: tuple[int, ...] = ()) -> str:
@@ -84,7 +102,7 @@ def _digest(value: Any, within: tuple[int, ...] = ()) -> str:
 
 
 def _parts(value: Any) -> Iterable[Any] | None:
-    """What a value is made of, or None if it is simple. What a function reads besides is `own_code`'s concern."""
+    """What a value is made of, or None if it is simple. What a function reads besides is `user_code`'s concern."""
     if isinstance(value, type):
         return None
     if hasattr(value, "shape") and hasattr(value, "__array__"):

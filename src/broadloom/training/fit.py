@@ -1,247 +1,253 @@
-"""From a table and options to a trained model."""
+"""A whole training run: from a table and a learner to trained networks and their scores."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
-import broadloom.auto.search  # noqa: F401
 from broadloom import tables
-from broadloom.columns import DatasetStats, Encoder, FrameInputs, Vocabulary
-from broadloom.columns.copies import CopyFinder
-from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
+from broadloom.columns import DatasetStats, Encoder, Vocabulary, request_for
 from broadloom.errors import BroadloomError, notice
-from broadloom.evaluation import RunningEvaluation
-from broadloom.models import Architecture, Design, Network, architecture_of
-from broadloom.objective import Objective
-from broadloom.options import MIN_COUNT, Options
+from broadloom.evaluation import Evaluation, RunningEvaluation
+from broadloom.options import Options
 from broadloom.prediction.predictor import Predictor
+from broadloom.spec import request_of
 from broadloom.tables import LABEL, WEIGHT
-from broadloom.trained import Trained, TrainingInfo
-from broadloom.training import entities, intake, validation
-from broadloom.training.callbacks import Watch
+from broadloom.tasks import HeldOut, task_type
+from broadloom.training import validation
+from broadloom.training.callbacks import Callbacks, ProgressBar
 from broadloom.training.checkpoint import Checkpoint
-from broadloom.training.encoded_rows import RowEncoder, RowLayout
-from broadloom.training.fingerprint import identity
-from broadloom.training.opening import open_supply, reads_alike
-from broadloom.training.plans import Outcome, plan
-from broadloom.training.session import OnlyCopiesError, Session
-from broadloom.training.shards import Share, SurveyRequest
-from broadloom.training.strategy import LocalStrategy
+from broadloom.training.control import RunControl
+from broadloom.training.data import OnlyCopiesError
+from broadloom.training.fingerprint import run_fingerprint
+from broadloom.training.info import TrainingInfo
+from broadloom.training.interruption import Interruption, resuming
+from broadloom.training.learner import Learner, TrainedMembers
+from broadloom.training.memory import memory_for
+from broadloom.training.prepare import Setup, encode, set_up
+from broadloom.training.rows import source
+from broadloom.training.rows.entities import Entities, find_entities
+from broadloom.training.rows.given import GivenRows
+from broadloom.training.rows.shards import Shard, ShardedTable
+from broadloom.training.strategy import LocalStrategy, Strategy
 from broadloom.training.time_limit import TimeLimit
-from broadloom.training.validation import HeldOut
-from broadloom.training.warm_start import WarmStart
 
 _NAMED_COLUMNS = 8
+"""More would make a notice too long to read."""
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """A model, with what its training knew and its file will not hold."""
+class TrainingResult:
+    """The parts of a model, and what its training knew that its file will not hold."""
 
-    model: Trained
+    schema: tables.Schema
+    predictor: Predictor
+    info: TrainingInfo
     stats: DatasetStats
-    held_out: HeldOut
-    validated_on_own_rows: bool = True
-    """The held-out rows are from the training table, and not from the `valid` option."""
+    """Of the rows that it learnt from."""
+    held_out: HeldOut | None
+    held_out_table: ShardedTable
+    """Where the held-out rows are from: the `valid` option's table, or else the training table."""
 
 
-def fit(data: tables.Source, options: Options, started: float) -> Fitted:
-    """`started` is when the user's call began, by `time.time()`."""
-    try:
-        return _fit(data, options, started)
-    except OnlyCopiesError:
-        notice("Every validation row is also a training row, so some training rows are held out instead.")
-    return _fit(data, replace(options, valid=None), started)
+class _Opened(NamedTuple):
+    table: tables.Table
+    shard: Shard
+    """The whole table, with its schema."""
+    strategy: Strategy
 
 
-def _fit(data: tables.Source, options: Options, started: float) -> Fitted:
-    architecture: Architecture
-    if options.warm_start is None:
-        architecture = architecture_of(options.model).configured(options)
-    else:
-        architecture, options = WarmStart.of(options)
+def fit(data: tables.Source, learner: Learner, started: float) -> TrainingResult:
+    """Train with the learner's options. `started` is when the user's call began, by `time.time()`."""
+    options = learner.options
     if options.target is None:
         raise BroadloomError("No target was given. Name the column to predict with `target`.")
+    try:
+        return resuming(lambda: _fit(data, learner, options, started))
+    except OnlyCopiesError:
+        notice("Every validation row is also a training row, so some training rows are held out instead.")
+    return resuming(lambda: _fit(data, learner, replace(options, valid=None), started))
+
+
+def _fit(data: tables.Source, learner: Learner, options: Options, started: float) -> TrainingResult:
     with ExitStack() as stack:
+        # Open the table, and the checkpoint that belongs to it.
         time_limit = TimeLimit(started, options.time_limit)
-        earlier = architecture.previous.schema if isinstance(architecture, WarmStart) else None
-        table, share, supply = open_supply(data, architecture, options, earlier, time_limit, stack)
-        checkpoint = stack.enter_context(
-            Checkpoint(options.checkpoint_dir, identity(data, table, options, supply.reading))
+        table, shard, strategy = _open(data, learner, options, learner.schema, time_limit, stack)
+        fingerprint = run_fingerprint(data, table, options, strategy.reading)
+        checkpoint = stack.enter_context(Checkpoint(options.checkpoint_dir, fingerprint))
+        if checkpoint.decided("schema"):
+            saved_schema = tables.Schema.from_dict(checkpoint.decided("schema"))
+            if not source.reads_alike(saved_schema, shard.schema):
+                table, shard, strategy = _open(data, learner, options, saved_schema, time_limit, stack)
+        time_limit.columns = len(shard.schema.fields)
+        control = RunControl(
+            time_limit,
+            checkpoint,
+            Callbacks(options.callbacks),
+            stack.enter_context(ProgressBar(options.progress)),
+            Interruption(has_checkpoint=options.checkpoint_dir is not None),
         )
-        saved = checkpoint.decided("schema") and tables.Schema.from_dict(checkpoint.decided("schema"))
-        if saved and not reads_alike(saved, share.schema):
-            table, share, supply = open_supply(data, architecture, options, saved, time_limit, stack)
-        time_limit.columns = len(share.schema.fields)
-        watch = stack.enter_context(Watch(options))
-        training = _Training(architecture, options, time_limit, checkpoint, watch)
 
-        setup = training.set_up(share, supply, table.origin)
+        # The first pass.
+        setup = set_up(learner, shard, strategy, options, control, table.origin)
         if not checkpoint.continues_with(setup.encoder):
-            setup = training.set_up(share, supply, table.origin)
-        looks_for_entities = training.splits_freely and training.has_time_again
-        found = entities.find(share, table, setup.rows.everything, setup.objective) if looks_for_entities else None
-        schema = share.schema
-        del share  # the typed rows are freed as soon as they are encoded
-        fitted = training.train(setup, supply)
-        if found and not found.validate_as_new(setup.rows.split) and training.has_time_again:
-            fitted = replace(fitted, model=training.scored_on_new(found, schema, fitted.model))
-    return fitted
+            setup = set_up(learner, shard, strategy, options, control, table.origin)
+        schema = setup.model_schema()
+        checkpoint.decide("schema", schema.to_dict)
+        entities = None
+        if _leaves_new_rows_open(options) and _can_train_again(control):
+            entities = find_entities(shard, table, setup.rows.all_stats, setup.task)
+        del shard  # the typed rows are freed as soon as they are encoded
+
+        # The second pass, and training.
+        split, stats = setup.rows.split, setup.rows.learnt_stats
+        given = None if options.valid is None else GivenRows.read(options, stats.schema, setup.used_schema, split)
+        training_data = encode(setup, strategy, options, given)
+        trained = learner.fit_members(setup.network, training_data, control)
+
+        # The scores.
+        description = split.describe(trained.validated_folds)
+        scores = validation.validate(trained.held_out, training_data, given, options.threshold, description)
+        _announce_outcome(scores, setup, control)
+        info = _training_info(learner.name, options, setup, trained, control)
+        evaluation = scores.evaluation
+        if evaluation and entities and not entities.are_new_in_validation(split) and _can_train_again(control):
+            evaluation = _with_score_for_new_entities(evaluation, entities, learner, options, setup, control)
+
+    held_out_table = ShardedTable(given.table) if given else ShardedTable(_untimed(table), strategy.shard_count)
+    info = replace(info, validation=asdict(evaluation) if evaluation else None)
+    return TrainingResult(schema, _predictor(setup, trained), info, stats, trained.held_out, held_out_table)
 
 
-@dataclass(frozen=True)
-class _Setup:
-    """All that is settled before the rows are encoded."""
+def _open(
+    data: tables.Source,
+    learner: Learner,
+    options: Options,
+    schema: tables.Schema | None,
+    time_limit: TimeLimit,
+    stack: ExitStack,
+) -> _Opened:
+    """Decide what the columns mean, unless a `schema` says so, and where the rows will be kept."""
+    cluster = None
+    if options.cluster is not None:
+        from broadloom.training.distributed.dask_strategy import ClusterData, Workers
 
-    rows: intake.Intake
-    objective: Objective
-    network: Network
-    encoder: Encoder
+        cluster = ClusterData(data, stack.enter_context(Workers(options.cluster)), options)
+        data = cluster.local_source()
+    elif hasattr(data, "npartitions"):
+        raise BroadloomError("A Dask DataFrame trains on a cluster. Give `cluster`, or call its compute() first.")
 
+    table = replace(source.open_rows(data, options, schema), between_batches=time_limit.check_reading)
+    streamed = cluster is not None or not source.fits_in_memory(table, options)
+    if schema:
+        shard = source.shard_like(schema, table, options, streamed)
+    else:
+        shard = source.infer_shard(table, request_for(learner.declared_columns, request_of(options)), options, streamed)
+    target = shard.schema.target
+    assert target is not None
+    if options.threshold is not None:
+        task_type(target).check_threshold(target.name)
 
-@dataclass(frozen=True)
-class _Training:
-    architecture: Architecture
-    options: Options
-    time_limit: TimeLimit
-    checkpoint: Checkpoint
-    watch: Watch
-    provisional: bool = False
-    """The model will only be scored."""
-
-    def set_up(self, share: Share, supply: LocalStrategy, origin: str) -> _Setup:
-        """Pass over the rows once, split them, and fit the columns."""
-        architecture, options, decide = self.architecture, self.options, self.checkpoint.decide
-        keys = architecture.feature_keys(share.schema)
-        copies = decide("copies", lambda: CopyFinder.fit(keys, share.first_rows()))
-        random = intake.first_split(share, copies, architecture.bagged)
-        counted = _counted(architecture, share.schema, options)
-        request = SurveyRequest(counted, options.min_count or MIN_COUNT, not architecture.bagged)
-        rows = intake.settle(supply.survey(random, request), random, options, origin, architecture.bagged)
-
-        split = rows.split
-        count = decide("validating", lambda: architecture.validating_folds(rows.stats.distinct, split.folds, options))
-        stats = replace(rows.stats, validating=split.valid_folds(count))
-        objective = decide("objective", lambda: architecture.objective(stats, options))
-        design = cache(lambda: architecture.within(self.time_limit.left).design(stats, objective))
-        network = design().network if architecture.holds_code else decide("network", lambda: design().network)
-        encoder = decide("encoder", lambda: architecture.encoder(design(), stats, objective))
-        return _Setup(replace(rows, stats=stats), objective, network, encoder)
-
-    def train(self, setup: _Setup, supply: LocalStrategy) -> Fitted:
-        """Encode the rows, train the plan's members, and score them."""
-        options, rows, encoder, split = self.options, setup.rows, setup.encoder, setup.rows.split
-        stats, used = rows.stats, encoder.narrow(rows.stats.schema)
-        schema = encoder.publishable(used, stats).with_missing(rows.everything.missing_counts)
-        self.checkpoint.decide("schema", schema.to_dict)
-
-        keys = {*(field.key for field in used.fields), *split.copies.keys, *([split.field.key] if split.field else [])}
-        given = validation.given_rows(options, stats.schema, used, split)
-        layout = RowLayout.of(encoder, rows.everything, *([DatasetStats.of(used, given.frame, ())] if given else []))
-        row_encoder = RowEncoder(encoder, layout, setup.objective, stats.weight / stats.rows)
-        supply.encode(stats.schema.only(keys), split, row_encoder, rows.everything.rows)
-        session = Session(
-            options=options,
-            stats=stats,
-            rows=rows.everything.rows,
-            split=split,
-            refits=rows.refits,
-            row_encoder=row_encoder,
-            supply=supply,
-            given=given.encoded(row_encoder, options) if given else None,
-            time_limit=self.time_limit,
-            checkpoint=self.checkpoint,
-            watch=self.watch,
-            provisional=self.provisional,
-        )
-        if given:
-            session.validation(split.folds)  # so that copies are found before a checkpoint is written
-        outcome = plan(self.architecture, Design(setup.network), session)
-
-        predictor = Predictor(encoder, setup.objective, outcome.members, outcome.temperature, outcome.prior_weight)
-        model = Trained(schema, predictor, self._record(rows, outcome), options.threshold)
-        held_out = validation.unpacked(outcome, row_encoder)
-        if self.provisional:
-            return Fitted(model, stats, held_out)
-        model, gain = validation.scored(model, held_out, session, given)
-        if self.watch.interrupted:
-            notice("Training was interrupted. This is the best model so far.")
-        elif not session.stopped:
-            self.time_limit.check_model(gain)
-        if not gain:
-            notice(validation.no_gain_message(model))
-        _announce_rare_values(encoder, stats)
-        return Fitted(model, stats, held_out, given is None)
-
-    def _record(self, rows: intake.Intake, outcome: Outcome) -> TrainingInfo:
-        split = rows.split
-        return TrainingInfo(
-            model=self.architecture.name,
-            rows=rows.table_rows,
-            split=split.describe(outcome.validated_folds),
-            split_kind=split.kind,
-            split_column=split.field.name if split.field else None,
-            refitted=outcome.refitted,
-            history=tuple(outcome.history),
-            epoch=outcome.epoch,
-            batch_size=outcome.batch_size,
-            optimizers=outcome.optimizers,
-            options=self.options.plain(),
-            choices=outcome.choices,
-            signal=self.watch.signal,
-        )
-
-    @property
-    def splits_freely(self) -> bool:
-        """Whether the user has left it open what new rows will be like."""
-        options = self.options
-        told = (options.valid, options.group_column, options.time_column, options.warm_start)
-        return all(each is None for each in told) and options.split != "none"
-
-    @property
-    def has_time_again(self) -> bool:
-        """Whether another training like the one so far would be in time, and welcome."""
-        return not self.watch.interrupted and self.time_limit.left > (self.time_limit.seconds or 0) / 2
-
-    def scored_on_new(self, found: entities.Entities, schema: tables.Schema, model: Trained) -> Trained:
-        """The model with its score for new entities, from models that are trained alike on the other entities."""
-        time_column = model.record.split_column
-        options = replace(self.options, time_column=time_column, split=None if time_column else "random")
-        tally = RunningEvaluation(model.predictor.objective, model.threshold)
-        for known, new in found.splits():
-            trial = replace(self, options=options, checkpoint=Checkpoint(None, {}), provisional=True)
-            share = Share(known, schema, intake.memory_for(options), options.seed)
-            with closing(LocalStrategy(share)) as supply:
-                setup = trial.set_up(share, supply, f"a part of the values of {found.column!r}")
-                predictor = trial.train(setup, supply).model.predictor
-            if self.watch.interrupted:
-                return model
-            for rows in bounded_slices(new, PIECE_CELLS, new.width + len(model.classes)):
-                weights = rows[WEIGHT].to_numpy() if WEIGHT in rows.columns else None
-                tally.update(predictor(FrameInputs(rows)), rows[LABEL].to_numpy(), weights)
-            if not self.has_time_again:
-                break
-        on_new = model.evaluation(tally, f"new values of {found.column}", schema.weight is not None)
-        return validation.with_new_entities(model, on_new, found.column)
+    strategy = cluster.strategy(shard, table) if cluster else LocalStrategy(shard, options.device)
+    stack.callback(strategy.close)
+    return _Opened(table, shard, strategy)
 
 
-def _announce_rare_values(encoder: Encoder, stats: DatasetStats) -> None:
-    """Say which categories `min_count` has mostly blanked out, since a model may be poor for that reason alone."""
-    vocabularies = (part for part in encoder.parts if isinstance(part, Vocabulary) and not part.listed)
-    keys = dict.fromkeys(part.ref.key for part in vocabularies if part.min_count is None and not part.multi)
-    counts = {key.partition(":")[2]: stats.counts(key)["count"].to_numpy() for key in keys}
-    if names := [name for name, rows in counts.items() if 2 * rows[rows < stats.min_count].sum() > rows.sum()]:
-        listed = ", ".join(map(repr, names[:_NAMED_COLUMNS]))
+def _untimed(table: tables.Table) -> tables.Table:
+    """The table for reading after training, when the time limit no longer applies."""
+    return replace(table, between_batches=None)
+
+
+def _predictor(setup: Setup, trained: TrainedMembers) -> Predictor:
+    return Predictor(setup.encoder, setup.task, trained.members, trained.temperature, trained.prior_weight)
+
+
+def _training_info(
+    name: str, options: Options, setup: Setup, trained: TrainedMembers, control: RunControl
+) -> TrainingInfo:
+    split = setup.rows.split
+    return TrainingInfo(
+        model=name,
+        rows=setup.rows.table_rows,
+        split=split.describe(trained.validated_folds),
+        split_kind=split.kind,
+        split_column=split.field.name if split.field else None,
+        refitted=trained.refitted,
+        history=tuple(trained.history),
+        epoch=trained.epoch,
+        batch_size=trained.batch_size,
+        optimizers=trained.optimizers,
+        options=options.plain(),
+        choices=trained.choices,
+        signal=control.interruption.signal,
+    )
+
+
+def _announce_outcome(scores: validation.Validation, setup: Setup, control: RunControl) -> None:
+    """Say what may be wrong with the model, or refuse one that the time limit has left useless."""
+    if control.interruption.requested:
+        notice("Training was interrupted. This is the best model so far.")
+    elif not control.callbacks.stop_requested:
+        control.time_limit.check_model(scores.gain)
+    if scores.evaluation and not scores.gain:
+        notice(validation.no_gain_message(scores.evaluation, setup.task.main_metric))
+    mostly_rare = _mostly_rare_columns(setup.encoder, setup.rows.learnt_stats)
+    if mostly_rare:
         notice(
-            f"Most values of {listed} have fewer than {stats.min_count} distinct rows, so they count as unknown. "
-            "min_count=1 would keep them, and reveal their labels."
+            f"Most values of {', '.join(map(repr, mostly_rare[:_NAMED_COLUMNS]))} have fewer than "
+            f"{setup.rows.learnt_stats.min_count} distinct rows, so they count as unknown. "
+            "`min_count=1` would keep them, and reveal their labels."
         )
 
 
-def _counted(architecture: Architecture, schema: tables.Schema, options: Options) -> set[str]:
-    """The fields whose categories need counting: hashed ones do not."""
-    if architecture.chooses:
-        return {field.key for field in schema.fields if field.kind in ("category", "list", "text")}
-    learnt = [part for column in architecture.declared for part in column.walk() if isinstance(part, Vocabulary)]
-    names = [column.ref.name for column in learnt] + ([options.group_column] if options.group_column else [])
-    return {schema.field(name, "category").key for name in names}
+def _mostly_rare_columns(encoder: Encoder, stats: DatasetStats) -> list[str]:
+    """The categories in which most rows have a value that `min_count` hides."""
+    names = {}
+    for part in encoder.parts:
+        if isinstance(part, Vocabulary) and not part.listed and part.min_count is None and not part.multi:
+            rows_by_value = stats.counts(part.ref.key)["count"].to_numpy()
+            if rows_by_value[rows_by_value < stats.min_count].sum() > rows_by_value.sum() / 2:
+                names[part.ref.key] = part.ref.key.partition(":")[2]
+    return list(names.values())
+
+
+# The score for entities that training has not met.
+
+
+def _leaves_new_rows_open(options: Options) -> bool:
+    """Whether the user has not said what the rows to predict will be like."""
+    hints = (options.valid, options.group_column, options.time_column, options.warm_start)
+    return all(hint is None for hint in hints) and options.split != "none"
+
+
+def _can_train_again(control: RunControl) -> bool:
+    return not control.interruption.requested and control.time_limit.allows_a_repeat
+
+
+def _with_score_for_new_entities(
+    on_known: Evaluation, entities: Entities, learner: Learner, options: Options, setup: Setup, control: RunControl
+) -> Evaluation:
+    """Train models alike on some of the entities, and score them on the others."""
+    time = setup.rows.split.field
+    options = replace(options, time_column=time.name) if time else replace(options, split="random")
+    schema = setup.rows.all_stats.schema
+    running = RunningEvaluation(setup.task, options.threshold)
+    for known, new in entities.splits():
+        shard = Shard(known, schema, memory_for(options), options.seed)
+        origin = f"a part of the values of {entities.column!r}"
+        predictor = _fit_for_scoring(learner, shard, options, control.for_scoring_only(), origin)
+        if control.interruption.requested:
+            return on_known
+        weights = new[WEIGHT].to_numpy() if WEIGHT in new.columns else None
+        running.update(predictor.outputs_of_frame(new), new[LABEL].to_numpy(), weights)
+        if not _can_train_again(control):
+            break
+    on_new = running.result(f"new values of {entities.column}", schema.weight)
+    return validation.with_new_entities(on_known, on_new, entities.column, setup.task.main_metric)
+
+
+def _fit_for_scoring(learner: Learner, shard: Shard, options: Options, control: RunControl, origin: str) -> Predictor:
+    with closing(LocalStrategy(shard, options.device)) as strategy:
+        setup = set_up(learner, shard, strategy, options, control, origin)
+        data = encode(setup, strategy, options, given=None)
+        return _predictor(setup, learner.fit_members(setup.network, data, control))

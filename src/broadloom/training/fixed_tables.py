@@ -1,4 +1,8 @@
-"""The tables that are fitted to labels but not trained: target statistics and linear scores, fold by fold."""
+"""The lookup tables that are computed from the labels and not trained: target encodings and linear scores.
+
+Each is out of fold. It has the shape (ids, folds + 1, dim), and a row reads the slice of its own fold, which holds
+nothing of that fold's labels. The last slice is for rows that training never met.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -6,155 +10,171 @@ from functools import cached_property
 import numpy as np
 
 from broadloom.columns import Encoder, linear_scores, target_encoding
+from broadloom.columns.linear_scores import LinearScore
 from broadloom.columns.lookups import FusedLookup
 from broadloom.columns.privacy import DistinctRows
 from broadloom.columns.target_encoding import Evidence, ExactCross, TargetEncoding
 from broadloom.training import memory
-from broadloom.training.encoded_rows import COPY_ID_AT, FOLD, FOLD_AT, RowLayout, labels_and_weights
-from broadloom.training.row_cache import Page, RowCache
-from broadloom.training.session import Session
+from broadloom.training.data import TrainingData
+from broadloom.training.rows.cache import Page, RowCache
+from broadloom.training.rows.encoding import COPY_ID_AT, FOLD_AT, RowLayout
 
-_SCORED_VALUES = 16_000_000
+_MOST_SCORE_VALUES = 16_000_000
 """Linear scores are fitted on a sample with at most this many values times outputs, which takes a few seconds."""
+_FEWEST_SCORE_ROWS = 10_000
+"""However long the texts, fewer rows would leave most words unseen."""
 
 
-class Tables:
-    """The fixed tables of members, by the fold that they validate on."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._groups = {
-            name: group for name, group in session.row_encoder.encoder.lookup_tables.items() if group.role == "fixed"
-        }
-        self._made: dict[int | None, dict[str, np.ndarray]] = {}
+class FixedTables:
+    def __init__(self, data: TrainingData) -> None:
+        self._data = data
+        self._lookups = data.encoder.fixed_tables
+        self._by_valid_fold: dict[int | None, dict[str, np.ndarray]] = {}
         self._evidence: dict[str, Evidence] = {}
 
-    def without(self, fold: int | None) -> dict[str, np.ndarray]:
-        """As `Job.tables`: nothing in them comes from the labels of `fold`."""
-        split = self._session.split
-        fold = None if fold == split.folds else fold  # rows from outside the table are in no statistic
-        if fold not in self._made:
-            visible = target_encoding.visible_folds(split.folds, fold, split.kind == "time")
-            self._made[fold] = {name: self._table(name, group, visible) for name, group in self._groups.items()}
-        return self._made[fold]
+    def without(self, valid_fold: int | None) -> dict[str, np.ndarray]:
+        """The tables by name, for a member that validates on this fold: nothing in them comes from its labels."""
+        split = self._data.split
+        if valid_fold == split.given_fold:  # rows from outside the table are in no encoding
+            valid_fold = None
+        if valid_fold not in self._by_valid_fold:
+            visible = target_encoding.visible_folds(split.folds, valid_fold, self._data.by_time)
+            self._by_valid_fold[valid_fold] = {name: self._table(name, visible) for name in self._lookups}
+        return self._by_valid_fold[valid_fold]
 
     @cached_property
     def for_prediction(self) -> dict[str, np.ndarray]:
-        """From all rows. Members share these arrays, so a file holds them once."""
+        """(ids, dim), from all rows. Members share these arrays, so a file holds them once."""
         return {name: np.ascontiguousarray(table[:, -1]) for name, table in self.without(None).items()}
 
     def merged_with(self, earlier: Mapping[str, np.ndarray], earlier_rows: int) -> dict[str, np.ndarray]:
-        """For prediction after a warm start: each id's earlier row, moved towards that of these rows."""
+        """For prediction after a warm start: each id's row of an earlier model, moved towards that of these rows."""
+        data = self._data
         merged = {}
         for name, new in self.for_prediction.items():
-            group, old = self._groups[name], earlier[name]
-            if isinstance(first := group.columns[0], TargetEncoding):
-                signals = first.signals.shown(first.signals.of(labels_and_weights(self._session.sample)[0]))
-                shares = _shares_of_new(group, old, new, float(signals.var(axis=0).mean()))
+            lookup, old = self._lookups[name], earlier[name]
+            first = lookup.columns[0]
+            if isinstance(first, TargetEncoding):
+                signals = first.signals.shown(first.signals.of(data.layout.labels(data.sample).squeezed))
+                new_weights = _weights_of_new_rows(lookup, old, new, float(signals.var(axis=0).mean()))
             else:
-                shares = np.where(new.any(axis=1), self._session.rows / (self._session.rows + earlier_rows), 0.0)
-            merged[name] = (old + (new - old) * shares[:, None]).astype(np.float32)
+                new_weights = np.where(new.any(axis=1), data.rows / (data.rows + earlier_rows), 0.0)
+            merged[name] = (old + (new - old) * new_weights[:, None]).astype(np.float32)
         return merged
 
-    def _table(self, name: str, group: FusedLookup, visible: np.ndarray) -> np.ndarray:
-        if not isinstance(first := group.columns[0], TargetEncoding):
-            return sum(self._scores(group, bag, visible) for bag in group.bags)  # type: ignore[return-value]
+    def _table(self, name: str, visible: np.ndarray) -> np.ndarray:
+        """`visible` (folds + 1, folds) marks the folds whose labels each slice may draw on."""
+        lookup = self._lookups[name]
+        first = lookup.columns[0]
+        if not isinstance(first, TargetEncoding):
+            return self._linear_scores(lookup, visible)
         if name not in self._evidence:
-            self._evidence[name] = self._gathered(name, group)
-        return target_encoding.table(self._evidence[name], visible, first.signals, _smoothing(group), _parents(group))
+            self._evidence[name] = self._gather_evidence(name)
+        return target_encoding.table(self._evidence[name], visible, first.signals, _smoothing(lookup), _parents(lookup))
 
-    def _gathered(self, name: str, group: FusedLookup) -> Evidence:
-        session, min_count = self._session, self._session.stats.min_count
-        about = session.row_encoder.encoder, session.row_encoder.layout, name, session.split.folds
-        # A copy adds no evidence, so the sums are in units of distinct rows.
-        totals = session.supply.total(_sums, *about) * np.float32(session.distinct_rows / session.rows)
-        for column, start in group.spans.values():
-            assert isinstance(column, TargetEncoding)
+    def _gather_evidence(self, name: str) -> Evidence:
+        data, lookup = self._data, self._lookups[name]
+        folds, min_count = data.split.folds, data.stats.min_count
+        totals = data.strategy.sum_over_pages(_signal_sums, data.encoder, data.layout, name, folds)
+        totals = totals * np.float32(data.distinct_rows / data.rows)  # a copy adds no evidence
+        for column, start in _encodings(lookup):
             totals[start:][column.ignored] = 0
-        distinct = DistinctRows.merged(session.supply.each_store(_distinct_rows, *about, min_count))
-        rows = session.supply.counts.reshape(-1, session.split.folds + 1).sum(axis=0)[:-1]
-        return Evidence(totals, distinct.counts.reshape(group.rows, -1), rows / rows.sum(), min_count)
+        counters = data.strategy.map_caches(_distinct_rows, data.encoder, data.layout, name, folds, min_count)
+        distinct = DistinctRows.merged(counters).counts.reshape(lookup.rows, folds)
+        rows_by_fold = data.strategy.counts.sum(axis=(0, 1))[:folds]
+        return Evidence(totals, distinct, rows_by_fold / rows_by_fold.sum(), min_count)
 
-    def _scores(self, group: FusedLookup, bag: str, visible: np.ndarray) -> np.ndarray:
-        """The group's table with the coefficients of one of its columns, and zeros for the others."""
-        column, rows, min_count = group.bags[bag], self._scored_rows, self._session.stats.min_count
-        assert isinstance(column, linear_scores.LinearScore)
-        start, size = int(group.starts[group.columns.index(column)]), column.source.size
-        encoded, (labels, weights) = self._session.row_encoder.layout.unpack(rows), labels_and_weights(rows)
-        amounts = encoded[f"{bag}/weights"]
-        ids = np.where(amounts != 0, encoded[bag] - start, 0)
-
-        # The vocabulary was counted on all rows, but these may be a sample.
-        distinct = DistinctRows(size, min_count)
-        distinct.add(ids, rows[:, COPY_ID_AT])
-        x = linear_scores.bag_matrix([(ids, amounts * (distinct.counts[ids] >= min_count))], size)
+    def _linear_scores(self, lookup: FusedLookup, visible: np.ndarray) -> np.ndarray:
+        data, rows = self._data, self._rows_for_scores
+        arrays, labels = data.layout.unpack(rows), data.layout.labels(rows)
         # A copy adds no evidence, and the penalty was chosen on distinct rows.
-        weights = weights * self._session.distinct_rows / self._session.rows
-        row_weights = visible.T[rows[:, FOLD_AT]] * weights[:, None]
+        weights = labels.weights * data.distinct_rows / data.rows
+        weights_by_slice = visible.T[rows[:, FOLD_AT]] * weights[:, None]
 
-        table = np.zeros((group.rows, len(visible), group.dim), np.float32)
-        table[start : start + size] = column.coefficients(x, labels, row_weights)
+        table = np.zeros((lookup.rows, len(visible), lookup.dim), np.float32)
+        for bag, column in lookup.bags.items():
+            assert isinstance(column, LinearScore)
+            start, size = int(lookup.starts[lookup.columns.index(column)]), column.source.size
+            amounts = arrays[f"{bag}/weights"]
+            ids = np.where(amounts != 0, arrays[bag] - start, 0)
+            # The vocabulary was counted on all rows, but these may be a sample.
+            distinct = DistinctRows(size, data.stats.min_count)
+            distinct.add(ids, rows[:, COPY_ID_AT])
+            x = linear_scores.bag_matrix([(ids, amounts * (distinct.counts[ids] >= data.stats.min_count))], size)
+            table[start : start + size] += column.coefficients(x, labels.squeezed, weights_by_slice)
         return table
 
     @cached_property
-    def _scored_rows(self) -> np.ndarray:
-        session, widths = self._session, {name: width for name, width, _ in self._session.row_encoder.layout.parts}
-        values = sum(widths[bag] * group.dim for group in self._groups.values() for bag in group.bags)
-        most = min(_SCORED_VALUES // values, memory.scored_rows(session.options, session.row_encoder))
-        return session.supply.rows_of(-1, max(most, 10_000), others=True)
+    def _rows_for_scores(self) -> np.ndarray:
+        data = self._data
+        widths = {segment.name: segment.width for segment in data.layout.segments}
+        values_per_row = sum(widths[bag] * lookup.dim for lookup in self._lookups.values() for bag in lookup.bags)
+        by_memory = memory.most_scored_rows(data.memory, data.task.n_outputs, data.layout.width)
+        most = min(_MOST_SCORE_VALUES // values_per_row, by_memory)
+        return data.strategy.sample_outside(None, max(most, _FEWEST_SCORE_ROWS))
 
 
-def _shares_of_new(group: FusedLookup, old: np.ndarray, new: np.ndarray, variance: float) -> np.ndarray:
-    """For each id, how far its statistics move: by the new rows' share, and further the more its column has changed.
-
-    `variance` is that of one row's signals. An old mean counts for as many rows as would predict the new one as well.
-    """
-    shares, all_smoothing = np.zeros(group.rows), _smoothing(group)
-    for column, start in group.spans.values():
-        assert isinstance(column, TargetEncoding)
-        span, means = slice(start, start + column.source.size), slice(column.signals.count)
-        before, now = (
-            target_encoding.rows_behind(table[span], column.signals, all_smoothing[span]) for table in (old, new)
-        )
-        if (both := (before > 0) & (now > 0)).any():
-            squares = ((old[span, means] - new[span, means])[both] ** 2).mean(axis=1) / (variance or 1.0)
-            by_chance = 1 / (before[both] + column.smoothing) + 1 / (now[both] + column.smoothing)
-            change = max(0.0, np.average(squares - by_chance, weights=1 / by_chance))
-            before = before / (1 + before * change)
-        shares[span] = now / np.maximum(now + before, 1e-12)
-    return shares
+def _encodings(lookup: FusedLookup) -> list[tuple[TargetEncoding, int]]:
+    """Each target encoding of a lookup, with its first row in the table."""
+    return [(column, start) for column, start in lookup.spans.values() if isinstance(column, TargetEncoding)]
 
 
-def _smoothing(group: FusedLookup) -> np.ndarray:
-    """For each id of a group of statistics, its column's smoothing."""
-    columns = [column for column, _ in group.spans.values() if isinstance(column, TargetEncoding)]
+def _smoothing(lookup: FusedLookup) -> np.ndarray:
+    """For each id, its column's smoothing."""
+    columns = [column for column, _ in _encodings(lookup)]
     return np.repeat([np.float32(column.smoothing) for column in columns], [column.source.size for column in columns])
 
 
-def _parents(group: FusedLookup) -> np.ndarray:
-    starts, parents = {column.source: start for column, start in group.spans.values()}, np.full(group.rows, -1)
-    for column, start in group.spans.values():
-        if isinstance(column, TargetEncoding) and column.relative and isinstance(source := column.source, ExactCross):
-            parents[start + 1 : start + source.size] = starts[source.sources[0]] + source.source_ids()[0]
+def _parents(lookup: FusedLookup) -> np.ndarray:
+    """For each id of a relative cross, the id of its first column's value. For all others, -1."""
+    starts = {column.source: start for column, start in _encodings(lookup)}
+    parents = np.full(lookup.rows, -1)
+    for column, start in _encodings(lookup):
+        cross = column.source
+        if column.relative and isinstance(cross, ExactCross):
+            first_ids, _ = cross.source_ids()
+            parents[start + 1 : start + cross.size] = starts[cross.sources[0]] + first_ids
     return parents
 
 
-def _sums(page: Page, encoder: Encoder, layout: RowLayout, name: str, folds: int) -> np.ndarray:
-    group, encoded = encoder.lookups[name], layout.unpack(page.rows)
-    column = group.columns[0]
+def _weights_of_new_rows(lookup: FusedLookup, old: np.ndarray, new: np.ndarray, variance: float) -> np.ndarray:
+    """For each id, how far its encoding moves: by the new rows' fraction, and further the more its column has changed.
+
+    An old mean counts for as many rows as would predict the new one as well. `variance` is that of one row's signals.
+    """
+    weights, smoothing = np.zeros(lookup.rows), _smoothing(lookup)
+    for column, start in _encodings(lookup):
+        ids, means = slice(start, start + column.source.size), slice(column.signals.count)
+        old_rows = target_encoding.rows_behind(old[ids], column.signals, smoothing[ids])
+        new_rows = target_encoding.rows_behind(new[ids], column.signals, smoothing[ids])
+        in_both = (old_rows > 0) & (new_rows > 0)
+        if in_both.any():
+            squared_moves = ((old[ids, means] - new[ids, means])[in_both] ** 2).mean(axis=1) / (variance or 1.0)
+            by_chance = 1 / (old_rows[in_both] + column.smoothing) + 1 / (new_rows[in_both] + column.smoothing)
+            drift_variance = max(0.0, np.average(squared_moves - by_chance, weights=1 / by_chance))
+            old_rows = old_rows / (1 + old_rows * drift_variance)
+        weights[ids] = new_rows / np.maximum(new_rows + old_rows, 1e-12)
+    return weights
+
+
+def _signal_sums(page: Page, encoder: Encoder, layout: RowLayout, name: str, folds: int) -> np.ndarray:
+    """A page's part of `Evidence.totals`."""
+    lookup, labels = encoder.lookups[name], layout.labels(page.rows)
+    column = lookup.columns[0]
     assert isinstance(column, TargetEncoding)
-    labels, weights = labels_and_weights(page.rows)
-    ids, signals = group.spec.ids(encoded), column.signals.of(labels)
-    return target_encoding.sums(ids, encoded[FOLD][:, 0], signals, weights, (group.rows, folds))
+    ids = lookup.spec.ids(layout.unpack(page.rows))
+    return target_encoding.sums(
+        ids, page.folds, column.signals.of(labels.squeezed), labels.weights, (lookup.rows, folds)
+    )
 
 
 def _distinct_rows(
-    store: RowCache, encoder: Encoder, layout: RowLayout, name: str, folds: int, most: int
+    cache: RowCache, encoder: Encoder, layout: RowLayout, name: str, folds: int, most: int
 ) -> DistinctRows:
     """For each id and fold. The copies of a row share a fold, so the counts of several folds add up."""
-    group = encoder.lookups[name]
-    distinct = DistinctRows(group.rows * folds, most)
-    for page in store.pages():
-        ids = group.spec.ids(layout.unpack(page.rows)).astype(np.int64)
+    lookup = encoder.lookups[name]
+    distinct = DistinctRows(lookup.rows * folds, most)
+    for page in cache.pages():
+        ids = lookup.spec.ids(layout.unpack(page.rows)).astype(np.int64)
         distinct.add(ids * folds + page.folds[:, None], page.rows[:, COPY_ID_AT])
     return distinct

@@ -1,4 +1,4 @@
-"""The one training loop: epochs of slabs, for members that advance side by side."""
+"""The one training loop: epochs for members that advance side by side, each followed by a check."""
 
 import math
 import time
@@ -7,174 +7,212 @@ from contextlib import closing
 
 import numpy as np
 
-from broadloom.columns.privacy import DistinctRows, guarded_ids
+from broadloom.architectures import Network
 from broadloom.errors import DivergedError, notice
 from broadloom.host import resources
 from broadloom.host.threads import one_blas_thread
-from broadloom.models import Network
 from broadloom.training import rare_ids, scoring
-from broadloom.training.engine import Engine
-from broadloom.training.jobs import Job, Result
-from broadloom.training.session import Session
-from broadloom.training.trainee import Clock, Trainee, prepare
+from broadloom.training.callbacks import mean_entry
+from broadloom.training.control import RunControl
+from broadloom.training.data import TrainingData
+from broadloom.training.early_stopping import SOUND_STEPS
+from broadloom.training.executor import Executor
+from broadloom.training.initial_state import prepare_member
+from broadloom.training.member import MemberResult, MemberSpec
+from broadloom.training.running_member import RunningMember
+from broadloom.training.time_limit import Clock
 
-_RETURN_SECONDS = 0.5
-"""Handing memory back takes a few milliseconds."""
-_SOUND_STEPS = 400
-"""After this many steps, a network for a small table is near its best."""
+_SECONDS_BETWEEN_MEMORY_RETURNS = 0.5
+"""Handing freed memory back to the system takes a few milliseconds."""
+_LARGEST_PADDED_BATCH = 4096
+"""A larger batch than this and than the table would only be padding."""
 
 
-def run(
-    session: Session, network: Network, jobs: Sequence[Job], batch: int, deadline: float | None = None
-) -> list[Result]:
-    """Train members to their end, or until `deadline` (by `time.time()`; by default, the session's).
+def train_members(
+    network: Network,
+    specs: Sequence[MemberSpec],
+    batch_size: int,
+    data: TrainingData,
+    control: RunControl,
+    deadline: float | None = None,
+) -> list[MemberResult]:
+    """Train members of one network to their end.
 
-    A plan may call this several times. It must decide by results alone, because a resumed run replays them.
-    A member that diverged before any good epoch has no `params`.
+    A learner may call this several times. It must decide by the results alone, because a resumed run replays them.
+
+    Args:
+        network: What they all are.
+        specs: How each one trains.
+        batch_size: The rows in a step.
+        data: The rows.
+        control: What may end the run.
+        deadline: When they must stop, by `time.time()`. By default, that of the run's time limit.
+
+    Returns:
+        A result for each spec. One that diverged before any good epoch has no `params`.
     """
-    if (replayed := session.checkpoint.replay()) is not None:
+    replayed = control.checkpoint.replay()
+    if replayed is not None:
         return replayed
-    batch = min(batch, max(4096, 1 << session.rows.bit_length()))  # more would only be padding
-    row_encoder, seed = session.row_encoder, session.options.seed
-    guarded = rare_ids.guarded_groups(row_encoder.encoder, session.stats.min_count)
-    made = [
-        prepare(network, session.loss, row_encoder, session.sample, j, batch, session.rows, seed, guarded) for j in jobs
-    ]
-    trainees = [trainee for _, trainee in made]
-    starts = [
-        {name: table for name, table in trainee.state.tables.items() if name.startswith("deep") or name in job.tables}
-        for job, trainee in zip(jobs, trainees, strict=True)
-    ]
-    engine = Engine(made[0][0], trainees, batch, session.options.device, session.scored_rows)
-    engine.stopping = lambda: session.watch.interrupted
-    try:
-        frozen = {fold: _too_rare(session, guarded, fold) for fold in {job.valid for job in jobs}}
-        for trainee in trainees:
-            trainee.freeze(frozen[trainee.valid])
-        with session.watch.running(engine.gpu), one_blas_thread():
-            _Run(session, engine, jobs, trainees).to_end(session.time_limit.deadline if deadline is None else deadline)
-            results = [trainee.result for trainee in trainees]
-            for job, result, start in zip(jobs, results, starts, strict=True):
-                rare_ids.tidy(result, row_encoder.encoder, start, frozen[job.valid], fresh=job.trains_unknown)
+    batch_size = min(batch_size, max(_LARGEST_PADDED_BATCH, 2 ** data.rows.bit_length()))
+    guard = rare_ids.MinCountGuard(data)
+    prepared = [prepare_member(network, data, spec, batch_size, guard.tables) for spec in specs]
+    members = [each.member for each in prepared]
+    starts = [rare_ids.nonzero_start(spec, member) for spec, member in zip(specs, members, strict=True)]
+
+    executor = Executor(
+        prepared[0].program,
+        members,
+        batch_size,
+        data.strategy.device,
+        data.rows_per_check,
+        should_stop=lambda: control.interruption.requested,
+    )
+    with closing(executor):
+        for member in members:  # while the step compiles
+            guard.freeze(member)
+        control.progress_bar.start(executor.gpu)
+        with control.interruption.deferred(), one_blas_thread():
+            _Loop(specs, members, executor, data, control).run(deadline or control.time_limit.deadline)
+            for spec, member, start in zip(specs, members, starts, strict=True):
+                guard.finish_tables(member, start, is_start_random=not spec.start.pretrained)
+            results = [member.result for member in members]
             _report_divergence(results)
-            session.checkpoint.finish(results)
-    finally:
-        engine.pool.shutdown()
+            control.checkpoint.finish_round(results)
     return results
 
 
-def _too_rare(session: Session, groups: Sequence[str], fold: int | None) -> dict[str, np.ndarray]:
-    """For each of these groups, marks the table rows that too few distinct rows outside the fold use."""
-    encoder, min_count, found = session.row_encoder.encoder, session.stats.min_count, {}
-    for name in groups:
-        counters = session.supply.each_store(
-            rare_ids.distinct_rows, encoder, session.row_encoder.layout, name, fold, min_count
-        )
-        found[name] = guarded_ids(encoder.lookups[name]) & (DistinctRows.merged(counters).counts < min_count)
-    return found
+class _Loop:
+    def __init__(
+        self,
+        specs: Sequence[MemberSpec],
+        members: Sequence[RunningMember],
+        executor: Executor,
+        data: TrainingData,
+        control: RunControl,
+    ) -> None:
+        self._specs = specs
+        self._members = members
+        self._executor = executor
+        self._data = data
+        self._control = control
+        self._rare_id_decay = rare_ids.RareIdDecay(data)
+        self._next_memory_return = time.monotonic() + _SECONDS_BETWEEN_MEMORY_RETURNS
+        self._epoch, self._pages_done = control.checkpoint.restore(members)
+        for index, member in enumerate(members):
+            executor.place(member, index)
+            member.planned_steps = self._planned_steps(member)
 
-
-class _Run:
-    def __init__(self, session: Session, engine: Engine, jobs: Sequence[Job], trainees: Sequence[Trainee]) -> None:
-        self.session, self.engine, self.jobs, self.trainees = session, engine, jobs, trainees
-        self.epoch, self.position = session.checkpoint.restore(trainees)
-        self.kept: dict[str, np.ndarray] | None = None
-        self.next_return = time.monotonic() + _RETURN_SECONDS
-        counts = session.supply.counts
-        for lane, trainee in enumerate(trainees):
-            engine.place(trainee, lane)
-            rows = counts.sum(axis=-1) - (0 if trainee.valid is None else counts[..., trainee.valid])
-            steps = session.supply.steps_per_epoch(-(-rows // engine.batch), len(trainees))
-            trainee.planned = trainee.course.steps or max(1, math.ceil(trainee.course.epochs * steps))
-
-    def to_end(self, deadline: float) -> None:
-        session, trainees = self.session, self.trainees
-        self.engine.wait()
-        clock, steps_before = Clock(time.time(), deadline), trainees[0].result.steps
-        while not all(trainee.result.done for trainee in trainees):
-            share = self._epoch(clock)
-            cut_short = any(trainee.cut_short for trainee in trainees)
-            if share == 1 and not session.watch.interrupted and not cut_short:
-                self.epoch, self.position = self.epoch + 1, 0
-                self._check(self.epoch)
-                self._forget()
-                session.checkpoint.save(trainees, self.epoch, 0)
+    def run(self, deadline: float) -> None:
+        self._executor.wait_for_compilation()
+        clock = Clock(time.time(), deadline)
+        steps_before = self._members[0].result.steps
+        while not all(member.result.done for member in self._members):
+            fraction_done = self._train_epoch(clock)
+            is_cut_short = any(member.is_cut_short for member in self._members)
+            is_stopped = is_cut_short or self._control.interruption.requested
+            if fraction_done == 1 and not is_stopped:
+                self._end_epoch()
                 continue
-            if session.watch.interrupted or cut_short:
-                session.checkpoint.interrupt(trainees, self.epoch, self.position)
-                session.watch.saved()
-            if cut_short:
-                self._note_lack_of_time((time.time() - clock.start) / max(trainees[0].result.steps - steps_before, 1))
-            for trainee in trainees:
-                trainee.out_of_time = True
-            self._check(round(self.epoch + share, 3))
 
-    def _note_lack_of_time(self, seconds_per_step: float) -> None:
-        slowest = min((t for t in self.trainees if t.cut_short), key=lambda trainee: trainee.result.steps)
-        steps, sound = slowest.result.steps, min(slowest.planned, _SOUND_STEPS)
-        if steps < sound:
-            self.session.time_limit.lacking = (sound - steps) * seconds_per_step
-            self.session.time_limit.cut = steps / sound
+            if is_stopped:
+                self._control.checkpoint.save_and_detach(self._members, self._epoch, self._pages_done)
+                self._control.interruption.pass_on()
+            if is_cut_short:
+                steps_taken = max(self._members[0].result.steps - steps_before, 1)
+                self._note_lack_of_time(seconds_per_step=(time.time() - clock.start) / steps_taken)
+            for member in self._members:
+                member.out_of_time = True
+            self._check(round(self._epoch + fraction_done, 3))
 
-    def _epoch(self, clock: Clock) -> float:
-        """Train to the end of the epoch, if nothing ends it sooner. Returns the share of it that is done."""
-        session, trainees, share = self.session, self.trainees, 1.0
-        with closing(session.supply.visits(self.engine, trainees, clock, self.epoch, self.position)) as visits:
-            for self.position, share in visits:
-                session.watch.advance(self.epoch + share, min(t.progress for t in trainees), clock.progress())
-                if session.watch.interrupted or self.engine.broke_off or all(trainee.exhausted for trainee in trainees):
+    def _planned_steps(self, member: RunningMember) -> int:
+        if member.schedule.steps:
+            return member.schedule.steps
+        strategy = self._data.strategy
+        rows_by_page = strategy.counts.sum(axis=-1)
+        if member.valid_fold is not None:
+            rows_by_page = rows_by_page - strategy.counts[..., member.valid_fold]
+        steps_by_page = np.ceil(rows_by_page / self._executor.batch_size).astype(np.int64)
+        return max(1, math.ceil(member.schedule.epochs * strategy.steps_per_epoch(steps_by_page, len(self._members))))
+
+    def _train_epoch(self, clock: Clock) -> float:
+        """Train to the end of the epoch, if nothing ends it sooner. Returns the fraction of it that is done."""
+        members, control = self._members, self._control
+        fraction_done = 1.0
+        epoch = self._data.strategy.run_epoch(self._executor, members, clock, self._epoch, self._pages_done)
+        with closing(epoch):
+            for self._pages_done, fraction_done in epoch:
+                slowest = min(member.progress for member in members)
+                control.progress_bar.update(self._epoch + fraction_done, max(slowest, clock.progress()))
+                are_finished = all(member.is_finished for member in members)
+                if control.interruption.requested or self._executor.broke_off or are_finished:
                     break
                 self._return_memory()
-                if share < 1:  # a finished epoch is saved after its check
-                    session.checkpoint.save(trainees, self.epoch, self.position)
-        return share
+                if fraction_done < 1:  # a finished epoch is saved after its check
+                    control.checkpoint.save_if_due(members, self._epoch, self._pages_done)
+        return fraction_done
 
-    def _return_memory(self) -> None:
-        """Slabs and steps leave freed blocks with each thread. In a wide table those come to hundreds of megabytes."""
-        if time.monotonic() > self.next_return:
-            resources.return_freed_memory()
-            self.next_return = time.monotonic() + _RETURN_SECONDS
+    def _end_epoch(self) -> None:
+        self._epoch += 1
+        self._pages_done = 0
+        self._check(self._epoch)
+        for spec, member in zip(self._specs, self._members, strict=True):
+            if self._rare_id_decay.apply(spec, member):
+                self._executor.place(member, member.device_index)
+        self._control.checkpoint.save_if_due(self._members, self._epoch, 0)
 
     def _check(self, epoch: float) -> None:
-        session, pairs = self.session, [p for p in zip(self.jobs, self.trainees, strict=True) if not p[1].result.done]
-        due = [t for job, t in pairs if job.follows is None and (t.exhausted or epoch % job.course.check_every == 0)]
-
-        def check(some: list[Trainee]) -> None:
-            rows = {t.valid: (session.seen(t.valid), session.validation(t.valid)) for t in some}
-            self.engine.each(lambda t: scoring.check(t, self.engine, session.scorer, epoch, *rows[t.valid]), some)
-
-        check(due)
-        entries = [t.result.history[-1] for t in due if t.course.shown and not t.result.diverged]
-        if entries and not session.provisional and session.watch.epoch(entries):
-            check([t for job, t in pairs if job.follows is None and t.valid is not None and not t.result.history])
-            for _, trainee in pairs:
-                if not trainee.result.params and trainee.valid is None:
-                    scoring.keep(trainee, self.engine, epoch)
-                trainee.result.done = True
-            session.stopped = True
-        for job, trainee in pairs:
-            if job.follows is not None:
-                scoring.follow(trainee, self.trainees[job.follows].result, self.engine, epoch)
-
-    def _forget(self) -> None:
-        pairs = [
-            (job, trainee)
-            for job, trainee in zip(self.jobs, self.trainees, strict=True)
-            if job.course.forget_rare and trainee.state.tables and not trainee.exhausted
-            if trainee.result.worsened or job.course.keeps_last or (job.valid is None and job.follows is None)
+        """Score the members that are due, tell the callbacks, and let followers follow."""
+        active = [
+            (spec, member) for spec, member in zip(self._specs, self._members, strict=True) if not member.result.done
         ]
-        if pairs and self.kept is None:
-            row_encoder = self.session.row_encoder
-            self.kept = rare_ids.kept_shares(
-                self.session.supply.total(rare_ids.count_ids, row_encoder.encoder, row_encoder.layout)
-            )
-        if self.kept:
-            for job, trainee in pairs:
-                rare_ids.forget(trainee, job, self.kept)
-                self.engine.place(trainee, trainee.lane)
+        leaders = [member for spec, member in active if spec.follows is None]
+        due = [member for member in leaders if member.is_finished or epoch % member.schedule.check_every == 0]
+        self._score(due, epoch)
+
+        entries = [member.result.history[-1] for member in due if member.schedule.shown and not member.result.diverged]
+        if entries and not self._control.scoring_only:
+            entry = mean_entry(entries)
+            self._control.progress_bar.on_epoch_end(entry)
+            if self._control.callbacks.on_epoch_end(entry):
+                self._score(
+                    [each for each in leaders if each.valid_fold is not None and not each.result.history], epoch
+                )
+                self._stop([member for _, member in active], epoch)
+
+        for spec, member in active:
+            if spec.follows is not None:
+                scoring.follow(member, self._members[spec.follows].result, self._executor, epoch)
+
+    def _score(self, members: Sequence[RunningMember], epoch: float) -> None:
+        for member in members:  # the rows are fetched here, once, and not by several threads
+            self._data.training_sample(member.valid_fold)
+            self._data.validation_rows(member.valid_fold)
+        self._executor.for_each(lambda each: scoring.check_member(each, self._executor, self._data, epoch), members)
+
+    def _stop(self, members: Sequence[RunningMember], epoch: float) -> None:
+        """End training here. A member that nothing validates keeps the weights that it has."""
+        for member in members:
+            if not member.result.params and member.valid_fold is None:
+                scoring.keep_weights(member, self._executor, epoch)
+            member.result.done = True
+
+    def _note_lack_of_time(self, seconds_per_step: float) -> None:
+        cut_short = [member for member in self._members if member.is_cut_short]
+        slowest = min(cut_short, key=lambda member: member.result.steps)
+        steps, sound_steps = slowest.result.steps, min(slowest.planned_steps, SOUND_STEPS)
+        if steps < sound_steps:
+            self._control.time_limit.seconds_lacking = (sound_steps - steps) * seconds_per_step
+            self._control.time_limit.fraction_trained = steps / sound_steps
+
+    def _return_memory(self) -> None:
+        """Pages and steps leave freed memory with each thread. In a wide table that comes to hundreds of megabytes."""
+        if time.monotonic() > self._next_memory_return:
+            resources.return_freed_memory()
+            self._next_memory_return = time.monotonic() + _SECONDS_BETWEEN_MEMORY_RETURNS
 
 
-def _report_divergence(results: Sequence[Result]) -> None:
+def _report_divergence(results: Sequence[MemberResult]) -> None:
     if not any(result.params for result in results):
         raise DivergedError
     if any(result.diverged for result in results):

@@ -1,149 +1,193 @@
-"""Warm starts: carrying a trained model on with new rows."""
+"""Warm starts: training an earlier model further, on new rows."""
 
 import math
-import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from broadloom.arrays import Array, Params, map_params
-from broadloom.auto.members import label_bounds
+from broadloom.architectures import Design, Network
+from broadloom.architectures.wide_deep import with_wide
+from broadloom.arrays import map_params
 from broadloom.columns import DatasetStats, Encoder
 from broadloom.errors import BroadloomError
-from broadloom.models import Architecture, Design
-from broadloom.models.wide_deep import with_wide
-from broadloom.objective import Objective
+from broadloom.optimizers.defaults import accumulator_for
 from broadloom.optimizers.settings import Optimizer
 from broadloom.options import FIELDS, Options
-from broadloom.prediction.predictor import Member
+from broadloom.prediction.members import Member
 from broadloom.tables import Schema
-from broadloom.trained import Trained
-from broadloom.training import loop
-from broadloom.training.fixed_tables import Tables
-from broadloom.training.jobs import Course, Job
-from broadloom.training.plans import Outcome, batch_for, plan, train_alike
-from broadloom.training.session import Session
+from broadloom.tasks import Task
+from broadloom.training.control import RunControl
+from broadloom.training.data import TrainingData
+from broadloom.training.fixed_tables import FixedTables
+from broadloom.training.learner import Learner, TrainedMembers
+from broadloom.training.loop import train_members
+from broadloom.training.member import InitialWeights, MemberSpec, Schedule
+from broadloom.training.single_network import choose_batch_size, fit_replicas
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _OF_THE_MODEL = ("target", "task", "categorical", "ignore", "class_names", "positive_class")
 _OF_THE_LOSS = ("loss", "huber_delta", "quantile", "class_weights")
-_CALM = 0.3
+_RATE_FACTOR = 0.3
 """What the default learning rates are multiplied by, for weights that are already good."""
-_CATCH_UP_STEPS, _CATCH_UP_RATE = 300, 0.2
+_CATCH_UP_STEPS = 300
+_CATCH_UP_EPOCH_PARTS = 4
+"""New ids first learn alone for this many steps, or for a quarter of an epoch if that is longer."""
+_CATCH_UP_RATE = 0.2
+"""As for a linear model, which is what the tables are while the network stands still."""
+_STEPS_BETWEEN_CHECKS = 50
+"""At least, or a small table would spend its catching up on checks."""
 
 
-@dataclass(frozen=True)
-class WarmStart(Architecture):
-    previous: Trained
-    holds_code = True
+class WarmStartLearner(Learner):
+    """Keeps the earlier model's columns and networks. Its options are the user's, completed by that model's."""
+
+    def __init__(self, earlier: "Model", options: Options) -> None:
+        super().__init__(_with_earlier_options(earlier, options))
+        self._earlier = earlier
 
     @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.previous.record.model
+    def name(self) -> str:
+        return self._earlier.record.model
 
-    @classmethod
-    def of(cls, options: Options) -> tuple["WarmStart", Options]:
-        """The model to carry on, and the options with what it was trained with filled in."""
-        if not isinstance(given := options.warm_start, Trained | str | os.PathLike):
-            raise BroadloomError(f"warm_start is {given!r:.60}. Give a model, or the path of its file.")
-        previous = given if isinstance(given, Trained) else Trained.load(given)
-        before = {"task": previous.task, "target": previous.target.name, "model": previous.record.model}
-        before |= previous.record.options
-        for name, value in options.plain().items():
-            shapes_model = name in _OF_THE_MODEL or FIELDS[name].metadata["group"] == "model"
-            if shapes_model and str(value).lower() != str(before.get(name)).lower():
-                raise BroadloomError(
-                    f"A warm start keeps its model's {name} ({before.get(name, 'the default')}), so it cannot be "
-                    f"{value}. Drop the option, or train a new model."
-                )
-        kept: dict[str, Any] = {n: before.get(n) for n in _OF_THE_LOSS if options.loss in (None, before.get("loss"))}
-        kept |= {"threshold": previous.threshold, "target": previous.target.name, "min_count": before.get("min_count")}
-        if previous.predictor.objective.loss == "custom" and options.loss is None:
-            raise BroadloomError("That model was trained with a loss function of your own. Give it again as `loss`.")
-        return cls(previous), replace(options, **{n: v for n, v in kept.items() if getattr(options, n) is None})
+    @property
+    def schema(self) -> Schema:
+        return self._earlier.schema
+
+    @property
+    def holds_code(self) -> bool:
+        return True
 
     def feature_keys(self, schema: Schema) -> list[str]:
-        return [field.key for field in self.previous.schema.fields]
+        return [field.key for field in self._earlier.schema.fields]
 
-    def design(self, stats: DatasetStats, objective: Objective) -> Design:
-        return Design(self.previous.predictor.members[0].network)
+    def fit_task(self, stats: DatasetStats) -> Task:
+        return super().fit_task(stats).continuing(self._earlier.predictor.task)
 
-    def objective(self, stats: DatasetStats, options: Options) -> Objective:
-        old, new = self.previous.predictor.objective, super().objective(stats, options)
-        if (old.loss == "poisson") != (new.loss == "poisson"):
-            raise BroadloomError("A warm start cannot change to or from the Poisson loss. Keep the model's loss.")
-        return replace(new, center=old.center, spread=old.spread)
+    def design(self, stats: DatasetStats, task: Task, seconds_left: float) -> Design:
+        return Design(self._earlier.predictor.members[0].network)
 
-    def encoder(self, design: Design, stats: DatasetStats, objective: Objective) -> Encoder:
-        return self.previous.predictor.encoder.extend(stats, objective.outputs)
+    def fit_encoder(self, design: Design, stats: DatasetStats, task: Task) -> Encoder:
+        return self._earlier.predictor.encoder.extend(stats, task.n_outputs)
 
+    def fit_members(self, network: Network, data: TrainingData, control: RunControl) -> TrainedMembers:
+        earlier = self._earlier.predictor
+        fixed_tables = FixedTables(data)
+        rounds = [
+            self._fit_alike(list(members), fixed_tables, data, control)
+            for _, members in groupby(earlier.members, lambda member: member.network)
+        ]
+        merged = fixed_tables.merged_with(earlier.members[0].lookup_tables, self._earlier.record.rows)
+        members = [
+            replace(member, lookup_tables={**member.lookup_tables, **merged})
+            for trained in rounds
+            for member in trained.members
+        ]
+        held_out = rounds[0].held_out
+        if held_out is not None:
+            held_out = replace(held_out, outputs=np.sum([_weighted_outputs(trained) for trained in rounds], axis=0))
+        return replace(
+            rounds[0],
+            members=members,
+            held_out=held_out,
+            prior_weight=earlier.prior_weight,
+            choices={"started from": "an earlier model"},
+        )
 
-@plan.register
-def _plan(warm: WarmStart, design: Design, session: Session) -> Outcome:
-    old, encoder = warm.previous.predictor, session.row_encoder.encoder
-    grown = any(
-        name not in old.encoder.lookup_tables or g.rows > old.encoder.lookup_tables[name].rows
-        for name, g in encoder.lookup_tables.items()
-    )
-    # The earlier statistics may hold these very rows' labels, so training only sees those of the new rows.
-    statistics, bounds = Tables(session), label_bounds(session)
-    in_training = statistics.without(session.split.valid_fold())
-    outcomes: list[tuple[Outcome, list[Member]]] = []
-    for network, group in groupby(old.members, lambda member: member.network):
-        members = list(group)
-        network = with_wide(network) if encoder.wide else network
+    def _fit_alike(
+        self, members: list[Member], fixed_tables: FixedTables, data: TrainingData, control: RunControl
+    ) -> TrainedMembers:
+        """Train members that share a network."""
+        network = with_wide(members[0].network) if data.encoder.wide else members[0].network
+        bounds = data.task.logit_bounds(data.stats)
         if bounds is not None:
             members = [replace(member, params=network.widened(member.params, bounds)) for member in members]
-        starts = [_start(member, old.encoder, encoder, in_training) for member in members]
-        if grown:
-            starts = _caught_up(session, network, starts)
-        outcomes.append((train_alike(session, network, starts, _CALM, [m.weight for m in members]), members))
-    first, members = outcomes[0][0], [member for outcome, _ in outcomes for member in outcome.members]
-    fixed = statistics.merged_with(old.members[0].lookup_tables, warm.previous.record.rows)
-    held_out = [
-        (rows, np.sum([o.held_out[0][1] * sum(m.weight for m in some) for o, some in outcomes], axis=0))
-        for rows, _ in first.held_out
-    ]
-    members = [replace(member, lookup_tables={**member.lookup_tables, **fixed}) for member in members]
-    return replace(
-        first,
-        members=members,
-        held_out=held_out,
-        prior_weight=old.prior_weight,
-        choices={"started from": "an earlier model"},
-    )
+
+        # The earlier target encodings may hold these very rows' labels, so training only sees those of the new rows.
+        fixed = fixed_tables.without(data.split.valid_fold())
+        old_encoder = self._earlier.predictor.encoder
+        starts = [_start_from(member, old_encoder, data.encoder, fixed) for member in members]
+        if _has_new_ids(old_encoder, data.encoder):
+            starts = self._caught_up(network, starts, data, control)
+        weights = [member.weight for member in members]
+        return fit_replicas(
+            network, starts, self.options, data, control, member_weights=weights, rate_factor=_RATE_FACTOR
+        )
+
+    def _caught_up(
+        self, network: Network, starts: list[InitialWeights], data: TrainingData, control: RunControl
+    ) -> list[InitialWeights]:
+        """Train the lookup tables alone first. Otherwise the network would bend towards new ids, and away from absent ones."""
+        batch_size = choose_batch_size(self.options, data, control)
+        adagrad = Optimizer("adagrad", _CATCH_UP_RATE, initial_accumulator=accumulator_for(batch_size))
+        steps_per_epoch = math.ceil(data.rows / batch_size)
+        schedule = Schedule(
+            steps=max(_CATCH_UP_STEPS, steps_per_epoch // _CATCH_UP_EPOCH_PARTS),
+            check_every=math.ceil(_STEPS_BETWEEN_CHECKS / steps_per_epoch),
+        )
+        optimizers = {"deep": adagrad, "wide": adagrad}
+        valid_fold = data.split.valid_fold()
+        specs = [
+            MemberSpec(schedule, optimizers, start, valid_fold, trains_only_lookup_tables=True) for start in starts
+        ]
+        results = train_members(network, specs, batch_size, data, control)
+        return [
+            replace(start, lookup_tables={**start.lookup_tables, **result.lookup_tables})
+            for start, result in zip(starts, results, strict=True)
+        ]
 
 
-def _start(member: Member, old: Encoder, new: Encoder, fixed: dict[str, Array]) -> Job:
-    """A job that begins with the member's weights: every new id starts as a copy of the unknown one."""
+def _with_earlier_options(earlier: "Model", options: Options) -> Options:
+    """Refuse the options that would change the model, and fill in what it was trained with."""
+    before = {"task": earlier.task, "target": earlier.target.name, "model": earlier.record.model}
+    before |= earlier.record.options
+    for name, value in options.plain().items():
+        shapes_model = name in _OF_THE_MODEL or FIELDS[name].metadata["group"] == "model"
+        if shapes_model and str(value).lower() != str(before.get(name)).lower():
+            raise BroadloomError(
+                f"A warm start keeps its model's {name} ({before.get(name, 'the default')}), so it cannot be "
+                f"{value}. Drop the option, or train a new model."
+            )
+    earlier.predictor.task.check_warm_start(options)
+
+    inherited: dict[str, Any] = {
+        "target": earlier.target.name,
+        "threshold": earlier.threshold,
+        "min_count": before.get("min_count"),
+    }
+    if options.loss in (None, before.get("loss")):
+        inherited |= {name: before.get(name) for name in _OF_THE_LOSS}
+    return replace(options, **{name: value for name, value in inherited.items() if getattr(options, name) is None})
+
+
+def _has_new_ids(old: Encoder, new: Encoder) -> bool:
+    old_rows = {name: lookup.rows for name, lookup in old.lookup_tables.items()}
+    return any(lookup.rows > old_rows.get(name, 0) for name, lookup in new.lookup_tables.items())
+
+
+def _start_from(member: Member, old: Encoder, new: Encoder, fixed: Mapping[str, np.ndarray]) -> InitialWeights:
+    """The member's weights, in which every new id starts as a copy of the unknown one."""
     tables = dict(fixed)
-    for name, group in new.lookup_tables.items():
-        if group.role == "fixed":
+    for name, lookup in new.trained_tables.items():
+        tables[name] = np.zeros((lookup.rows, lookup.dim), np.float32)
+        if name not in old.lookup_tables:
             continue
-        tables[name] = np.zeros((group.rows, group.dim), np.float32)
-        before = old.lookup_tables[name].split(member.lookup_tables[name]) if name in old.lookup_tables else {}
-        for key, table in group.split(tables[name]).items():
-            if key in before:
-                table[:], table[: len(before[key])] = before[key][1], before[key]
-                if getattr(old.lookup_tables[name].spans[key][0].source, "blank", 0) == 1:
-                    table[0] = table[1]
-    return _from(member.params, tables)
+        old_lookup = old.lookup_tables[name]
+        new_by_column = lookup.split(tables[name])
+        for key, old_table in old_lookup.split(member.lookup_tables[name]).items():
+            table, unknown = new_by_column[key], old_table[1]
+            table[:] = unknown
+            table[: len(old_table)] = old_table
+            old_column, _ = old_lookup.spans[key]
+            if getattr(old_column.source, "blank", 0) == 1:  # missing values used to count as unknown
+                table[0] = unknown
+    return InitialWeights(lambda sample, rng: map_params(np.array, member.params), tables, pretrained=True)
 
 
-def _from(params: Params, tables: dict[str, Array]) -> Job:
-    return Job(Course(), {}, init=lambda blocks, rng: map_params(np.array, params), tables=tables, trains_unknown=False)
-
-
-def _caught_up(session: Session, network: Any, starts: list[Job]) -> list[Job]:
-    """Train the tables alone first. Otherwise the network would bend towards the new ids, and away from absent ones."""
-    batch = batch_for(session)
-    optimizers = dict.fromkeys(("deep", "wide"), Optimizer("adagrad", _CATCH_UP_RATE, initial_accumulator=1 / batch**2))
-    steps_per_epoch = math.ceil(session.rows / batch)
-    course = Course(steps=max(_CATCH_UP_STEPS, steps_per_epoch // 4), check_every=math.ceil(50 / steps_per_epoch))
-    valid = session.split.valid_fold()
-    jobs = [replace(start, course=course, optimizers=optimizers, valid=valid, tables_only=True) for start in starts]
-    return [
-        replace(start, tables={**start.tables, **result.tables})
-        for start, result in zip(starts, loop.run(session, network, jobs, batch), strict=True)
-    ]
+def _weighted_outputs(trained: TrainedMembers) -> np.ndarray:
+    assert trained.held_out is not None
+    return trained.held_out.outputs * sum(member.weight for member in trained.members)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from broadloom.errors import needs_extra
-from broadloom.host.settings import SharedSetting
+from broadloom.host.shared_settings import SharedSetting
 from broadloom.tuning.spaces import Range, Space
 
 with needs_extra("tune", "Tuning"):

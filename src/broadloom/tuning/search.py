@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from broadloom import metrics, tables
-from broadloom.api import train_with
+from broadloom.api.training import run_training
 from broadloom.errors import (
     BroadloomError,
     DivergedError,
@@ -27,7 +27,7 @@ from broadloom.options import Options
 from broadloom.options.input_files import files_read
 from broadloom.runtime import user_code
 from broadloom.spec import options_from
-from broadloom.training.fingerprint import OWN_CODE, identity
+from broadloom.training.fingerprint import OWN_CODE, run_fingerprint
 from broadloom.tuning import sampling, spaces, specs
 
 _TRIALS = 20
@@ -120,7 +120,7 @@ class _Search:
 
     def _resume(self, folder: Path) -> None:
         self.file, options = folder / "tuning.blm", replace(self.options, checkpoint_dir=str(folder))
-        fixed = identity(self.table, self.table, options, "")
+        fixed = run_fingerprint(self.table, self.table, options, "")
         self.code = fixed.pop(OWN_CODE, "") + user_code.fingerprint(self.space)
         described = repr((fixed, self.space, self.metric))
         self.identity = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", described).encode()).hexdigest()
@@ -184,7 +184,7 @@ class _Search:
             return bool(trial["state"] != "complete")
 
         try:
-            model = train_with(self.table, replace(options, callbacks=(*options.callbacks, watch)), started)
+            model = run_training(self.table, replace(options, callbacks=(*options.callbacks, watch)), started).model
         except DivergedError:
             trial["state"] = "diverged"
         else:
@@ -214,7 +214,7 @@ class _Search:
     def _score(self, model: Model) -> float:
         if model.validation is None:
             raise BroadloomError("Tuning chooses on validation rows, and there are none. Give more rows, or `valid`.")
-        scores, self.metric = model.validation.metrics, self.metric or model.predictor.objective.main_metric
+        scores, self.metric = model.validation.metrics, self.metric or model.predictor.task.main_metric
         if not math.isfinite(scores.get(self.metric, math.nan)):
             defined = ", ".join(name for name, score in scores.items() if math.isfinite(score))
             raise BroadloomError(f"These validation rows have no {self.metric}. Choose a metric from {defined}.")

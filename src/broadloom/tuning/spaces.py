@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from broadloom.api.training import model_settings
+from broadloom.auto.architecture import Auto
 from broadloom.errors import BroadloomError, suggest
-from broadloom.models import architecture_of
 from broadloom.options import FIELDS, Options
 
 
@@ -51,7 +52,7 @@ _SEARCHABLE = [
 
 def usual(options: Options) -> Space:
     """The space for the chosen model, without what the user has settled."""
-    model = architecture_of(options.model)
+    model = model_settings(options.model)
     settled = {name for name in FIELDS if getattr(options, name) is not None}
     settled |= {name for name in _SEARCHABLE if getattr(model, name, None) != getattr(type(model), name, None)}
     if options.warm_start is not None:
@@ -82,7 +83,7 @@ def parse(given: Any) -> Space:
             raise BroadloomError(f"The space has {name!r}, which cannot be searched. {suggest(name, _SEARCHABLE)}")
     space = {name: _values(name, values) for name, values in given.items()}
     models = space.get("model", ())
-    if isinstance(models, tuple) and len({architecture_of(model).bagged for model in models}) > 1:
+    if isinstance(models, tuple) and len({isinstance(model_settings(model), Auto) for model in models}) > 1:
         raise BroadloomError("The auto model validates on other rows than the rest. Tune it in a search of its own.")
     return space
 

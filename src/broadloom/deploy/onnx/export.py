@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from broadloom import __version__, limits
 from broadloom.arrays import Array, leaves
 from broadloom.columns import RowInputs
 from broadloom.errors import BroadloomError, needs_extra
-from broadloom.evaluation import decide
 from broadloom.host.files import replacing
-from broadloom.host.settings import SharedSetting, native_variable
+from broadloom.host.shared_settings import SharedSetting, native_variable
 from broadloom.tables import cells
-from broadloom.tables.parse.text import TOKEN
-from broadloom.trained import Trained
+from broadloom.tables.parse.tokens import TOKEN
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 # ONNX Runtime reports its use to Microsoft, unless this is set when it starts: on import, or with its first session.
 _NO_TELEMETRY = SharedSetting(lambda: native_variable("ORT_DISABLE_TELEMETRY", "1"))
@@ -35,7 +36,7 @@ with _NO_TELEMETRY, needs_extra("onnx", "Export to ONNX"):
 _TOLERANCE = 1e-4
 
 
-def export(model: Trained, path: str | os.PathLike[str]) -> list[Port]:
+def export(model: "Model", path: str | os.PathLike[str]) -> list[Port]:
     """Write the graph, once it has agreed with `predict` on made-up rows. Returns its inputs."""
     ports = ports_of(model)
     _check_names(model, ports)
@@ -50,12 +51,12 @@ def export(model: Trained, path: str | os.PathLike[str]) -> list[Port]:
     return ports
 
 
-def _graph(model: Trained, ports: Sequence[Port]) -> onnx.ModelProto:
+def _graph(model: "Model", ports: Sequence[Port]) -> onnx.ModelProto:
     predictor = model.predictor
     inputs = GraphInputs(ports)
     encoded = predictor.encoder.encode(inputs)
     try:
-        answers = predictor.answer(encoded, ndx.asarray, operators.gather)
+        answers = predictor.outputs_of_encoded(encoded, ndx.asarray, operators.gather)
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
         names = ", ".join(sorted({type(member.network).__name__ for member in predictor.members}))
         raise BroadloomError(
@@ -64,7 +65,7 @@ def _graph(model: Trained, ports: Sequence[Port]) -> onnx.ModelProto:
         ) from error
     outputs = {"prediction": answers}
     if model.classes:
-        labels = ndx.take(_labels(model.classes), decide(answers, model.threshold))
+        labels = ndx.take(_labels(model.classes), model.predictor.task.decisions(answers, model.threshold))
         outputs = {"prediction": labels, "probabilities": answers}
     graph = ndx.build(inputs.arguments, outputs)
     operators.straighten(graph.graph)
@@ -93,7 +94,7 @@ def _labels(classes: list[Any]) -> Array:
     return ndx.asarray(labels)
 
 
-def _check_names(model: Trained, ports: Sequence[Port]) -> None:
+def _check_names(model: "Model", ports: Sequence[Port]) -> None:
     names = [port.name for port in ports] + ["prediction"] + (["probabilities"] if model.classes else [])
     for name, count in Counter(names).items():
         if count > 1:
@@ -103,7 +104,7 @@ def _check_names(model: Trained, ports: Sequence[Port]) -> None:
             )
 
 
-def _check_size(model: Trained) -> None:
+def _check_size(model: "Model") -> None:
     arrays = {
         id(a): a.nbytes
         for m in model.predictor.members
@@ -116,14 +117,14 @@ def _check_size(model: Trained) -> None:
         )
 
 
-def _check_answers(model: Trained, ports: Sequence[Port], content: bytes) -> None:
+def _check_answers(model: "Model", ports: Sequence[Port], content: bytes) -> None:
     feed, typed = probes(ports, users_of(model))
     expected = model.predictor(RowInputs(typed))
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (found,) = session.run(["probabilities" if model.classes else "prediction"], feed)
-    objective = model.predictor.objective
+    task = model.predictor.task
     # A made-up row can lie far outside the training rows, where rounding grows with the answer.
-    scale = 1.0 if model.classes else np.maximum(objective.spread, np.abs(expected - objective.center))
+    scale = task.rounding_scale(expected)
     if not (gap := (np.abs(found - expected) / scale).max()) <= _TOLERANCE:
         raise BroadloomError(
             f"The graph of this {model.record.model} model differs from `predict` by {gap:.2g}, more than "

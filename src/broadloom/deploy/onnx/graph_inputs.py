@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import mmh3
 import ndonnx as ndx
@@ -16,8 +16,10 @@ from broadloom.columns import Column, Hashed, Inputs, Vocabulary
 from broadloom.columns.inputs import BLANK, UNKNOWN, Values, holds_lists
 from broadloom.deploy.onnx import operators
 from broadloom.tables import Field, cells
-from broadloom.tables.parse.text import TOKEN
-from broadloom.trained import Trained
+from broadloom.tables.parse.tokens import TOKEN
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
 _WHOLE_WITH_POINT = r"-?[0-9]+\.0+"
@@ -42,7 +44,7 @@ class Port:
         return ndx.argument(shape=shape, dtype=ndx.utf8 if self.textual else ndx.float64)
 
 
-def users_of(model: Trained) -> Mapping[str, Sequence[Column]]:
+def users_of(model: "Model") -> Mapping[str, Sequence[Column]]:
     """By field key, every column that reads it, itself or through those that it is made from."""
     users = defaultdict(list)
     for column in model.predictor.encoder.parts:
@@ -51,10 +53,10 @@ def users_of(model: Trained) -> Mapping[str, Sequence[Column]]:
     return users
 
 
-def ports_of(model: Trained) -> list[Port]:
+def ports_of(model: "Model") -> list[Port]:
     """An input for each column. A further reading that the graph cannot derive from it gets one called NAME:KIND."""
     users, ports = users_of(model), []
-    for name, readings in model.schema.readings.items():
+    for name, readings in model.schema.fields_by_column.items():
         own: dict[str, Field] = {field.kind: field for field in readings}
         if "category" in own:
             fields = tuple(own.pop(kind) for kind in ("category", "text", "number") if kind in own)
@@ -114,7 +116,7 @@ def _tokens(text: Array, phrases: Field) -> Array:
     }
     # Letter by letter misses what depends on neighbours, such as a final sigma. Known phrases are put right.
     table, marks = str.maketrans(lower), _blanks(Field(phrases.name, "category"))
-    whole = {phrase: phrase.lower() for phrase in phrases.spellings if phrase.translate(table) != phrase.lower()}
+    whole = {phrase: phrase.lower() for phrase in phrases.canonical_forms if phrase.translate(table) != phrase.lower()}
     text = operators.mapped_or_kept(text, whole | dict.fromkeys(marks, ""))
     return operators.find_all(operators.translated(text, lower), TOKEN)
 
@@ -161,7 +163,7 @@ class GraphInputs(Inputs):
 
     def hash(self, key: str) -> Array:
         field, text = self._cells[key]
-        spelt = _spellings(field, field.spellings[: self._LISTED])
+        spelt = _spellings(field, field.canonical_forms[: self._LISTED])
         known = {text: mmh3.hash(str(item), 0, False) for text, item in spelt.items() if text != item}
         found = operators.mapped(text, known | dict.fromkeys(_blanks(field), BLANK), UNKNOWN)
         if field.kind != "text" and (field.decimal == "." or not field.numeric):

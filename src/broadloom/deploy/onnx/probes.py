@@ -13,7 +13,7 @@ from broadloom.columns.numbers import Numeric
 from broadloom.deploy.onnx.graph_inputs import Port
 from broadloom.tables import Field, cells
 from broadloom.tables.parse.numbers import parse_number, read_float
-from broadloom.tables.parse.text import tokenize
+from broadloom.tables.parse.tokens import tokenize
 
 _ROWS, _LONGEST = 256, 3
 _UNSEEN = ("unseen", "zürich", "東", "41", "987654")

@@ -1,9 +1,12 @@
 """Whether one model can take another's place without its clients noticing."""
 
-from broadloom.trained import Trained
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 
-def differences(old: Trained, new: Trained) -> list[str]:
+def differences(old: "Model", new: "Model") -> list[str]:
     """Why the requests that `old` answers would fail with `new`, or their replies would mean something else."""
     if (old.task, old.target.name) != (new.task, new.target.name):
         return [f"its task is {new.task} of {new.target.name!r}, not {old.task} of {old.target.name!r}"]
@@ -22,7 +25,7 @@ def differences(old: Trained, new: Trained) -> list[str]:
     return found
 
 
-def _inputs(model: Trained) -> dict[str, str]:
+def _inputs(model: "Model") -> dict[str, str]:
     """What a client must send for each column. Of a column that is read in two ways, the stricter reading counts."""
     kinds: dict[str, set[str]] = {}
     for field in model.schema.fields:

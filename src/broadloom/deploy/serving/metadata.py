@@ -1,10 +1,12 @@
 """What the server says about its model: TensorFlow Serving's metadata, and an OpenAPI schema."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from broadloom.tables import Field
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _CELLS: dict[str, dict[str, Any]] = {
@@ -18,12 +20,12 @@ _PROMETHEUS = {"description": "In Prometheus's text format.", "content": {"text/
 _LABEL_TYPES = {bool: ("DT_BOOL", "boolean"), int: ("DT_INT64", "integer"), float: ("DT_DOUBLE", "number")}
 
 
-def _readings(model: Trained) -> dict[str, Field]:
+def _readings(model: "Model") -> dict[str, Field]:
     """The first reading of each column."""
     return {field.name: model.schema.field(field.name) for field in model.schema.fields}
 
 
-def _label_type(model: Trained) -> tuple[str, str]:
+def _label_type(model: "Model") -> tuple[str, str]:
     return _LABEL_TYPES.get(type(model.classes[0]) if model.classes else float, ("DT_STRING", "string"))
 
 
@@ -33,7 +35,7 @@ def status(version: int, problem: str) -> dict[str, Any]:
     return {"model_version_status": [{"version": str(version), "state": "AVAILABLE", "status": health}]}
 
 
-def metadata(model: Trained, name: str, version: int) -> dict[str, Any]:
+def metadata(model: "Model", name: str, version: int) -> dict[str, Any]:
     """TensorFlow Serving's signature of the model, with its target and classes."""
 
     def tensor(name: str, dtype: str, *widths: int) -> dict[str, Any]:
@@ -75,7 +77,7 @@ def _operation(summary: str, reply: dict[str, Any], request: dict[str, Any] | No
     return {"post": operation | {"requestBody": {"required": True} | _json(request)}} if request else {"get": operation}
 
 
-def openapi(model: Trained, name: str, version: int, guarded: bool) -> dict[str, Any]:
+def openapi(model: "Model", name: str, version: int, guarded: bool) -> dict[str, Any]:
     """It names the columns and the classes, and holds none of the categories."""
     columns = {column: _CELLS[field.kind] | {"description": field.kind} for column, field in _readings(model).items()}
     number: dict[str, Any] = {"type": "number"}

@@ -4,19 +4,22 @@ import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from broadloom import tables
 from broadloom.deploy.serving import protocol
 from broadloom.errors import BroadloomError, suggest
+from broadloom.prediction.batches import predict_batches
 from broadloom.tables import cells
 from broadloom.tables.io import nested
 from broadloom.tables.names import Names
 from broadloom.tables.parse.dates import read_date
 from broadloom.tables.parse.numbers import read_number
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _SMALL_BYTES, _SMALL_ROWS, _SMALL_LIST = 32 << 10, 64, 64
 _NESTED = (list, dict)
@@ -38,10 +41,10 @@ class Answerer:
     """Small requests are answered in the event loop. The others take turns in one thread, which bounds memory."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Trained, list[_Waiting]] = {}
+        self._waiting: dict[Model, list[_Waiting]] = {}
         self._thread = ThreadPoolExecutor(1)
 
-    def __call__(self, model: Trained, verb: str, body: bytes) -> asyncio.Future[bytes]:
+    def __call__(self, model: "Model", verb: str, body: bytes) -> asyncio.Future[bytes]:
         loop = asyncio.get_running_loop()
         if len(body) <= _SMALL_BYTES:
             asked = protocol.question(model, verb, body)
@@ -60,12 +63,12 @@ class Answerer:
                 _answer_together(model, waiting[start : start + _SMALL_ROWS])
 
 
-def _has_long_lists(model: Trained, typed: dict[str, list[Any]]) -> bool:
+def _has_long_lists(model: "Model", typed: dict[str, list[Any]]) -> bool:
     """Rows that share a pass are all padded to the longest."""
     return any(max(map(len, column)) > _SMALL_LIST for column in typed.values() if type(column[0]) is list)
 
 
-def _answer_together(model: Trained, batch: list[_Waiting]) -> None:
+def _answer_together(model: "Model", batch: list[_Waiting]) -> None:
     typed = {key: [cell for each in batch for cell in each.typed[key]] for key in batch[0].typed}
     try:
         predictions, answers = protocol.outputs(model, model.predictor(model.predictor.inputs(typed)))
@@ -83,12 +86,12 @@ def _answer_together(model: Trained, batch: list[_Waiting]) -> None:
             each.done.set_result(encoded(protocol.reply(model, each.asked, predictions[own], answers[own])))
 
 
-def _answer_alone(model: Trained, verb: str, body: bytes) -> bytes:
+def _answer_alone(model: "Model", verb: str, body: bytes) -> bytes:
     asked = protocol.question(model, verb, body)
     answers = np.empty((0, len(model.classes)) if model.classes else 0)
     if asked.rows:
         columns = _columns(model, asked)
-        found = list(model.batches(_as_table(columns)))
+        found = list(predict_batches(model, _as_table(columns)))
         start = 0
         for frame, _ in found:
             _refuse_strays(model, asked, columns, frame, start)
@@ -102,7 +105,7 @@ def _as_table(columns: dict[str, list[Any]]) -> tables.Table:
     return replace(table, parts=(replace(table.parts[0], origin="the request"),), independent_rows=True)
 
 
-def _columns(model: Trained, asked: protocol.Question) -> dict[str, list[Any]]:
+def _columns(model: "Model", asked: protocol.Question) -> dict[str, list[Any]]:
     """The cells of the model's columns. Every row must name each of them, or a null object that would hold it."""
     lists = {field.name for field in model.schema.fields if field.kind == "list"}
     columns: dict[str, list[Any]] = {field.name: [] for field in model.schema.fields}
@@ -141,7 +144,7 @@ def _nested(value: Any, multi: bool, place: str) -> Any:
 
 
 def _refuse_strays(
-    model: Trained, asked: protocol.Question, columns: dict[str, list[Any]], frame: Any, start: int
+    model: "Model", asked: protocol.Question, columns: dict[str, list[Any]], frame: Any, start: int
 ) -> None:
     """In a file, a few words among numbers are read as blanks with a notice. A client would never see that."""
     for field in (field for field in model.schema.fields if field.kind in ("number", "date")):
@@ -149,7 +152,7 @@ def _refuse_strays(
             value = columns[field.name][i]
             text = cells.spell(value)
             is_readable = (read_number if field.kind == "number" else read_date)(text, field) is not None
-            if not is_readable and not field.is_usual_stray(text):
+            if not is_readable and not field.is_known_unparsable(text):
                 raise BroadloomError(
                     f"{_place(asked, field.name, i)} is {protocol.json_text(value)}, which is not a {field.kind}. "
                     "Correct it, or give null for a blank."

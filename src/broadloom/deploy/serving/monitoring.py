@@ -3,13 +3,15 @@
 import dataclasses
 import threading
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from broadloom.columns import Inputs
 from broadloom.prediction.predictor import Predictor
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 METRICS_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 """Prometheus's text format."""
@@ -49,7 +51,7 @@ class _CountingPredictor(Predictor):
         return answers
 
 
-def counting(model: Trained, counts: Counts) -> Trained:
+def counting(model: "Model", counts: Counts) -> "Model":
     """The same model, which adds to `counts` whichever way it is asked to predict."""
     parts = {field.name: getattr(model.predictor, field.name) for field in dataclasses.fields(Predictor)}
     return dataclasses.replace(model, predictor=_CountingPredictor(**parts, counts=counts))

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from broadloom import limits
 from broadloom.errors import BroadloomError
 from broadloom.tables import cells
 from broadloom.tables.names import Names
-from broadloom.trained import Trained
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 VERBS = ("predict", "classify", "regress")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -42,7 +44,7 @@ class Question:
     rows: list[dict[str, Any]]
 
 
-def question(model: Trained, verb: str, body: bytes) -> Question:
+def question(model: "Model", verb: str, body: bytes) -> Question:
     """The rows that a request's body asks about."""
     if verb != "predict" and verb != ("classify" if model.classes else "regress"):
         right = "classify" if model.classes else "regress"
@@ -58,7 +60,7 @@ def question(model: Trained, verb: str, body: bytes) -> Question:
     return asked
 
 
-def _question_in(model: Trained, verb: str, request: Any) -> Question:
+def _question_in(model: "Model", verb: str, request: Any) -> Question:
     allowed = ("instances", "inputs") if verb == "predict" else ("examples",)
     keys = [key for key in allowed if key in request] if type(request) is dict else []
     if len(keys) != 1:
@@ -87,14 +89,14 @@ def _decoded(value: dict[str, Any]) -> Any:
     return value
 
 
-def _used(model: Trained, names: Iterable[str]) -> list[str]:
+def _used(model: "Model", names: Iterable[str]) -> list[str]:
     """Those of a request's field names that stand for the model's columns."""
     given = Names(names)
     found = (given.find(field.name) for field in model.schema.fields)
     return [name for name in found if name is not None]
 
 
-def _refuse_lone_surrogates(model: Trained, asked: Question) -> None:
+def _refuse_lone_surrogates(model: "Model", asked: Question) -> None:
     """JSON can spell half of a character, such as an emoji that was cut in two. That is no text."""
     for i, row in enumerate(asked.rows):
         for name in _used(model, row):
@@ -105,12 +107,12 @@ def _refuse_lone_surrogates(model: Trained, asked: Question) -> None:
                 )
 
 
-def _check_count(model: Trained, rows: int) -> None:
+def _check_count(model: "Model", rows: int) -> None:
     if rows > (most := limits.MAX_REQUEST_CELLS // (len(model.schema.fields) + len(model.target.classes))):
         raise RefusalError(413, f"The request has {rows:,} rows, past this model's limit of {most:,}. Split it.")
 
 
-def _unnamed(model: Trained, value: Any, place: str) -> dict[str, Any]:
+def _unnamed(model: "Model", value: Any, place: str) -> dict[str, Any]:
     """The protocol lets a model with one input go without its name."""
     first, *others = model.schema.fields
     if any(field.name != first.name for field in others):
@@ -118,7 +120,7 @@ def _unnamed(model: Trained, value: Any, place: str) -> dict[str, Any]:
     return {first.name: value}
 
 
-def _rows_of_columns(model: Trained, given: dict[str, Any]) -> list[dict[str, Any]]:
+def _rows_of_columns(model: "Model", given: dict[str, Any]) -> list[dict[str, Any]]:
     columns = {name: values if type(values) is list else [values] for name, values in given.items()}
     used = _used(model, columns) or list(columns)
     count = len(columns[used[0]]) if used else 1
@@ -134,7 +136,7 @@ def _rows_of_columns(model: Trained, given: dict[str, Any]) -> list[dict[str, An
     return [{name: values[i] for name, values in fitting.items()} for i in range(count)]
 
 
-def _with_context(model: Trained, rows: list[dict[str, Any]], context: Any) -> list[dict[str, Any]]:
+def _with_context(model: "Model", rows: list[dict[str, Any]], context: Any) -> list[dict[str, Any]]:
     if context is None:
         return rows
     if type(context) is not dict:
@@ -152,12 +154,12 @@ def _size(context: dict[str, Any]) -> int:
     return sum(8 + (len(item) if type(item) is str else 0) for item in items)
 
 
-def outputs(model: Trained, answers: np.ndarray) -> tuple[list[Any], list[Any]]:
+def outputs(model: "Model", answers: np.ndarray) -> tuple[list[Any], list[Any]]:
     """Each row's prediction, and its answer: the probabilities, or the prediction again."""
-    return model.predictions(answers).tolist(), answers.tolist()
+    return model.predictor.task.predictions(answers, model.threshold).tolist(), answers.tolist()
 
 
-def reply(model: Trained, asked: Question, predictions: Sequence[Any], answers: Sequence[Any]) -> dict[str, Any]:
+def reply(model: "Model", asked: Question, predictions: Sequence[Any], answers: Sequence[Any]) -> dict[str, Any]:
     if asked.verb != "predict":
         labels = list(map(cells.spell, model.classes))
         results = [list(zip(labels, row, strict=True)) for row in answers] if labels else predictions

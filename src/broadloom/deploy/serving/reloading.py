@@ -6,11 +6,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from broadloom.deploy.serving import compatibility, monitoring
 from broadloom.errors import BroadloomError
-from broadloom.trained import Trained
+from broadloom.model import load
+
+if TYPE_CHECKING:
+    from broadloom.model import Model
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 _VERSION_BYTES = 6
@@ -19,7 +22,7 @@ _DIFFERENCES_SHOWN = 5
 
 
 class Served(NamedTuple):
-    model: Trained
+    model: "Model"
     version: int
     """A number made from the file's content, so that it names the same model in every process."""
     counts: monitoring.Counts
@@ -65,7 +68,7 @@ class ModelFile:
     def _load(self) -> Served:
         while True:
             stamp = self._stamp()
-            model, version = Trained.load(self.path), self._version()
+            model, version = load(self.path), self._version()
             if self._stamp() == stamp:  # or the version might be another file's
                 counts = monitoring.Counts()
                 return Served(monitoring.counting(model, counts), version, counts)

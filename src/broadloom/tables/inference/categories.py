@@ -35,9 +35,9 @@ def category_field(column: ColumnStats, reason: str, *, keep_times: bool = False
     Example:
         The commonest variant of each value is its canonical form, unless the variants look like different ids:
 
-        >>> category_field(ColumnStats.of("x", ["Paris", "PARIS", "Paris", "lyon"]), "").spellings
+        >>> category_field(ColumnStats.of("x", ["Paris", "PARIS", "Paris", "lyon"]), "").canonical_forms
         ('Paris', 'lyon')
-        >>> category_field(ColumnStats.of("x", ["aB3x", "Ab3X"]), "").spellings
+        >>> category_field(ColumnStats.of("x", ["aB3x", "Ab3X"]), "").canonical_forms
         ()
     """
     if column.seconds_per_unit and column.holds_numbers and not column.unit and not keep_times:
@@ -82,7 +82,7 @@ def word_field(name: str, counts: pl.DataFrame, case_sensitive: bool | None) -> 
     na_tokens = _na_tokens_among(counts["value"])
     real_tokens = na_tokens & cells.AMBIGUOUS_NA_TOKENS  # as a category, it loses nothing even if it is missing
     had_missing = has_nulls or bool(na_tokens - real_tokens)
-    case_sensitive_field = Field(name, "category", had_missing=had_missing, real_marks=tuple(sorted(real_tokens)))
+    case_sensitive_field = Field(name, "category", had_missing=had_missing, real_na_tokens=tuple(sorted(real_tokens)))
     if case_sensitive or (case_sensitive is None and _are_ids(counts["value"])):
         return case_sensitive_field
 
@@ -90,12 +90,12 @@ def word_field(name: str, counts: pl.DataFrame, case_sensitive: bool | None) -> 
     truth = _boolean_forms({fold: variants for fold, variants in by_fold.items() if fold not in real_tokens})
     if truth:
         forms = {_form_in_boolean_column(fold, variants, truth) for fold, variants in by_fold.items()}
-        return replace(case_sensitive_field, truth=truth, spellings=tuple(sorted(forms)))
+        return replace(case_sensitive_field, truth=truth, canonical_forms=tuple(sorted(forms)))
     if case_sensitive is None and _case_matters(name, by_fold):
         return case_sensitive_field
     with_variants_first = sorted(by_fold.values(), key=lambda variants: len(variants) == 1)
     kept = with_variants_first[: thresholds.MAX_CANONICAL_FORMS]
-    return replace(case_sensitive_field, spellings=tuple(sorted(map(_canonical_form, kept))))
+    return replace(case_sensitive_field, canonical_forms=tuple(sorted(map(_canonical_form, kept))))
 
 
 def _na_tokens_among(values: pl.Series) -> set[str]:

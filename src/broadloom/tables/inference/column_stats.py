@@ -191,7 +191,9 @@ class ColumnStats:
         recurring = recurring[: thresholds.MAX_UNPARSABLE_DIGESTS]
         n_others = unparsable.total() - sum(unparsable[text] for text in recurring)
         tenths = math.ceil(10 * n_others / self.non_null)
-        return replace(field, stray_digests=tuple(sorted(map(cells.digest, recurring))), stray_share=tenths / 10)
+        return replace(
+            field, unparsable_digests=tuple(sorted(map(cells.digest, recurring))), unparsable_fraction=tenths / 10
+        )
 
     # As dates
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from broadloom.tables.inference import thresholds
 from broadloom.tables.inference.name_hints import words_of
-from broadloom.tables.parse.text import tokenize
+from broadloom.tables.parse.tokens import tokenize
 
 _NAME_PART = r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*\.?"
 _NAME = re.compile(rf"{_NAME_PART},?(?: {_NAME_PART}){{1,3}}")

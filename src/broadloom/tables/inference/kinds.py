@@ -18,8 +18,8 @@ from broadloom.tables.inference.numbers import number_field
 from broadloom.tables.parse import dates, series
 from broadloom.tables.parse.categories import LARGEST_EXACT, read_categories
 from broadloom.tables.parse.numbers import read_numbers
-from broadloom.tables.parse.text import tokenize
-from broadloom.tables.schema import ALL_BLANK, CONSTANT, IDENTIFIER, IGNORED, ROW_INDEX, Field, Kind
+from broadloom.tables.parse.tokens import tokenize
+from broadloom.tables.schema import ALL_MISSING, CONSTANT, IDENTIFIER, IGNORED, ROW_INDEX, Field, Kind
 
 Decision = list[Field] | str
 """A column's fields, the main one first, or the reason to leave it out."""
@@ -85,7 +85,7 @@ def infer_kind(column: ColumnStats) -> Decision:
     if _is_saved_index(column):
         return ROW_INDEX
     if not column.non_null:
-        return ALL_BLANK
+        return ALL_MISSING
     dtype = column.raw.dtype
     if dtype.is_nested():
         return _infer_lists(column) if dtype == pl.List else "nested values"
@@ -113,7 +113,7 @@ def _infer_dates(column: ColumnStats, reason: str) -> Decision:
 def _infer_lists(column: ColumnStats) -> Decision:
     items = series.flatten(column.raw).drop_nulls()
     if items.is_empty():
-        return ALL_BLANK
+        return ALL_MISSING
     numbers = read_numbers(items.head(_LIST_SAMPLE_ITEMS), Field(column.name, "number"))
     if not numbers.has_nulls() and (numbers % 1 != 0).sum() > len(numbers) / 2:
         return "lists of decimal numbers; give each its own column"
@@ -122,7 +122,7 @@ def _infer_lists(column: ColumnStats) -> Decision:
 
 def _infer_numbers(column: ColumnStats) -> Decision:
     if not len(column.finite):
-        return ALL_BLANK
+        return ALL_MISSING
     low, high = column.bounds
     if low == high and abs(high) < LARGEST_EXACT:
         if len(column.finite) == len(column.raw):
@@ -246,7 +246,7 @@ def _infer_strings(column: ColumnStats) -> Decision:
     n_present = int(column.counts["count"].to_numpy()[categories.is_not_null().to_numpy()].sum())
     n_distinct = categories.drop_nulls().n_unique()
     if not n_present:
-        return ALL_BLANK
+        return ALL_MISSING
     if n_distinct == 1 and n_present == len(column.raw):
         return CONSTANT
 

@@ -208,11 +208,11 @@ def _label_field(column: ColumnStats) -> Field:
             field = Field(column.name, "category", numeric=True, decimal=column.decimal)
     if field.numeric:  # 999 is often the code of a class, such as "other"
         return replace(field, markers=sentinels_of(column, negative_only=True))
-    missing = set(field.real_marks) - _na_tokens_that_are_classes(column)
+    missing = set(field.real_na_tokens) - _na_tokens_that_are_classes(column)
     return replace(
         field,
-        real_marks=tuple(token for token in field.real_marks if token not in missing),
-        spellings=tuple(form for form in field.spellings if form.lower() not in missing),
+        real_na_tokens=tuple(token for token in field.real_na_tokens if token not in missing),
+        canonical_forms=tuple(form for form in field.canonical_forms if form.lower() not in missing),
     )
 
 

@@ -95,7 +95,7 @@ class DataPattern:
         if like is None:
             return
         for position, name in enumerate(names):
-            for field in like.readings_of(name):
+            for field in like.fields_of(name):
                 if position not in self._model_fields or field.kind in _VALUE_KINDS:
                     self._model_fields[position] = field
         self._set_value_columns([position for position in self.value_columns if not self.takes_words(position)])
@@ -214,7 +214,7 @@ class DataPattern:
 
     def _is_missing(self, row: list[str], position: int) -> bool:
         field = self._model_fields.get(position)
-        return cells.is_missing(row[position]) or (field is not None and field.is_usual_stray(row[position]))
+        return cells.is_missing(row[position]) or (field is not None and field.is_known_unparsable(row[position]))
 
     def _is_value(self, cell: str) -> bool:
         """`is_value` with a cache, since a row is looked at several times and may have thousands of cells."""

@@ -155,7 +155,7 @@ class FooterFinder:
         if self._is_known(row, first):
             return True
         for name, cell in zip(self.names, row, strict=False):
-            features = [field for field in self.like.readings_of(name) if field in self.like.fields]
+            features = [field for field in self.like.fields_of(name) if field in self.like.fields]
             if not cell and not all(field.had_missing for field in features):
                 return False
         return True
@@ -164,8 +164,8 @@ class FooterFinder:
         """Whether the model has a cell as one of its column's categories or classes."""
         if self.like is None or position >= len(self.names):
             return False
-        fields = self.like.readings_of(self.names[position])
-        return any(cells.fold(row[position]) in field.spellings_by_fold for field in fields)
+        fields = self.like.fields_of(self.names[position])
+        return any(cells.fold(row[position]) in field.canonical_by_fold for field in fields)
 
     def _is_totals(self, rows: list[list[str]], rows_above: RowsAbove) -> bool:
         """Whether the first of these last rows has a label such as `Total`, and sums up the rows above."""

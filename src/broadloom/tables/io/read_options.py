@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from broadloom.tables.schema import Layout, Schema
+from broadloom.tables.schema import FileLayout, Schema
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,9 @@ class ReadOptions:
     like: Schema | None = None
 
     @property
-    def training(self) -> Layout:
+    def training(self) -> FileLayout:
         """How the model's training table was laid out. Without a model, this is the default layout."""
-        return self.like.layout if self.like else Layout()
+        return self.like.layout if self.like else FileLayout()
 
     @property
     def expected_names(self) -> tuple[str, ...]:
@@ -30,7 +30,7 @@ class ReadOptions:
         """The columns that the model may ask for."""
         if self.like is None:
             return []
-        names = list(self.like.readings)
+        names = list(self.like.fields_by_column)
         if self.like.target:
             names.append(self.like.target.name)
         if self.like.weight:

@@ -16,7 +16,7 @@ from broadloom.tables.parse.conventions import Conventions
 from broadloom.tables.parse.dates import read_dates
 from broadloom.tables.parse.lists import read_lists
 from broadloom.tables.parse.numbers import read_numbers
-from broadloom.tables.parse.text import read_tokens
+from broadloom.tables.parse.tokens import read_tokens
 from broadloom.tables.schema import Field
 
 # A few unparsable values are typos. More suggest another column under the same name, or shifted cells.
@@ -102,7 +102,7 @@ class BatchCaster:
         is_unparsable = values.is_null() & raw.is_not_null()
         self._unparsable[key].add(raw, is_unparsable, batch)
         texts = series.as_text(raw.filter(is_unparsable))
-        is_expected = series.map_distinct(texts, field.is_usual_stray, pl.Boolean)
+        is_expected = series.map_distinct(texts, field.is_known_unparsable, pl.Boolean)
         self._n_unexpected[key] += int((~is_expected).sum())
         if self._n_unexpected[key] > _tolerated_unparsable(field, self._n_non_null[key]):
             raise BroadloomError(
@@ -113,8 +113,8 @@ class BatchCaster:
 
 
 def _tolerated_unparsable(field: Field, n_non_null: int) -> float:
-    tolerated = max(_TOLERATED_UNPARSABLE, n_non_null * (_TOLERATED_UNPARSABLE_FRACTION + field.stray_share))
-    if field.stray_share:
+    tolerated = max(_TOLERATED_UNPARSABLE, n_non_null * (_TOLERATED_UNPARSABLE_FRACTION + field.unparsable_fraction))
+    if field.unparsable_fraction:
         return tolerated
     return min(tolerated, n_non_null / 2)  # so that a lone row with an unparsable value is refused
 

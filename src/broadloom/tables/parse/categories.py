@@ -10,7 +10,7 @@ import polars as pl
 from broadloom.tables.parse import cells, series
 from broadloom.tables.parse.durations import format_duration, parse_duration
 from broadloom.tables.parse.numbers import parse_number
-from broadloom.tables.parse.text import tokenize
+from broadloom.tables.parse.tokens import tokenize
 
 if TYPE_CHECKING:
     from broadloom.tables.schema import Field
@@ -33,7 +33,7 @@ def read_category(value: object, field: "Field") -> str | None:
         Variants take the form that was commonest in training. A value that training never saw stays as it is.
 
         >>> from broadloom.tables import Field
-        >>> city = Field("city", "category", spellings=("New York",))
+        >>> city = Field("city", "category", canonical_forms=("New York",))
         >>> [read_category(value, city) for value in (" new york", "NEW YORK.", "Boston", "n/a")]
         ['New York', 'New York', 'Boston', None]
 
@@ -63,7 +63,7 @@ def read_category(value: object, field: "Field") -> str | None:
         return true if truth else false
     if field.width and text.isascii() and text.isdigit():
         return text.zfill(field.width)
-    return field.spellings_by_fold.get(cells.fold(text), text) if field.spellings else text
+    return field.canonical_by_fold.get(cells.fold(text), text) if field.canonical_forms else text
 
 
 def _as_duration(text: str) -> str | None:
@@ -100,8 +100,8 @@ def read_categories(column: pl.Series, field: "Field") -> pl.Series:
 
 def _may_change(column: pl.Expr, field: "Field") -> pl.Expr:
     """Holds at least for those cells that are not in their canonical form."""
-    if field.spellings or field.truth or field.seconds_per_unit:
-        canonical_forms = pl.Series(field.spellings or field.truth, dtype=pl.String)
+    if field.canonical_forms or field.truth or field.seconds_per_unit:
+        canonical_forms = pl.Series(field.canonical_forms or field.truth, dtype=pl.String)
         return ~column.is_in(pl.lit(canonical_forms.implode()))
     if field.numeric or field.width:
         min_digits = field.width or 1
@@ -126,7 +126,7 @@ def already_canonical(
     checks = []
     for position, field in enumerate(fields):
         column = pl.col(str(position))
-        is_plain = not (field.spellings or field.truth or field.seconds_per_unit or field.numeric or field.width)
+        is_plain = not (field.canonical_forms or field.truth or field.seconds_per_unit or field.numeric or field.width)
         if tidy and is_plain:
             # The pattern costs as much as parsing did, so it sees only the cells that could match.
             could_match = column.str.len_bytes() <= _LONGEST_NA_TOKEN

@@ -16,7 +16,7 @@ from broadloom.tables.parse import evidence, series
 from broadloom.tables.parse.dates import DAY_FIRST, MONTH_FIRST
 from broadloom.tables.parse.evidence import Evidence
 from broadloom.tables.parse.numbers import OTHER_MARK, read_numbers
-from broadloom.tables.schema import Field, Layout
+from broadloom.tables.schema import Field, FileLayout
 from broadloom.tables.table import Table
 
 _MIN_PROOFS_IN_MEMORY = 20
@@ -42,7 +42,7 @@ class Conventions:
         training: How the training table was laid out.
     """
 
-    def __init__(self, table: Table, fields: Sequence[Field], training: Layout) -> None:
+    def __init__(self, table: Table, fields: Sequence[Field], training: FileLayout) -> None:
         self._table = table.quiet
         self._fields = fields
         self._separator = table.parts[0].separator

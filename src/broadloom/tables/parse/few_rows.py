@@ -14,7 +14,7 @@ from broadloom.tables.parse import cells, evidence
 from broadloom.tables.parse.dates import read_date
 from broadloom.tables.parse.lists import split_items
 from broadloom.tables.parse.numbers import OTHER_MARK, read_float, read_number
-from broadloom.tables.parse.text import tokenize
+from broadloom.tables.parse.tokens import tokenize
 from broadloom.tables.schema import Field, Kind, Schema
 
 _MAX_CHARACTERS = limits.MAX_CELL_BYTES // 4  # a character takes up to four bytes

@@ -1,11 +1,15 @@
-"""Training on a Dask cluster: each worker summarises, encodes and trains on its own share of the rows."""
+"""The strategy for a Dask cluster: each worker scans, encodes and trains on its own shard of the rows.
+
+With at least one member for each shard, members take turns on the shards, and training is the same as on one machine.
+Fewer members train on all shards at once, and are averaged after each round (`local_sgd`).
+"""
 
 import math
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,158 +17,241 @@ import numpy as np
 from broadloom import tables
 from broadloom.options import Options
 from broadloom.training.distributed import local_sgd
-from broadloom.training.distributed.workers import Home, Workers
-from broadloom.training.encoded_rows import RowEncoder
-from broadloom.training.engine import Engine
-from broadloom.training.jobs import Result
-from broadloom.training.row_cache import RowCache, add_up
-from broadloom.training.shards import Share, Survey, SurveyRequest
-from broadloom.training.split import Split
-from broadloom.training.strategy import LocalStrategy
-from broadloom.training.trainee import Clock, Trainee
+from broadloom.training.distributed.local_sgd import Changes, LoopRun, ShardTrainer, WorkItem, WorkResult
+from broadloom.training.distributed.workers import Assignment, WorkerMemory, Workers
+from broadloom.training.executor import Executor
+from broadloom.training.member import MemberResult
+from broadloom.training.rows.cache import RowCache, page_count
+from broadloom.training.rows.encoding import RowEncoder
+from broadloom.training.rows.scan import Scan, ScanRequest, scan_shard
+from broadloom.training.rows.shards import Shard, ShardedTable
+from broadloom.training.rows.split import Split
+from broadloom.training.running_member import RunningMember
+from broadloom.training.strategy import EpochProgress, Strategy
+from broadloom.training.time_limit import Clock
 
-_STRIPES = 16
-"""A share is made of this many stretches of the table, so that shares of a sorted file are alike."""
-_SLAB_ROWS = 16_384
+_PAGE_ROWS = 16_384
+"""Smaller than on one machine, since a page is the shortest stretch between two averagings."""
 _LONGEST_ROUND = 32
-"""In slabs. Rounds start at one slab and double, since young weights drift apart fastest."""
-_DECIDING_ROWS = 200_000
+"""In pages. Rounds start at one page and double, since young weights drift apart fastest."""
+_INFERENCE_ROWS = 200_000
+"""A sample of a Dask DataFrame with this many rows decides what its columns mean."""
+_LABELS_PER_PARTITION = 1000
+"""That sample also has a row for each of a partition's first so many labels, so that no rare class is missed."""
 
 
 @dataclass(frozen=True)
-class _Encoding:
-    """All that a worker needs to encode a share again after another worker was lost."""
+class ClusterData:
+    """The user's rows, as paths that workers can open or as a Dask DataFrame."""
 
-    share: Share
+    data: Any
+    workers: Workers
+    options: Options
+
+    def local_source(self) -> tables.Source:
+        """What this process reads to decide what the columns mean."""
+        if not self._is_dask_frame:
+            return _absolute(self.data)
+        frame, options = self.data, self.options
+        target = tables.open_table(frame._meta).find(str(options.target))
+        rows_each = math.ceil((options.sample or _INFERENCE_ROWS) / frame.npartitions)
+        labels_each = 0 if options.sample else _LABELS_PER_PARTITION
+        sample = frame.map_partitions(_sample_partition, target, rows_each, labels_each, options.seed, meta=frame._meta)
+        return tables.open_table(self.workers.client.compute(sample).result().reset_index(drop=True))
+
+    def strategy(self, whole: Shard, table: tables.Table) -> "DaskStrategy":
+        """`table` is the opened `local_source`, and `whole` has its schema."""
+        count = len(self.workers.assignments)
+        sources: list[Any]
+        if self._is_dask_frame and not self.options.sample:
+            sources = [_Partitions(self.data.partitions[i::count]) for i in range(min(count, self.data.npartitions))]
+            sources += [replace(table, parts=())] * (count - len(sources))
+        else:
+            sources = ShardedTable(table, count).shard_tables()
+        worker_memory = self.workers.memory
+        memory = self.options.memory_limit or (worker_memory // 2 if worker_memory else whole.memory)
+        shards = [replace(whole, source=source, memory=memory, number=i) for i, source in enumerate(sources)]
+        return DaskStrategy(shards, self.workers, self.options.device)
+
+    @property
+    def _is_dask_frame(self) -> bool:
+        return hasattr(self.data, "npartitions")
+
+
+class _Encoding(NamedTuple):
+    """All that a worker needs to encode a shard, also after another worker was lost."""
+
+    shard: Shard
     split: Split
     row_encoder: RowEncoder
     rows: int
     pages: int
 
 
-class DaskStrategy(LocalStrategy):
-    """With at least a member for each worker, members take turns on the shares. Fewer are averaged over them."""
+class _Copy(NamedTuple):
+    """One worker's copy of a member."""
 
-    def __init__(self, whole: Share, table: tables.Table, partitioned: Any, workers: Workers, options: Options) -> None:
-        count, self._workers, self._seed = len(workers.homes), workers, whole.seed
-        if partitioned is not None:
-            pieces = [_Partitions(partitioned.partitions[i::count]) for i in range(min(count, partitioned.npartitions))]
-            sources: list[Any] = pieces + [replace(table, parts=())] * (count - len(pieces))
-        else:
-            stripes = [stripe for stripe in table.shares(_STRIPES * count) if stripe.parts]
-            sources = [replace(table, parts=sum((s.parts for s in stripes[i::count]), ())) for i in range(count)]
-        memory = options.memory_limit or (workers.memory or 2 * whole.memory) // 2
-        self._shares = [replace(whole, source=s, memory=memory, number=i) for i, s in enumerate(sources)]
-        self.reading = f"{self._shares[0].reading} by {count} workers"
+    shard: int
+    assignment: Assignment
+    member_index: int
+
+
+class DaskStrategy(Strategy):
+    def __init__(self, shards: Sequence[Shard], workers: Workers, device: str) -> None:
+        reading = f"{shards[0].reading} by {len(shards)} workers"
+        super().__init__(shards[0].seed, device, len(shards), reading)
+        self._shards = shards
+        self._workers = workers
+        self._rows_by_shard: list[int] = []
         self._encodings: list[_Encoding] = []
-        self._sent: set[Any] = set()
-        self._runs: list[Engine] = []
-        self._counts: np.ndarray | None = None
+        self._encoded: set[tuple[int, Assignment]] = set()
+        """The shards that are encoded, and where."""
+        self._steps_per_page = 0
+        self._executor: Executor | None = None
+        self._run_number = 0
+        self._has_arguments: set[_Copy] = set()
+        self._pending_changes: dict[_Copy, Changes] = {}
+        """For each copy that is one round behind its member, what brings it up to date."""
 
-    def survey(self, split: Split, request: SurveyRequest) -> Survey | None:
-        surveys = self._workers.each(_survey, lambda share, _: (self._shares[share], split, request))
-        self._rows = [survey.rows if survey else 0 for survey in surveys]
-        return reduce(Survey.merge, found) if (found := [survey for survey in surveys if survey]) else None
+    def scan(self, split: Split, request: ScanRequest) -> Scan | None:
+        scans = self._workers.run_on_each(_scan, lambda shard, _: (self._shards[shard], split, request))
+        self._rows_by_shard = [scan.rows if scan else 0 for scan in scans]
+        found = [scan for scan in scans if scan]
+        return reduce(Scan.merge, found) if found else None
 
     def encode(self, schema: tables.Schema, split: Split, row_encoder: RowEncoder, rows: int) -> None:
-        memory = min(share.memory for share in self._shares)
-        pages = RowCache.slabs_for(max(self._rows), row_encoder.layout.width, memory, _SLAB_ROWS)
-        for share, own in zip(self._shares, self._rows, strict=True):
-            self._encodings.append(_Encoding(share.narrowed(schema), split, row_encoder, own, pages))
+        """Each shard is encoded with the first task that needs its rows."""
+        memory = min(shard.memory for shard in self._shards)
+        pages = page_count(max(self._rows_by_shard), row_encoder.layout.width, memory, _PAGE_ROWS)
+        self._encodings = [
+            _Encoding(shard.for_rereading(schema), split, row_encoder, shard_rows, pages)
+            for shard, shard_rows in zip(self._shards, self._rows_by_shard, strict=True)
+        ]
 
-    def _each(self, function: Callable[..., Any], arguments: Callable[[int, Home], Sequence[Any]]) -> list[Any]:
-        """`function(kept, store, share, *arguments)` on every share's worker."""
+    def steps_per_epoch(self, steps: np.ndarray, n_members: int) -> int:
+        # Copies that train side by side take their steps at once, so each page counts as long as the longest.
+        self._steps_per_page = int(steps.max())
+        return int(steps.sum()) if self._takes_turns(n_members) else self._steps_per_page * steps.shape[1]
 
-        def with_encoding(share: int, worker: Home) -> Sequence[Any]:
-            encoding = None if (share, worker) in self._sent else self._encodings[share]
-            return share, encoding, function, *arguments(share, worker)
-
-        results = self._workers.each(_on_store, with_encoding)
-        self._sent.update(enumerate(self._workers.homes))
-        return results
-
-    @property
-    def counts(self) -> np.ndarray:
-        """(shares, slabs, folds + 1)."""
-        if self._counts is None:
-            self._counts = np.array(self._each(_call, lambda *_: (getattr, "counts")))
-        return self._counts
-
-    def steps_per_epoch(self, steps: np.ndarray, members: int) -> int:
-        self._stride = int(steps.max())
-        return int(steps.sum()) if members >= len(steps) else self._stride * steps.shape[1]
-
-    def rows_of(self, fold: int, most: int, others: bool = False) -> np.ndarray:
-        rows = self.counts[..., fold].sum(axis=1) if fold >= 0 else 0
-        rows = self.counts.sum(axis=(1, 2)) - rows if others else rows
-        wanted = np.ceil(most * rows / max(np.sum(rows), 1)).astype(int)
-        return np.concatenate(self._each(_call, lambda share, _: (RowCache.rows_of, fold, wanted[share], others)))
-
-    def total(self, function: Callable[..., Any], *args: Any) -> Any:
-        return add_up(self._each(_call, lambda *_: (RowCache.total, function, *args)))
-
-    def each_store(self, function: Callable[..., Any], *args: Any) -> list[Any]:
-        return self._each(_call, lambda *_: (function, *args))
-
-    def visits(
-        self, engine: Engine, trainees: Sequence[Trainee], clock: Clock, epoch: int, position: int
-    ) -> Generator[tuple[int, float], None, None]:
-        if engine not in self._runs:
-            self._runs.append(engine)
-        run = local_sgd.Run(len(self._runs), engine.program, engine.batch, engine.choice, clock)
-        shares, pages = self.counts.shape[:2]
-        order = np.random.default_rng([self._seed, epoch]).permutation(pages).tolist()
-        in_turns = len(trainees) >= shares
-        for trainee in trainees:
-            trainee.state, trainee.settings = jax.tree.map(np.array, (trainee.state, trainee.settings))
-        self._latest: dict[tuple[int, Home, int], local_sgd.Changes] = {}
+    def run_epoch(
+        self, executor: Executor, members: Sequence[RunningMember], clock: Clock, epoch: int, pages_done: int
+    ) -> Generator[EpochProgress, None, None]:
+        if executor is not self._executor:
+            self._executor = executor
+            self._run_number += 1
+            self._has_arguments = set()
+        run = LoopRun(self._run_number, executor.program, executor.batch_size, self.device, clock)
+        order = self.page_order(epoch)
+        takes_turns = self._takes_turns(len(members))
+        for member in members:
+            member.state, member.arguments = jax.tree.map(np.array, (member.state, member.arguments))
+        self._pending_changes = {}
         try:
-            while position < pages:
-                length = min(_LONGEST_ROUND, pages if in_turns else max(1, epoch * pages + position))
-                chosen, position = order[position : position + length], min(position + length, pages)
-                for shift in range(shares if in_turns else 1):
-                    active = [i for i, trainee in enumerate(trainees) if not trainee.exhausted]
-                    turns = [[i for i in active if not in_turns or (i + shift) % shares == s] for s in range(shares)]
-                    self._round(run, trainees, turns, chosen, epoch, in_turns)
-                yield position, position / pages
+            while pages_done < len(order):
+                pages_so_far = epoch * len(order) + pages_done
+                length = _LONGEST_ROUND if takes_turns else min(_LONGEST_ROUND, max(1, pages_so_far))
+                pages = order[pages_done : pages_done + length]
+                for members_by_shard in self._rounds(members):
+                    self._run_round(run, members, members_by_shard, pages, epoch)
+                pages_done += len(pages)
+                yield EpochProgress(pages_done, pages_done / len(order))
         finally:
-            for trainee in trainees:
-                engine.place(trainee, trainee.lane)
+            for member in members:
+                executor.place(member, member.device_index)
 
-    def _round(
+    def _takes_turns(self, n_members: int) -> bool:
+        return n_members >= self.shard_count
+
+    def _rounds(self, members: Sequence[RunningMember]) -> Iterator[list[list[int]]]:
+        """The rounds that take every member through the same pages of every shard: the members' indices by shard."""
+        shards = range(self.shard_count)
+        if not self._takes_turns(len(members)):
+            yield [_active(members) for _ in shards]
+            return
+        for shift in shards:
+            active = _active(members)
+            yield [[index for index in active if (index + shift) % self.shard_count == shard] for shard in shards]
+
+    def _run_round(
         self,
-        run: local_sgd.Run,
-        trainees: Sequence[Trainee],
-        turns: list[list[int]],
+        run: LoopRun,
+        members: Sequence[RunningMember],
+        members_by_shard: list[list[int]],
         pages: list[int],
         epoch: int,
-        in_turns: bool,
     ) -> None:
-        def turn(share: int, worker: Home, member: int) -> local_sgd.Turn:
-            trainee, changes = trainees[member], self._latest.get((share, worker, member))
-            sent: Any = {"state": None} if changes else {}
-            sent |= {"settings": None} if (run.number, share, worker, member) in self._sent else {}
-            result = Result(steps=trainee.result.steps, drops=trainee.result.drops)
-            return local_sgd.Turn(member, replace(trainee, result=result, **sent), changes, pages)
+        def arguments(shard: int, assignment: Assignment) -> Sequence[Any]:
+            copies = [_Copy(shard, assignment, index) for index in members_by_shard[shard]]
+            return run, [self._work_item(members[copy.member_index], copy, pages) for copy in copies], epoch
 
-        results = self._each(_turns, lambda share, worker: (run, [turn(share, worker, i) for i in turns[share]], epoch))
-        self._latest = {}
-        for member, trainee in enumerate(trainees):
-            done = {s: results[s][turns[s].index(member)] for s in range(len(turns)) if member in turns[s]}
-            steps = [copy.result.steps - trainee.result.steps for _, copy in done.values()]
-            places = [(share, self._workers.homes[share], member) for share in done]
-            self._sent.update((run.number, *place) for place in places)
-            if worked := [(changes, count) for (changes, _), count in zip(done.values(), steps, strict=True) if count]:
-                merged = local_sgd.merge(*zip(*worked, strict=True))
-                merged.apply(trainee.state)
-                self._latest |= {} if in_turns else dict.fromkeys(places, merged)
-            for _, copy in done.values():
-                trainee.add(copy.result.totals)
-                trainee.out_of_time |= copy.out_of_time
-            trainee.result.steps += sum(steps) if in_turns else self._stride * len(pages) * bool(done)
+        results_by_shard = self._on_workers(_train, arguments)
+        results: dict[int, dict[_Copy, WorkResult]] = {}
+        for shard, indices in enumerate(members_by_shard):
+            for index, result in zip(indices, results_by_shard[shard], strict=True):
+                results.setdefault(index, {})[_Copy(shard, self._workers.assignments[shard], index)] = result
 
-    def close(self) -> None:
-        """The workers' stores are closed with the connection."""
+        self._pending_changes = {}
+        for index, by_copy in results.items():
+            self._has_arguments.update(by_copy)
+            self._take_in(members[index], by_copy, len(pages), self._takes_turns(len(members)))
+
+    def _work_item(self, member: RunningMember, copy: _Copy, pages: list[int]) -> WorkItem:
+        return WorkItem(
+            member_index=copy.member_index,
+            pages=pages,
+            schedule=member.schedule,
+            valid_fold=member.valid_fold,
+            seed=member.seed,
+            planned_steps=member.planned_steps,
+            progress=MemberResult(steps=member.result.steps, early_stopping=member.result.early_stopping),
+            state=self._pending_changes.get(copy, member.state),
+            arguments=None if copy in self._has_arguments else member.arguments,
+        )
+
+    def _take_in(
+        self, member: RunningMember, results: dict[_Copy, WorkResult], n_pages: int, takes_turns: bool
+    ) -> None:
+        """Apply what a member's copies learnt in a round."""
+        worked = [result for result in results.values() if result.steps]
+        if worked:
+            merged = local_sgd.merge([result.changes for result in worked], [result.steps for result in worked])
+            merged.apply(member.state)
+            if not takes_turns:
+                self._pending_changes |= dict.fromkeys(results, merged)
+        for result in results.values():
+            member.add_loss(result.loss_and_weight)
+            member.out_of_time |= result.out_of_time
+        member.result.steps += sum(result.steps for result in worked) if takes_turns else self._steps_per_page * n_pages
+
+    def _on_caches(self, function: Callable[..., Any], arguments: Callable[[int], Sequence[Any]]) -> list[Any]:
+        return self._on_workers(_call_on_cache, lambda shard, _: (function, *arguments(shard)))
+
+    def _on_workers(
+        self, function: Callable[..., Any], arguments: Callable[[int, Assignment], Sequence[Any]]
+    ) -> list[Any]:
+        """`function(memory, shard, *arguments(shard, assignment))` for each shard, once its worker has encoded it."""
+
+        def with_encoding(shard: int, assignment: Assignment) -> Sequence[Any]:
+            encoding = None if (shard, assignment) in self._encoded else self._encodings[shard]
+            return shard, encoding, function, *arguments(shard, assignment)
+
+        results = self._workers.run_on_each(_after_encoding, with_encoding)
+        self._encoded.update(enumerate(self._workers.assignments))
+        return results
+
+
+def _active(members: Sequence[RunningMember]) -> list[int]:
+    return [index for index, member in enumerate(members) if not member.is_finished]
+
+
+def _absolute(data: Any) -> Any:
+    """Paths as the workers must see them, whatever their current folders."""
+    if isinstance(data, list | tuple):
+        return [_absolute(item) for item in data]
+    return os.path.abspath(os.path.expanduser(data)) if isinstance(data, str | os.PathLike) else data
+
+
+# The rest runs on the workers. Two shards may run on one worker at once, so what it keeps is kept by shard.
 
 
 @dataclass(frozen=True)
@@ -183,44 +270,33 @@ class _Partitions:
             yield tables.open_table(frame)
 
 
-def absolute(data: Any) -> Any:
-    """Paths as the workers must see them, whatever their current folders."""
-    if isinstance(data, list | tuple):
-        return [absolute(item) for item in data]
-    return os.path.abspath(os.path.expanduser(data)) if isinstance(data, str | os.PathLike) else data
+def _sample_partition(partition: Any, target: str, rows: int, labels: int, seed: int) -> Any:
+    is_drawn = np.random.default_rng(seed).permutation(len(partition)) < rows
+    has_new_label = ~partition[target].duplicated().to_numpy()
+    return partition[is_drawn | (has_new_label & (has_new_label.cumsum() <= labels))]
 
 
-def deciding_rows(frame: Any, options: Options, client: Any) -> tables.Table:
-    """Rows of a Dask DataFrame to decide the columns' meanings on: a sample, and a row for each label."""
-    target = tables.open_table(frame._meta).find(str(options.target))
-    each = math.ceil((options.sample or _DECIDING_ROWS) / frame.npartitions)
-    some = frame.map_partitions(_some, target, each, 0 if options.sample else 1000, options.seed, meta=frame._meta)
-    return tables.open_table(client.compute(some).result().reset_index(drop=True))
+def _scan(memory: WorkerMemory, shard: Shard, split: Split, request: ScanRequest) -> Scan | None:
+    return scan_shard(shard, split, request)
 
 
-def _some(partition: Any, target: str, rows: int, labels: int, seed: int) -> Any:
-    firsts = ~partition[target].duplicated().to_numpy()
-    drawn = np.random.default_rng(seed).permutation(len(partition)) < rows
-    return partition[drawn | (firsts & (firsts.cumsum() <= labels))]
+def _after_encoding(
+    memory: WorkerMemory, shard: int, encoding: _Encoding | None, function: Callable[..., Any], *args: Any
+) -> Any:
+    if encoding and ("cache", shard) not in memory:
+        memory["cache", shard] = encoding.shard.encode(
+            encoding.split, encoding.row_encoder, encoding.rows, encoding.pages
+        )
+    return function(memory, shard, *args)
 
 
-def _survey(kept: dict[Any, Any], share: Share, split: Split, request: SurveyRequest) -> Survey | None:
-    return share.survey(split, request)
+def _call_on_cache(memory: WorkerMemory, shard: int, function: Callable[..., Any], *args: Any) -> Any:
+    return function(memory["cache", shard], *args)
 
 
-def _on_store(kept: dict[Any, Any], share: int, encoding: _Encoding | None, function: Any, *args: Any) -> Any:
-    if encoding and share not in kept:
-        kept[share] = encoding.share.encode(encoding.split, encoding.row_encoder, encoding.rows, encoding.pages)
-    return function(kept, kept[share], share, *args)
-
-
-def _call(kept: dict[Any, Any], store: RowCache, share: int, method: Any, *args: Any) -> Any:
-    return method(store, *args)
-
-
-def _turns(
-    kept: dict[Any, Any], store: RowCache, share: int, run: local_sgd.Run, turns: list[local_sgd.Turn], epoch: int
-) -> list[Any]:
-    # Two shares on one worker may run at once, so each has its own place.
-    own = kept.setdefault(("training", share), {})
-    return [local_sgd.take_turn(own, store, share, run, turn, epoch) for turn in turns]
+def _train(memory: WorkerMemory, shard: int, run: LoopRun, items: list[WorkItem], epoch: int) -> list[WorkResult]:
+    trainer: ShardTrainer | None = memory.get(("trainer", shard))
+    if trainer is None or trainer.run.number != run.number:
+        cache: RowCache = memory["cache", shard]
+        trainer = memory["trainer", shard] = ShardTrainer(run, cache, shard)
+    return [trainer.train(item, epoch) for item in items]

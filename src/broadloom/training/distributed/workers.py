@@ -1,4 +1,4 @@
-"""Connecting to a Dask cluster, and running one task for each share of the rows without ever hanging."""
+"""Connecting to a Dask cluster, and running one task for each shard of the rows without ever hanging."""
 
 import itertools
 import threading
@@ -17,52 +17,59 @@ with needs_extra("cluster", "Training on a cluster"):
     import distributed
 
 _CONNECT_SECONDS = 10
+"""A scheduler that runs answers well within this."""
 _RETURN_SECONDS = 20
 """How long a cluster may be without workers, which is enough for a supervisor to restart one."""
 _POLL_SECONDS = 1.0
+"""How often a task's worker is checked for life. Dask itself would wait for a pinned worker for ever."""
+_WAIT_SECONDS = 0.2
+"""Between two looks for a worker, while there is none."""
 _ATTEMPTS = 4
+"""A shard that loses so many workers is probably what kills them."""
 _LOST = (CancelledError, distributed.KilledWorker, OSError, KeyError)
 """What Dask's calls raise when a worker has gone. A task's own code may raise the last two as well."""
 
-KEPT: dict[str, dict[Any, Any]] = {}
-"""On a worker: what each run keeps between its tasks. All of it can be made again on another worker."""
+WorkerMemory = dict[Any, Any]
+"""On a worker: what one run keeps between its tasks. All of it can be made again on another worker."""
+_MEMORY_BY_RUN: dict[str, WorkerMemory] = {}
 
 
-class Parcel:
+class _Payload:
     """Arguments that Dask passes on as they are, without looking for tasks inside."""
 
     def __init__(self, *content: Any) -> None:
         self.content = content
 
 
-class Home(NamedTuple):
-    """Where a share is kept. What was sent to one home must be sent again to any other."""
+class Assignment(NamedTuple):
+    """The worker that keeps a shard. What was sent under one assignment must be sent again under any other."""
 
     address: str
-    stay: int
+    generation: int
     """Counts up after each failure, since a worker that restarts on a fixed port has its address and nothing else."""
 
 
 class _RestartedError(Exception):
-    """The process at this address is not the one that got the share's earlier tasks."""
+    """The process at this address is not the one that got the shard's earlier tasks."""
 
 
-def _open(function: Callable[..., Any], token: str, parcel: Parcel) -> Parcel:
-    home, has_been_here, arguments = parcel.content
-    kept = KEPT.setdefault(token, {})
-    if has_been_here and home not in kept:
+def _run_task(function: Callable[..., Any], token: str, payload: _Payload) -> _Payload:
+    assignment, has_been_here, arguments = payload.content
+    memory = _MEMORY_BY_RUN.setdefault(token, {})
+    if has_been_here and assignment not in memory:
         raise _RestartedError
-    kept[home] = None
-    return Parcel(function(kept, *arguments))
+    memory[assignment] = None
+    return _Payload(function(memory, *arguments))
 
 
 def _forget(token: str) -> None:
-    for kept in KEPT.pop(token, {}).values():
-        getattr(kept, "close", lambda: None)()
+    for kept in _MEMORY_BY_RUN.pop(token, {}).values():
+        if hasattr(kept, "close"):
+            kept.close()
 
 
 class Workers(ExitStack):
-    """Each share has a home worker. If that is lost, another takes the share over."""
+    """Each shard is assigned to a worker. If that is lost, another takes the shard over."""
 
     def __init__(self, cluster: Any) -> None:
         super().__init__()
@@ -75,19 +82,21 @@ class Workers(ExitStack):
                 raise BroadloomError(f"Cannot reach the scheduler {cluster}: {error}. Check that it runs.") from error
             self.client = self.enter_context(client)
         else:
-            raise BroadloomError(f"cluster is {cluster!r:.60}. Give an address such as tcp://HOST:8786, or a Client.")
+            raise BroadloomError(f"`cluster` is {cluster!r:.60}. Give an address such as tcp://HOST:8786, or a Client.")
         self._token = uuid.uuid4().hex
-        self._stays = itertools.count()
-        self._visited: set[Home] = set()
+        self._generations = itertools.count()
+        self._visited: set[Assignment] = set()
         self._closing = threading.Event()
         self.callback(self._clean_up)
         try:
-            self.homes = [Home(address, next(self._stays)) for address in sorted(self._alive(wait=True))]
+            self.assignments = [
+                Assignment(address, next(self._generations)) for address in sorted(self._alive(wait=True))
+            ]
             self._check_versions()
         except BaseException:
             self.close()
             raise
-        self._pool = self.enter_context(ThreadPoolExecutor(len(self.homes)))
+        self._pool = self.enter_context(ThreadPoolExecutor(len(self.assignments)))
         self.callback(self._closing.set)  # after Ctrl-C, the pool's threads must not wait for their tasks
 
     @property
@@ -96,49 +105,60 @@ class Workers(ExitStack):
         limits = [worker["memory_limit"] for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
         return min(filter(None, limits), default=None)
 
-    def each(self, function: Callable[..., Any], arguments: Callable[[int, Home], Sequence[Any]]) -> list[Any]:
-        """`function(kept, *arguments(share, home))` for every share, with the results in the shares' order."""
+    def run_on_each(
+        self, function: Callable[..., Any], arguments: Callable[[int, Assignment], Sequence[Any]]
+    ) -> list[Any]:
+        """`function(memory, *arguments(shard, assignment))` for every shard, with the results in the shards' order."""
         with signals.prompt_ctrl_c():
-            return list(self._pool.map(lambda share: self._run(share, function, arguments), range(len(self.homes))))
+            return list(
+                self._pool.map(lambda shard: self._run(shard, function, arguments), range(len(self.assignments)))
+            )
 
-    def _run(self, share: int, function: Callable[..., Any], arguments: Callable[[int, Home], Sequence[Any]]) -> Any:
+    def _run(
+        self, shard: int, function: Callable[..., Any], arguments: Callable[[int, Assignment], Sequence[Any]]
+    ) -> Any:
         for _ in range(_ATTEMPTS):
-            home = self.homes[share]
-            result = self._attempt(home, function, arguments(share, home))
+            assignment = self.assignments[shard]
+            result = self._attempt(assignment, function, arguments(shard, assignment))
             if result is not None:
-                self._visited.add(home)
+                self._visited.add(assignment)
                 return result.content[0]
             if self._closing.is_set():
                 return None
-            self._rehome(share)
-        raise _stopped(f"One share of the rows failed {_ATTEMPTS} times; its workers may lack memory")
+            self._reassign(shard)
+        raise _stopped(f"One shard of the rows failed {_ATTEMPTS} times; its workers may lack memory")
 
-    def _attempt(self, home: Home, function: Callable[..., Any], arguments: Sequence[Any]) -> Parcel | None:
+    def _attempt(
+        self, assignment: Assignment, function: Callable[..., Any], arguments: Sequence[Any]
+    ) -> _Payload | None:
         """A task's result, or None if its worker was lost or has restarted."""
         future = None
         try:
-            parcel = Parcel(home, home in self._visited, arguments)
-            [sent] = self.client.scatter([parcel], [home.address], hash=False, timeout=2 * _POLL_SECONDS)
-            future = self.client.submit(_open, function, self._token, sent, workers=[home.address], pure=False)
+            payload = _Payload(assignment, assignment in self._visited, arguments)
+            [sent] = self.client.scatter([payload], [assignment.address], hash=False, timeout=2 * _POLL_SECONDS)
+            future = self.client.submit(
+                _run_task, function, self._token, sent, workers=[assignment.address], pure=False
+            )
             while True:
                 with suppress(TimeoutError):
                     return future.result(_POLL_SECONDS)
-                if self._closing.is_set() or home.address not in self._alive():
+                if self._closing.is_set() or assignment.address not in self._alive():
                     return None
         except (_RestartedError, distributed.KilledWorker):
             return None
         except _LOST:
             time.sleep(_POLL_SECONDS)  # for the scheduler to notice
-            if future is not None and future.status == "error" and home.address in self._alive():
+            if future is not None and future.status == "error" and assignment.address in self._alive():
                 raise
             return None
 
-    def _rehome(self, share: int) -> None:
-        """Stay at the same address if a worker is there, or else move to the one with the fewest shares."""
-        old, alive = self.homes[share].address, self._alive(wait=True)
-        taken = [home.address for home in self.homes]
+    def _reassign(self, shard: int) -> None:
+        """Stay at the same address if a worker is there, or else move to the one with the fewest shards."""
+        old = self.assignments[shard].address
+        alive = self._alive(wait=True)
+        taken = [assignment.address for assignment in self.assignments]
         new = old if old in alive else min(sorted(alive), key=taken.count)
-        self.homes[share] = Home(new, next(self._stays))
+        self.assignments[shard] = Assignment(new, next(self._generations))
         if new == old:
             notice(f"The worker {old} was lost, and is back. It takes up its rows again.")
         else:
@@ -175,7 +195,7 @@ class Workers(ExitStack):
                 return workers
             if time.monotonic() > end:
                 raise _stopped(f"The cluster has had no worker for {_RETURN_SECONDS} s")
-            time.sleep(0.2)
+            time.sleep(_WAIT_SECONDS)
 
     def _clean_up(self) -> None:
         with suppress(Exception):  # a cluster that is gone has nothing left to clean
@@ -184,4 +204,4 @@ class Workers(ExitStack):
 
 
 def _stopped(cause: str) -> BroadloomError:
-    return BroadloomError(f"{cause}. Mend the cluster and run again; with checkpoint_dir, the run then continues.")
+    return BroadloomError(f"{cause}. Mend the cluster and run again; with `checkpoint_dir`, the run then continues.")

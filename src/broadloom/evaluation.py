@@ -19,7 +19,7 @@ _USUAL_THRESHOLD = 0.5
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Scores as plain values, from `Model.evaluate` or `Model.validation`. It prints, and shows in a notebook, as a table.
+    """Scores as plain values, from `Model.evaluate` or `Model.validation`. They display as a table.
 
     Attributes:
         metrics: The model's scores by name. One that is undefined on these rows, such as AUC with one class, is NaN.
@@ -96,7 +96,8 @@ class Evaluation:
             f"<tr><th>{html.escape(name)}</th><td>{own}</td><td>{baseline}</td></tr>"
             for name, own, baseline in self._table()
         )
-        table = f"<table><caption>{html.escape(self._title())}</caption><thead>{header}</thead><tbody>{body}</tbody></table>"
+        caption = f"<caption>{html.escape(self._title())}</caption>"
+        table = f"<table>{caption}<thead>{header}</thead><tbody>{body}</tbody></table>"
         return table + (self.new_entities._repr_html_() if self.new_entities else "")
 
     def _title(self) -> str:

@@ -4,14 +4,18 @@ import os
 import signal
 import socket
 import sys
+import time
 
 import dask.dataframe as dd
 import distributed
 import numpy as np
+import polars as pl
 import pytest
 from made_up import clicks
 
 import broadloom as bl
+from broadloom.api.training import run_training
+from broadloom.options import Options
 from broadloom.training.distributed import dask_strategy, workers
 from broadloom.training.distributed.local_sgd import Changes, merge
 
@@ -45,7 +49,7 @@ def loss(model):
     return model.evaluate(TEST).metrics["log_loss"]
 
 
-def test_one_model_learns_from_all_shares_and_survives_a_lost_worker(client, data, tmp_path, caplog):
+def test_one_model_learns_from_all_shards_and_survives_a_lost_worker(client, data, tmp_path, caplog):
     model = bl.train(data, "click", cluster=client.scheduler.address, **OPTIONS)
     model.save(tmp_path / "model.blm")
     assert model.record.rows == 40_000
@@ -60,6 +64,15 @@ def test_one_model_learns_from_all_shares_and_survives_a_lost_worker(client, dat
     assert "was lost" in caplog.text
     np.testing.assert_array_equal(again.predict_proba(TEST), model.predict_proba(TEST))
     client.wait_for_workers(2, 60)
+
+
+def test_the_report_on_a_run_finds_each_shards_validation_rows(client, data):
+    options = Options.parse({"target": "click", "model": "linear", "epochs": 1, "cluster": client})
+    run = run_training(data, options, time.time())
+    report, clicks = run.report(), pl.read_csv(data)["click"]
+    assert report.rows == run.model.validation.rows
+    assert {name: score.value for name, score in report.scores.items()} == pytest.approx(run.model.validation.metrics)
+    assert all(clicks[example.row - 1] == example.actual for each in report.examples.values() for example in each)
 
 
 def test_an_ensemble_takes_turns_on_a_dask_frame(client):

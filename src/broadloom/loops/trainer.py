@@ -200,7 +200,7 @@ class Trainer:
         return self._task.outputs(np.asarray(self._call(Trainer._logits, _features(x))))
 
     def _call(self, method: Callable[..., Any], x: Any, *targets: np.ndarray) -> Any:
-        """Call a method that is compiled once for each shape. `targets` are the labels and the weights, if it takes them."""
+        """Call a method that is compiled once for each shape. `targets` are any labels and weights that it takes."""
         forks.require("jax")
         x_shape = (x.packing, *(array.shape for array in x.arrays.values())) if type(x) is Lookups else x.shape
         key = (method, x_shape, targets and (targets[0].shape, targets[0].dtype, targets[1].shape))

@@ -31,8 +31,8 @@ class Model:
     """A trained model, from `train` or `load`. It never changes, and several threads may use it at once.
 
     Each method's `data` is a path, a glob, a pandas, Polars or Arrow frame, a dict of columns, one row as a dict, or a
-    list of such rows. Columns are found by name, and others are ignored. A file is read as the training table was, unless
-    the `file_options` say otherwise: `names`, `skip_rows`, `encoding` and `sheet`, as for `train`.
+    list of such rows. Columns are found by name, and others are ignored. A file is read as the training table was,
+    unless the `file_options` say otherwise: `names`, `skip_rows`, `encoding` and `sheet`, as for `train`.
 
     Attributes:
         record: How it was trained: `rows`, `options`, `choices` and more.

@@ -16,6 +16,7 @@ from broadloom.columns.one_row import OneRow
 from broadloom.host import forks
 from broadloom.prediction.members import Member, MemberStack, stack_members
 from broadloom.tasks import Task
+from broadloom.tasks.offsets import encode_with_offsets, plus_offsets
 
 FEW_ROWS = 64
 """Up to here, the number of NumPy's calls decides the time, and not their size."""
@@ -49,9 +50,12 @@ class Predictor:
         has_bags = any(spec.bags for spec in self.encoder.specs)
         return OneRow(cells) if is_one_row and not has_bags else RowInputs(cells)
 
+    def encode(self, inputs: Inputs) -> Encoded:
+        return encode_with_offsets(self.encoder, self.task, inputs)
+
     def __call__(self, inputs: Inputs, expected_rows: int = 0) -> np.ndarray:
         """The outputs for some rows. If `expected_rows` are to come in all, compiling may pay."""
-        encoded = self.encoder.encode(inputs)
+        encoded = self.encode(inputs)
         rows = len(next(iter(encoded.values())))
         if rows <= FEW_ROWS:
             return self.outputs_of_encoded(encoded)
@@ -65,7 +69,7 @@ class Predictor:
         outputs = []
         for start in range(0, rows, size):
             piece = {name: array[start : start + size] for name, array in encoded.items()}
-            outputs.append(self._blend(logits_of(piece)))
+            outputs.append(self._blend(plus_offsets(logits_of(piece), piece)))
         return np.concatenate(outputs)
 
     def outputs_of_frame(self, frame: pl.DataFrame) -> np.ndarray:
@@ -83,14 +87,15 @@ class Predictor:
     ) -> Array:
         """The outputs in as few operations as possible, with each stack of members as one.
 
-        That suits a few NumPy rows, and an ONNX graph, which brings its own way to make a `constant` and to `take` rows.
+        That suits a few NumPy rows, and an ONNX graph, which has its own `constant` and `take`.
         """
         logits = []
         for stack in self._stacks:
             params = map_params(constant, stack.params) if constant else stack.params
             of_stack = stack.network(params, self.encoder.blocks(encoded, stack.lookup_tables, take))
             logits.append(of_stack if stack.has_member_axis else of_stack[None, ...])
-        return self._blend(namespace(logits[0]).concat(logits) if len(logits) > 1 else logits[0])
+        of_all = namespace(logits[0]).concat(logits) if len(logits) > 1 else logits[0]
+        return self._blend(plus_offsets(of_all, encoded))
 
     @cached_property
     def _stacks(self) -> list[MemberStack]:

@@ -55,16 +55,20 @@ def _record_to_2(record: Content) -> None:
     record |= {"split_kind": "random", "split_column": None}
     patterns = {"time": r"the latest rows by (.*), from [^,]*", "group": r"the rows of \d+ in \d+ values of (.*)"}
     for kind, pattern in patterns.items():
-        if found := re.fullmatch(pattern, record["split"], re.DOTALL):
+        found = re.fullmatch(pattern, record["split"], re.DOTALL)
+        if found:
             record |= {"split_kind": kind, "split_column": found[1]}
 
 
 def _schema_to_2(schema: Content) -> None:
     """`schema` is what `Schema.to_dict` gave in version 1."""
     target = schema.get("target") or {}
-    fields = [*schema["fields"], *([target["field"]] if target.get("field") else [])]
+    fields = list(schema["fields"])
+    if target.get("field"):
+        fields.append(target["field"])
     for field in fields:
-        if strays := field.pop("strays", None):
+        strays = field.pop("strays", None)
+        if strays:
             field["stray_digests"] = sorted(f"{zlib.crc32(word.encode(errors='surrogatepass')):08x}" for word in strays)
         if field["kind"] == "date":
             field["zone"] = "UTC"
@@ -92,11 +96,12 @@ def _rounds_to_2(content: Content) -> None:
     rounds = content["finished"] + current
     # A time limit put two rounds first, of which the very first took one step. They are no longer saved.
     if rounds and rounds[0][0].fields["steps"] == 1:
-        content["finished"], rounds = content["finished"][2:], rounds[2:]
+        content["finished"] = content["finished"][2:]
+        rounds = rounds[2:]
         content["current"] = content["current"] if rounds else None
     if rounds:
-        recipes_in_first_round = 4
-        content["decisions"]["trial_folds"] = max(1, len(rounds[0]) // recipes_in_first_round)
+        presets_in_first_round = 4
+        content["decisions"]["trial_folds"] = max(1, len(rounds[0]) // presets_in_first_round)
 
 
 def _model_to_3(content: Content) -> None:

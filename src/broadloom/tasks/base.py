@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from broadloom.arrays import Array
-from broadloom.columns import DatasetStats, Encoder
+from broadloom.columns import DatasetStats, Encoder, Inputs
 from broadloom.columns.target_encoding import TargetTransform
 from broadloom.errors import BroadloomError
 from broadloom.metrics import Metric
@@ -72,8 +72,6 @@ class Task(ABC):
     """The metrics of its histories, evaluations and reports."""
     serving_method: ClassVar[str]
     """Its method in TensorFlow Serving's protocol."""
-    label_columns: ClassVar[tuple[str, ...]] = (LABEL,)
-    """Of typed rows. With several, a row may lack some of them, and the loss gets a mask."""
     presentation_type: ClassVar[type[Presentation]]
     label_dtype: ClassVar[type]
     """Of the labels that a user's own loop gets."""
@@ -109,6 +107,11 @@ class Task(ABC):
 
     # Labels.
 
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """Of typed rows. With several, a row may lack some of them, and the loss gets a mask."""
+        return (LABEL,)
+
     def encode_labels(self, labels: np.ndarray) -> np.ndarray:
         """What networks learn, from the labels of typed rows. Any shape."""
         return labels
@@ -116,10 +119,6 @@ class Task(ABC):
     def decode_labels(self, encoded: Array) -> Array:
         """The inverse of `encode_labels`."""
         return encoded
-
-    def offsets(self, rows: pl.DataFrame) -> np.ndarray | None:
-        """For typed rows: a known part (rows,) of their logits, which networks do not learn. None if there is none."""
-        return None
 
     @abstractmethod
     def target_transform(self, max_signals: int) -> TargetTransform:
@@ -138,6 +137,13 @@ class Task(ABC):
         return None
 
     # Logits and outputs.
+
+    def offsets(self, inputs: Inputs) -> Array | None:
+        """A known part (rows, 1) of the rows' logits, such as the logarithm of an exposure. None if there is none.
+
+        It is added to what networks compute, in training and in prediction alike.
+        """
+        return None
 
     @property
     @abstractmethod
@@ -311,7 +317,7 @@ class Task(ABC):
 
 
 def wrong_width(layer: str, width: int, target: str, needed: int) -> BroadloomError:
-    """The error of `Task.head` for a last layer with the wrong number of outputs. `target` is what the task predicts."""
+    """The error of `Task.head` for a last layer of the wrong width. `target` says what the task predicts."""
     return BroadloomError(
         f"The last layer, {layer}, gives {width} outputs a row, but the target has {target}, which takes {needed}. "
         f"End the network with {needed}, as bl.nn.Dense({needed}) does."

@@ -109,7 +109,7 @@ class Classification(Task):
     @property
     def loss_arguments(self) -> LossArguments:
         class_weights = np.array(self.class_weights, np.float32) if self.class_weights else None
-        return LossArguments(np.float32(0), np.float32(1), np.float32(0), class_weights)
+        return LossArguments(class_weights=class_weights)
 
     def update_metrics(
         self,

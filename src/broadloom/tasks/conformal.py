@@ -81,7 +81,7 @@ class ConformalIntervals:
 
 
 def _distinct_errors(held_out: HeldOut, encoder: Encoder) -> tuple[Errors, np.ndarray]:
-    """A shuffled sample of the rows' errors, and their weights. The copies of a row become one with all their weight."""
+    """A shuffled sample of the rows' errors, and their weights. Copies become one row with all their weight."""
     observations = held_out.copy_ids + 1j * held_out.labels  # NumPy compares complex numbers as pairs
     _, distinct_rows, copy_of = np.unique(observations, return_index=True, return_inverse=True)
     weights = np.bincount(copy_of, held_out.weights)

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from broadloom.arrays import Array, namespace
 from broadloom.errors import BroadloomError
 from broadloom.options import Options
@@ -22,8 +24,6 @@ class Labels(NamedTuple):
     """(rows,)"""
     mask: Array | None = None
     """(rows, labels): which labels are known. None if all are."""
-    offsets: Array | None = None
-    """(rows, 1): a known part of each row's logits, such as the logarithm of an exposure."""
     groups: Array | None = None
     """(rows,): equal for rows that belong together, for a loss that compares them."""
 
@@ -40,10 +40,10 @@ class Labels(NamedTuple):
 class LossArguments(NamedTuple):
     """The numbers that a loss depends on. Compiled code takes them as arguments, so that tables share a program."""
 
-    center: Array = 0.0
-    spread: Array = 1.0
+    center: Array = np.float32(0)
+    spread: Array = np.float32(1)
     """A label is `center + spread * encoded label`."""
-    parameter: Array = 0.0
+    parameter: Array = np.float32(0)
     """Such as Huber's delta, in the scale of encoded labels."""
     class_weights: Array | None = None
 
@@ -63,8 +63,6 @@ class Loss(ABC):
     def total(self, logits: Array, labels: Labels, arguments: LossArguments) -> Array:
         """The weighted sum over a batch's rows and their known labels. A loss over whole groups overrides this."""
         xp = namespace(logits)
-        if labels.offsets is not None:
-            logits = logits + labels.offsets
         if labels.mask is None:
             losses = self.per_label(logits, labels.values, arguments)
         else:

@@ -22,7 +22,7 @@ from broadloom.training.running_member import RunningMember
 from broadloom.training.step import Part, Program, StepArguments, TrainState, UnknownIds
 
 _PADDED_TRAINED_ROWS = (64, 65_536)
-"""Within this range a table's rows are rounded up to a power of two, so that similar vocabularies share a compilation."""
+"""Within this range, rows are rounded up to a power of two, so that similar vocabularies share a compilation."""
 _PADDED_FIXED_BYTES = 2 << 20
 """Steps never pass over a whole fixed table, so even a small one is padded to this size."""
 _MOST_PADDED_FIXED_ROWS = 1 << 20

@@ -20,6 +20,7 @@ from broadloom.optimizers.flat_tree import FlatTree
 from broadloom.optimizers.sparse_updates import UsedRows, dense_gradient, take, update_used_rows, update_where_used
 from broadloom.optimizers.update_rule import UpdateRule, apply_gradients
 from broadloom.tasks import Loss, LossArguments
+from broadloom.tasks.offsets import plus_offsets
 from broadloom.training.rows.encoding import RowLayout, labels_of
 
 _BUCKET_BITS = 16
@@ -119,7 +120,8 @@ class Program:
     ) -> Array:
         """(rows, outputs). `trained_rows` holds what was gathered from the trained tables."""
         fixed_rows = gather(self.lookups, fixed_tables, batch, lambda table, ids: take(table, (ids, batch[FOLD])))
-        return self.network(params, assemble(self.lookups, batch, trained_rows | fixed_rows), training)
+        blocks = assemble(self.lookups, batch, trained_rows | fixed_rows)
+        return plus_offsets(self.network(params, blocks, training), batch)
 
 
 def predict(program: Program, state: TrainState, fixed_tables: dict[str, Array], rows: Array) -> Array:

@@ -68,7 +68,7 @@ class TimeLimit:
             raise self._refusal("to read this table", "at least", time.time() - self.started)
 
     def check_model(self, gain: float) -> None:
-        """Refuse a model that the clock has left useless. `gain` is the fraction that it takes off the baseline's error."""
+        """Refuse a model that the clock has left useless. `gain` is as `Validation` has it."""
         trained = self.fraction_trained
         is_unfinished = trained is not None and (trained < _BARELY_TRAINED or gain < _USEFUL_GAIN)
         if is_unfinished or (self.seconds_lacking and gain <= 0):

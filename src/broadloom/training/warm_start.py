@@ -121,7 +121,7 @@ class WarmStartLearner(Learner):
     def _caught_up(
         self, network: Network, starts: list[InitialWeights], data: TrainingData, control: RunControl
     ) -> list[InitialWeights]:
-        """Train the lookup tables alone first. Otherwise the network would bend towards new ids, and away from absent ones."""
+        """Train the lookup tables alone first, or the network would bend towards new ids and away from absent ones."""
         batch_size = choose_batch_size(self.options, data, control)
         adagrad = Optimizer("adagrad", _CATCH_UP_RATE, initial_accumulator=accumulator_for(batch_size))
         steps_per_epoch = math.ceil(data.rows / batch_size)

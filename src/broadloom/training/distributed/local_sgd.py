@@ -1,4 +1,4 @@
-"""Local SGD (Stich, arXiv 1805.09767): workers train copies of a member on their own pages, and the copies are averaged."""
+"""Local SGD (Stich, arXiv 1805.09767): workers train copies of a member apart, and the copies are averaged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

@@ -18,10 +18,10 @@ from broadloom.columns.lookups import Encoded, LookupSpec
 from broadloom.columns.row_groups import GROUP
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.tasks import Labels, Task
+from broadloom.tasks.offsets import encode_with_offsets
 
 ROW_ID = "row id"
 """The column that says which row of the table an encoded row is."""
-OFFSET = "offset"
 SHARD_STRIDE = 1 << 40
 """A row's POSITION is this times the number of its shard, plus its place in the shard."""
 
@@ -41,7 +41,7 @@ _BOOKKEEPING = (
     Segment(ROW_ID, 1, "int32"),
     Segment(GROUP, 1, "float32"),
 )
-"""What every row starts with. Its labels follow, then its offset if it has one, and then its features."""
+"""What every row starts with. Its labels follow, and then its features."""
 WEIGHT_AT = 0
 FOLD_AT = 1
 COPY_ID_AT = 2
@@ -77,15 +77,13 @@ class RowLayout:
     def of(cls, encoder: Encoder, task: Task, *all_stats: DatasetStats) -> "RowLayout":
         """A layout for the rows behind these statistics, of which the first are the training rows'."""
         first_row = all_stats[0].sample.head(1)
-        labels = [Segment(LABEL, len(task.label_columns), "float32")]
-        if task.offsets(first_row) is not None:
-            labels.append(Segment(OFFSET, 1, "float32"))
+        labels = Segment(LABEL, len(task.label_columns), "float32")
         bag_widths = _bag_widths(encoder, all_stats)
         features = [
             Segment(name, bag_widths.get(name, array.shape[1]), array.dtype.name)
-            for name, array in encoder.encode(FrameInputs(first_row)).items()
+            for name, array in encode_with_offsets(encoder, task, FrameInputs(first_row)).items()
         ]
-        return cls((*_BOOKKEEPING, *labels, *features))
+        return cls((*_BOOKKEEPING, labels, *features))
 
     @cached_property
     def width(self) -> int:
@@ -103,15 +101,14 @@ class RowLayout:
     def labels(self, rows: np.ndarray) -> Labels:
         """The labels of a NumPy matrix, in float64."""
         arrays = self.unpack(rows)
-        names = arrays.keys() & {LABEL, WEIGHT, OFFSET, GROUP}
-        return labels_of({name: arrays[name].astype(np.float64) for name in names})
+        return labels_of({name: arrays[name].astype(np.float64) for name in (LABEL, WEIGHT, GROUP)})
 
 
 def labels_of(arrays: Encoded) -> Labels:
     """The labels among unpacked rows. A row with several may lack some, which are NaN."""
     values = arrays[LABEL]
     mask = ~namespace(values).isnan(values) if values.shape[1] > 1 else None
-    return Labels(values, arrays[WEIGHT][:, 0], mask, arrays.get(OFFSET), arrays[GROUP][:, 0])
+    return Labels(values, arrays[WEIGHT][:, 0], mask, arrays[GROUP][:, 0])
 
 
 def observations(rows: np.ndarray) -> np.ndarray:
@@ -131,7 +128,8 @@ class RowEncoder:
     shard_count: int = 1
 
     def __call__(self, frame: pl.DataFrame) -> np.ndarray:
-        arrays = self.encoder.encode(FrameInputs(frame)) | self._labels_and_bookkeeping(frame)
+        arrays = encode_with_offsets(self.encoder, self.task, FrameInputs(frame))
+        arrays |= self._labels_and_bookkeeping(frame)
         rows = np.zeros((frame.height, self.layout.width), np.int32)
         views = self.layout.unpack(rows)
         for spec in self.encoder.specs:
@@ -164,10 +162,9 @@ class RowEncoder:
             COPY_ID: frame[COPY_ID].to_numpy().astype(np.int32),
             ROW_ID: row_ids(frame[POSITION].to_numpy(), self.shard_count),
             GROUP: frame[GROUP].to_numpy().clip(-_LARGEST_FLOAT, _LARGEST_FLOAT),
-            OFFSET: self.task.offsets(frame),
         }
         labels = np.column_stack([frame[name].to_numpy() for name in self.task.label_columns])
-        arrays = {name: vector[:, None] for name, vector in vectors.items() if vector is not None}
+        arrays = {name: vector[:, None] for name, vector in vectors.items()}
         return arrays | {LABEL: self.task.encode_labels(labels)}
 
 

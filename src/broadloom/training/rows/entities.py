@@ -68,7 +68,7 @@ _MOST_REREAD_BYTES = 256 << 20
 _MEASURED_ROWS = 40_000
 """The most rows to train and score on, in whole entities."""
 _FOLDS = 4
-"""Each model of the measurement learns from three quarters of the entities, and so is nearly as good as the real one."""
+"""A model that learns from three quarters of the entities is nearly as good as the real one."""
 _SCORED_ENTITIES = 150
 """Folds are held out in turn until so many entities have been scored, which is enough to notice a loss of a tenth."""
 

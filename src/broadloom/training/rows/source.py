@@ -1,4 +1,4 @@
-"""Opening the training table, and deciding what its columns mean. It is typed in memory if it fits, or else streamed."""
+"""Opening the training table, and deciding what its columns mean. It is held in memory if it fits."""
 
 from dataclasses import replace
 

@@ -136,7 +136,7 @@ class Split:
         )
 
     def with_folds(self, frame: pl.DataFrame, rng: np.random.Generator, streamed: bool = False) -> pl.DataFrame:
-        """Rows that have COPY_ID, with the columns FOLD and GROUP. If `streamed`, other batches may hold their copies."""
+        """Add FOLD and GROUP to rows that have COPY_ID. If `streamed`, other batches may hold their copies."""
         if self.kind == "group":
             folds = self._group_folds(frame)
         elif self.kind == "time":

@@ -13,7 +13,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import broadloom as bl
 from broadloom import tables
 from broadloom.arrays import tally
-from broadloom.columns import PARTS, DatasetStats, FrameInputs, RowInputs
+from broadloom.columns import PARTS, DatasetStats, Encoder, FrameInputs, RowInputs, request_for
 from broadloom.columns.inputs import Values
 
 
@@ -155,6 +155,63 @@ def test_the_vector_follows_the_order_of_the_columns():
     )
     assert features.names == ["c [0]", "c [1]", "x", "c unknown", "c=a"]
     assert features.transform({"c": "a", "x": 7.0})[0, 2:].tolist() == [7, 0, 1]
+
+
+def test_each_span_of_each_block_changes_only_with_the_columns_that_it_names():
+    data = {"x": [1.0, None, 3.0, 9.0], "z": [None, 1.0, 5.0, 2.0], "c": list("abcd"), "tags": ["a|b", "b", "c", "a"]}
+    x, z, c, tags = bl.numeric("x"), bl.numeric("z"), bl.vocabulary("c"), bl.vocabulary("tags", separator="|")
+    cross = bl.crossed([c, bl.bucketized(z, [1.5])], 9)
+    deep = [bl.embedding(tags, 3), bl.indicator(tags), z, bl.embedding(c, 3), bl.embedding(c, 2), cross, x, c]
+    schema, frame = tables.load(tables.open_table(data), request_for(deep, tables.Request()))
+    encoder = Encoder.fit(DatasetStats.of(schema, frame), deep, wide=[x, z, c])
+    rng = np.random.default_rng(0)
+    weights = {name: rng.normal(size=(each.rows, each.dim)) for name, each in encoder.lookup_tables.items()}
+    before = encoder.blocks(encoder.encode(FrameInputs(frame)), weights)
+
+    for name in data:
+        rotated = frame.with_columns(pl.col(f"^.*:{name}$").gather([1, 2, 3, 0]))
+        after = encoder.blocks(encoder.encode(FrameInputs(rotated)), weights)
+        for block in ("numbers", "flags", "indicators", "embeddings", "wide_numbers", "wide"):
+            changed = (getattr(before, block) != getattr(after, block)).any(axis=0)
+            spans = [span for span in before.layout.reading(name) if span.block == block]
+            assert all(changed[span.start : span.stop].any() for span in spans)
+            assert set(np.flatnonzero(changed)) <= {at for span in spans for at in range(span.start, span.stop)}
+
+    spans = before.layout.of_deep()
+    assert spans[-1].stop == before.deep().shape[1]
+    for span in spans:
+        (own,) = (each for each in before.layout.of(span.block) if each.column is span.column)
+        in_block = getattr(before, own.block)[:, own.start : own.stop]
+        np.testing.assert_array_equal(before.deep()[:, span.start : span.stop], in_block)
+
+
+def test_a_network_learns_its_columns_at_init_and_compiled_code_does_not(monkeypatch):
+    network = type(
+        bl.train({"a": [1.0, 2.0], "y": [1.0, 2.5]}, "y", model="dnn", epochs=1).predictor.members[0].network
+    )
+    init, call = network.init, network.__call__
+    labels, traced_layouts = [], []
+
+    def spying_init(self, sample, *rest):
+        labels.append([span.column.label for span in sample.layout.of("numbers")])
+        return init(self, sample, *rest)
+
+    def spying_call(self, params, blocks, training=None):
+        if isinstance(blocks.numbers, jax.Array):
+            traced_layouts.append(blocks.layout)
+        return call(self, params, blocks, training)
+
+    monkeypatch.setattr(network, "init", spying_init)
+    monkeypatch.setattr(network, "__call__", spying_call)
+    values = np.random.default_rng(0).normal(size=(3, 50))
+    traces = []
+    for names in (["a", "b"], ["p", "q"]):
+        model = bl.DNN([bl.numeric(name) for name in names], hidden=[7, 3])
+        bl.train(dict(zip([*names, "y"], values, strict=True)), "y", model=model, epochs=1)
+        assert labels[-1] == names
+        traces.append(len(traced_layouts))
+    assert traces[0] == traces[1], "other names must not compile again"
+    assert set(traced_layouts) == {None}
 
 
 def test_calendar_parts_agree_with_pandas():

@@ -1,10 +1,10 @@
-"""What every feature column is: declared, then fitted on a summary of training rows, then replayed."""
+"""What every feature column is: declared by the user, fitted on the stats of the training rows, and then applied."""
 
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Self, TypeAlias, TypeVar, cast
 
 from broadloom.arrays import Array
 from broadloom.columns.dataset_stats import DatasetStats
@@ -17,32 +17,38 @@ _Column = TypeVar("_Column", bound="Column")
 
 
 class Column(ABC):
-    """A frozen dataclass. Fields that hold other columns are fitted first, without any code of its own."""
+    """A feature column. Subclasses are frozen dataclasses, so fitting returns a copy.
+
+    A field may hold another column or a tuple of them, as a cross holds its sources. `Fitter` fits those first, so
+    `fit`, `extend` and `trim` deal only with what the column itself learns.
+    """
 
     @property
     @abstractmethod
     def label(self) -> str:
         """A name for people."""
 
-    def finish(self, stats: DatasetStats) -> Self:
-        """Return a copy that holds what this column learns from the rows."""
+    def fit(self, stats: DatasetStats) -> Self:
+        """A copy that holds what this column learns from the training rows."""
         return self
 
-    def grow(self, stats: DatasetStats) -> Self:
-        """Return a fitted column extended to new rows, with every id that it had unchanged."""
+    def extend(self, stats: DatasetStats) -> Self:
+        """A fitted column that covers new rows too, for a warm start. Every id that it had stays the same."""
         return self
 
     def trim(self, stats: DatasetStats) -> Self:
-        """Return a fitted column without the values that are too rare to save, with every other id unchanged."""
+        """A fitted column without the values that are too rare to save. Every other id stays the same."""
         return self
 
-    def children(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
-        return {
-            name: value
-            for name, value in values.items()
-            if isinstance(value[0] if isinstance(value, tuple) and value else value, Column)
-        }
+    def children(self) -> dict[str, "Column | tuple[Column, ...]"]:
+        """The fields that hold columns, by name."""
+        children = {}
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            first = value[0] if isinstance(value, tuple) and value else value
+            if isinstance(first, Column):
+                children[field.name] = value
+        return children
 
     def walk(self) -> Iterator["Column"]:
         """This column and all that it is made from."""
@@ -52,14 +58,18 @@ class Column(ABC):
                 yield from column.walk()
 
     def refs(self) -> list["ColumnRef"]:
-        """The readings of the table that this column uses."""
+        """The table's columns that this one reads."""
         return [column for column in self.walk() if isinstance(column, ColumnRef)]
+
+
+NestedColumns: TypeAlias = "Column | Iterable[NestedColumns]"
+"""A column, or a list of columns that may hold further lists, as `date` and `shared_embedding` return them."""
 
 
 @stored("Cell")
 @dataclasses.dataclass(frozen=True)
 class ColumnRef(Column):
-    """One reading of one column of the table."""
+    """A column of the table, read as one kind of value. With a `separator`, each cell holds a list."""
 
     name: str
     kind: Kind
@@ -75,27 +85,31 @@ class ColumnRef(Column):
 
     @cached_property
     def key(self) -> str:
+        """The key of its field in the schema, which is also the name of its column in typed rows."""
         return f"{self.kind}:{self.name}"
 
     @property
     def hint(self) -> Hint | None:
+        """What schema inference must be told in order to read the column this way."""
         return None if self.separator is None else Hint("list", separator=self.separator)
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
+        """Take the name and kind from the schema, where a declared category may turn out to be a list or a text."""
         field = stats.schema.field(self.name, self.kind)
         return dataclasses.replace(self, name=field.name, kind=field.kind)
 
 
 class Categorical(Column):
-    """A column of ids in `range(size)`. Id 0 is the blank, and the padding of multi-valued cells."""
+    """A column of ids in `range(size)`. Id 0 is the missing value, and pads multi-valued cells."""
 
     @property
     @abstractmethod
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of ids, id 0 included."""
 
     @abstractmethod
     def compute(self, inputs: Inputs) -> Array:
-        """int64 ids: (rows,), or (rows, longest) if `multi`."""
+        """int64 ids: (rows,), or (rows, longest) if `multi`. Callers use `ids`, which remembers them."""
 
     @abstractmethod
     def describe(self, index: int) -> str:
@@ -103,6 +117,7 @@ class Categorical(Column):
 
     @property
     def multi(self) -> bool:
+        """Whether a row may have several ids."""
         return False
 
     @property
@@ -115,35 +130,65 @@ class Categorical(Column):
         return 1
 
     def weights(self, inputs: Inputs) -> Array | None:
-        """float64 weights shaped like the ids, if they are not all 1."""
+        """float64 weights that broadcast to the ids, or None if they are all 1."""
         return None
 
     def ids(self, inputs: Inputs) -> Array:
-        if id(self) not in inputs.known:
-            inputs.known[id(self)] = self.compute(inputs)
-        return inputs.known[id(self)]
+        """The result of `compute`, which runs once however many crosses and lookups use this column."""
+        if id(self) not in inputs.cached_ids:
+            inputs.cached_ids[id(self)] = self.compute(inputs)
+        return inputs.cached_ids[id(self)]
 
 
-class Fitter:
-    """Fits columns on one summary. Equal columns are fitted once and stay one object."""
+class _Rewriter(ABC):
+    """Applies one method of `Column` to a column's children and then to the column itself.
 
-    def __init__(self, stats: DatasetStats, step: str = "finish") -> None:
-        self._summary, self._step = stats, step
-        self._done: dict[Column, Any] = {}
+    Equal columns give one and the same object, so that their ids are computed once and files hold them once.
+    """
+
+    def __init__(self, stats: DatasetStats) -> None:
+        self._stats = stats
+        self._results: dict[Column, Column] = {}
+
+    @abstractmethod
+    def _rewrite(self, column: Column) -> Column: ...
 
     def __call__(self, column: _Column) -> _Column:
-        if column not in self._done:
-            children = {
-                name: tuple(map(self, child)) if isinstance(child, tuple) else self(child)
-                for name, child in column.children().items()
-            }
-            made = dataclasses.replace(column, **children) if children else column  # type: ignore[type-var]
-            self._done[column] = getattr(made, self._step)(self._summary)
-        return self._done[column]
+        if column not in self._results:
+            self._results[column] = self._rewrite(self._with_rewritten_children(column))
+        return cast(_Column, self._results[column])
+
+    def _with_rewritten_children(self, column: Column) -> Column:
+        children = {
+            name: tuple(map(self, child)) if isinstance(child, tuple) else self(child)
+            for name, child in column.children().items()
+        }
+        return dataclasses.replace(column, **children) if children else column  # type: ignore[type-var]
 
 
-def flatten(columns: "Column | Iterable[Any]") -> tuple[Column, ...]:
-    """Columns from a list that may hold lists, as `date` and `shared_embedding` return them."""
+class Fitter(_Rewriter):
+    """`Fitter(stats)(column)` fits a column and all that it is made from."""
+
+    def _rewrite(self, column: Column) -> Column:
+        return column.fit(self._stats)
+
+
+class Extender(_Rewriter):
+    """As `Fitter`, for `Column.extend`."""
+
+    def _rewrite(self, column: Column) -> Column:
+        return column.extend(self._stats)
+
+
+class Trimmer(_Rewriter):
+    """As `Fitter`, for `Column.trim`."""
+
+    def _rewrite(self, column: Column) -> Column:
+        return column.trim(self._stats)
+
+
+def flatten(columns: NestedColumns) -> tuple[Column, ...]:
+    """The columns of nested lists, in order."""
     if isinstance(columns, Column):
         return (columns,)
     if isinstance(columns, str) or not isinstance(columns, Iterable):

@@ -67,7 +67,7 @@ class Vocabulary(_OfCell):
     def unknown(self) -> int:
         return self.oov_buckets
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         made = replace(self, blank=0 if self.multi else 1)
         if self.listed:
             spell = stats.schema.field(self.ref.name, self.ref.kind).canonical
@@ -76,9 +76,9 @@ class Vocabulary(_OfCell):
                 twice = next(item for i, item in enumerate(items) if item in items[:i])
                 raise BroadloomError(f"The vocabulary of {self.label!r} lists {twice!r} twice. List each value once.")
             made = replace(made, values=Values(tuple(items)))
-        return made.grow(stats)
+        return made.extend(stats)
 
-    def grow(self, stats: DatasetStats) -> Self:
+    def extend(self, stats: DatasetStats) -> Self:
         made = replace(self, blank=0) if stats.has_missing(self.ref.key) else self
         if self.listed:
             return made
@@ -88,7 +88,7 @@ class Vocabulary(_OfCell):
 
     def trim(self, stats: DatasetStats) -> Self:
         # Values are listed commonest first, so those that remain keep their places.
-        return self if self.listed else replace(self, values=None).grow(stats)
+        return self if self.listed else replace(self, values=None).extend(stats)
 
     def compute(self, inputs: Inputs) -> Array:
         if self.oov_buckets == 1:
@@ -139,7 +139,7 @@ class Identity(_OfCell):
     def unknown(self) -> int:
         return 1
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         return replace(self, blank=0 if self.multi or stats.has_missing(self.ref.key) else 1)
 
     def compute(self, inputs: Inputs) -> Array:
@@ -178,7 +178,7 @@ class Bucketized(Categorical):
     def _edges(self) -> np.ndarray:
         return np.array([-math.inf, *self.boundaries])
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         x = self.source.values(FrameInputs(stats.distinct_sample))
         x = np.sort(x[~np.isnan(x)])
         if not len(x):

@@ -107,7 +107,7 @@ class Weighted(Categorical):
     def longest(self, stats: DatasetStats) -> int:
         return self.source.longest(stats)
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         per_value = holds_lists(self.amount.key) and stats.ranges[self.amount.key][1] > 1
         if per_value and not self.multi:
             raise self._mismatch()

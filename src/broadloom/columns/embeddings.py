@@ -58,11 +58,11 @@ class Indicator(Lookup):
 
     role = "indicator"
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         return replace(self, dim=self.source.size - 1)
 
     def trim(self, stats: DatasetStats) -> Self:
-        return self.finish(stats)
+        return self.fit(stats)
 
 
 @stored("Embedding")

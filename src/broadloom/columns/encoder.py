@@ -1,7 +1,6 @@
-"""Fitted columns as one function from cells to arrays, and from those arrays to the blocks that networks take."""
+"""All of a model's fitted columns, as two steps: from cells to encoded arrays, and from those to blocks."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,40 +9,49 @@ import numpy as np
 
 from broadloom import limits
 from broadloom.arrays import Array, join
-from broadloom.columns.base import Categorical, Column, ColumnRef, Fitter
-from broadloom.columns.categorical import Vocabulary
+from broadloom.columns.base import Categorical, Column, ColumnRef, Extender, Fitter, Trimmer
+from broadloom.columns.blocks import BlockLayout, Blocks, Span
 from broadloom.columns.dataset_stats import DatasetStats
 from broadloom.columns.embeddings import Embedding, Indicator, Lookup, Wide
-from broadloom.columns.inputs import Inputs, holds_lists
+from broadloom.columns.inputs import Inputs
 from broadloom.columns.lookups import Encoded, FusedLookup, LookupSpec, Take, gather, take_rows
 from broadloom.columns.numbers import Numeric, Scaler
+from broadloom.columns.privacy import schema_without_rare_values
 from broadloom.errors import BroadloomError
-from broadloom.options import MIN_COUNT
 from broadloom.storage import stored
-from broadloom.tables import Field, Schema
+from broadloom.tables import Schema
 
-_SMALL, _COMMON = 16, 20
+_MOST_IDS_FOR_AN_INDICATOR = 16
+"""A bare categorical column in the deep part is one-hot up to here, where an embedding would save few inputs."""
+_DEFAULT_EMBEDDING_DIM = 8
+"""For a bare categorical column with more ids. It is the default of `embedding` too."""
+_MOST_TABLE_ROWS = 2**31 - 1
+"""Encoded ids are int32."""
+_BYTES_PER_WEIGHT = np.dtype(np.float32).itemsize
+_BLOCK_OF_ROLE = {"indicator": "indicators", "deep": "embeddings", "fixed": "fixed"}
+"""Where the vectors of each kind of deep lookup go."""
 
 
-class Blocks(NamedTuple):
-    """What a network receives: float32 arrays of shape (rows, width), each None if no column feeds it."""
+class NamedInput(NamedTuple):
+    """One input of a network: the feature column behind it, and what it stands for."""
 
-    numbers: Array = None
-    flags: Array = None
-    indicators: Array = None
-    embeddings: Array = None
-    fixed: Array = None
-    wide_numbers: Array = None
-    wide: Array = None
-    """The sum of the wide tables' rows: (rows, outputs)."""
-
-    def deep(self) -> Array:
-        return join(self[:5])
+    column: Column
+    name: str
 
 
 @stored("Encoder")
 @dataclass(frozen=True, eq=False)
 class Encoder:
+    """The fitted feature columns of a model. Each is a `Numeric` or a `Lookup`.
+
+    `encode` does the work that needs no trained weights, so training does it once and caches the result. `blocks`
+    then looks the ids up in the lookup tables, which training does in every step.
+
+    Attributes:
+        deep: The columns that feed the network's layers.
+        wide: The columns of the linear part.
+    """
+
     deep: tuple[Column, ...] = ()
     wide: tuple[Column, ...] = ()
 
@@ -51,91 +59,88 @@ class Encoder:
     def fit(
         cls, stats: DatasetStats, deep: Iterable[Column], wide: Iterable[Column] = (), outputs: int = 1
     ) -> "Encoder":
+        """Fit declared columns, and wrap each bare categorical one in a lookup.
+
+        Args:
+            stats: Of the training rows.
+            deep: The columns of the deep part.
+            wide: The columns of the linear part.
+            outputs: The number of logits, for each of which a wide id has a weight.
+        """
         fit = Fitter(stats)
-        made = cls(
-            tuple(_as_deep(fit(column)) for column in deep), tuple(_as_wide(fit(column), outputs) for column in wide)
+        encoder = cls(
+            deep=tuple(_as_deep(fit(column)) for column in deep),
+            wide=tuple(_as_wide(fit(column), outputs) for column in wide),
         )
-        if not made.deep and not made.wide:
+        if not encoder.deep and not encoder.wide:
             raise BroadloomError("There are no feature columns to learn from. See `broadloom inspect` for why.")
-        made.check_size()
-        return made
+        encoder.check_size()
+        return encoder
 
     def extend(self, stats: DatasetStats, outputs: int) -> "Encoder":
         """Extend the vocabularies, and the ranges of clipped numbers, to new rows.
 
         Indicators and fixed tables cannot grow, so their columns get wide weights where they have new values.
         """
-        grow = Fitter(stats, "grow")
-        deep = tuple(grow(column) if isinstance(column, Embedding | Numeric) else column for column in self.deep)
-        wide = tuple(map(grow, self.wide))
-        growing = {c.source.label for c in deep + wide if isinstance(c, Embedding | Wide)}
+        extend = Extender(stats)
+        deep = tuple(extend(column) if isinstance(column, Embedding | Numeric) else column for column in self.deep)
+        wide = tuple(map(extend, self.wide))
+        covered = {column.source.label for column in deep + wide if isinstance(column, Embedding | Wide)}
         for column in deep:
-            if isinstance(column, Lookup) and column.source.unknown and column.source.label not in growing:
-                growing.add(column.source.label)
-                if grow(column.source).size > column.source.size:
-                    wide += (Wide(grow(column.source), outputs),)
-        made = Encoder(deep, wide)
-        made.check_size()
-        return made
+            if isinstance(column, Lookup) and column.source.unknown and column.source.label not in covered:
+                covered.add(column.source.label)
+                source = extend(column.source)
+                if source.size > column.source.size:
+                    wide += (Wide(source, outputs),)
+        encoder = Encoder(deep, wide)
+        encoder.check_size()
+        return encoder
+
+    def trim(self, stats: DatasetStats) -> "Encoder":
+        """Without the values that fewer than `stats.min_count` distinct rows hold."""
+        trim = Trimmer(stats)
+        return Encoder(tuple(map(trim, self.deep)), tuple(map(trim, self.wide)))
 
     def check_size(self) -> None:
-        for name, group in self.lookups.items():
-            if group.role == "indicator" and group.width > limits.MAX_INDICATOR_WIDTH:
-                raise BroadloomError(
-                    f"The indicator columns are {group.width:,} inputs wide, past the limit of "
-                    f"{limits.MAX_INDICATOR_WIDTH:,}. Use bl.embedding for the large ones."
-                )
-            if group.role != "indicator" and (
-                group.rows * group.dim * 4 > limits.MAX_EMBEDDING_BYTES or group.rows >> 31
-            ):
-                raise BroadloomError(
-                    f"The {name} tables need {group.rows:,} rows of {group.dim} numbers, past the limit of "
-                    f"{limits.MAX_EMBEDDING_BYTES >> 30} GB or 2 billion rows. Use fewer buckets or a smaller dim."
-                )
+        """Refuse indicators and lookup tables that are past the limits."""
+        for name, lookup in self.lookups.items():
+            if lookup.role == "indicator":
+                _check_indicator_width(lookup)
+            else:
+                _check_table_size(name, lookup)
 
     def narrow(self, schema: Schema) -> Schema:
         """The schema with only the fields that these columns read."""
         return schema.only({part.key for part in self.parts if isinstance(part, ColumnRef)})
 
     def publishable(self, schema: Schema, stats: DatasetStats) -> Schema:
-        """The schema without traces of rare values: spellings that no vocabulary holds, and digests of stray words."""
-        held: dict[str, set[str]] = {}
-        for column in self.parts:
-            if isinstance(column, Vocabulary) and schema.field(column.ref.name, column.ref.kind).canonical_forms:
-                held.setdefault(column.ref.key, set()).update(column.known.items)
-
-        def trimmed(field: Field) -> Field:
-            kept = held.get(field.key)
-            if kept is None:
-                cells = stats.distinct_sample[field.key].alias("value")
-                counts = (cells.list.unique().explode() if holds_lists(field.key) else cells).value_counts()
-                kept = set(counts["value"].filter(counts["count"] >= max(_COMMON, stats.min_count)))
-            return replace(field, canonical_forms=tuple(text for text in field.canonical_forms if text in kept))
-
-        fields = (_without_rare_strays(field, stats) for field in schema.fields)
-        return replace(schema, fields=tuple(trimmed(field) if field.canonical_forms else field for field in fields))
+        """The schema as a saved model may hold it, without traces of rare values."""
+        return schema_without_rare_values(schema, self.parts, stats)
 
     @cached_property
     def parts(self) -> list[Column]:
         """Every column once, with all those that it is made from."""
-        return list({id(part): part for column in self.deep + self.wide for part in column.walk()}.values())
+        by_identity = {id(part): part for column in self.deep + self.wide for part in column.walk()}
+        return list(by_identity.values())
 
     @cached_property
     def lookups(self) -> dict[str, FusedLookup]:
-        """Look-ups by who trains them and by width, such as `deep/8`."""
-        found: dict[str, list[Lookup]] = {}
+        """The lookup columns, fused by role and width under names such as `deep/8`."""
+        by_name: dict[str, list[Lookup]] = {}
         for column in self.deep + self.wide:
             if isinstance(column, Lookup):
-                found.setdefault(column.group, []).append(column)
-        return {name: FusedLookup(name, columns) for name, columns in sorted(found.items())}
+                by_name.setdefault(column.group, []).append(column)
+        return {name: FusedLookup(name, columns) for name, columns in sorted(by_name.items())}
 
     @cached_property
     def specs(self) -> tuple[LookupSpec, ...]:
-        return tuple(group.spec for group in self.lookups.values())
+        """What compiled code needs to know of `lookups`."""
+        return tuple(lookup.spec for lookup in self.lookups.values())
 
     @cached_property
     def lookup_tables(self) -> dict[str, FusedLookup]:
-        return {name: group for name, group in self.lookups.items() if group.role != "indicator"}
+        """The lookups that have a table, which is all but the indicators."""
+        return {name: lookup for name, lookup in self.lookups.items() if lookup.role != "indicator"}
 
     @cached_property
     def trained_tables(self) -> dict[str, FusedLookup]:
@@ -147,92 +152,139 @@ class Encoder:
         """The lookups whose tables are computed from the labels, fold by fold."""
         return {name: lookup for name, lookup in self.lookup_tables.items() if lookup.role == "fixed"}
 
-    @cached_property
-    def _numerics(self) -> tuple[list[Numeric], list[Numeric]]:
-        deep, wide = ([column for column in part if isinstance(column, Numeric)] for part in (self.deep, self.wide))
-        return deep, wide
-
-    @cached_property
-    def _scalers(self) -> list[Scaler | None]:
-        return [Scaler(columns) if columns else None for columns in self._numerics]
-
     def encode(self, inputs: Inputs) -> Encoded:
-        """Two-dimensional float32 and int32 arrays by name. Nothing in them depends on trained weights."""
+        """float32 and int32 arrays (rows, width) by name: the blocks of numbers, and the ids of each lookup."""
         encoded = {}
-        deep, wide = self._scalers
-        if deep:
-            encoded["numbers"], flags = deep(inputs)
+        if self._deep_scaler.columns:
+            encoded["numbers"], flags = self._deep_scaler(inputs)
             if flags is not None:
                 encoded["flags"] = flags
-        if wide:
-            encoded["wide_numbers"] = join(wide(inputs))
-        for group in self.lookups.values():
-            encoded |= group.encode(inputs)
+        if self._wide_scaler.columns:
+            encoded["wide_numbers"] = join(self._wide_scaler(inputs))
+        for lookup in self.lookups.values():
+            encoded |= lookup.encode(inputs)
         return encoded
 
     def blocks(self, encoded: Encoded, tables: Mapping[str, Array], take: Take = take_rows) -> Blocks:
-        return assemble(self.specs, encoded, gather(self.specs, tables, encoded, take))
+        """A network's inputs.
 
-    def inputs_of(self, part: str) -> list[tuple[Column, str]]:
-        """The column behind each input of `Blocks.deep()`, or of `Blocks.wide_numbers`, and the input's name."""
-        numerics, scaler = self._numerics[part == "wide"], self._scalers[part == "wide"]
-        found: list[tuple[Column, str]] = [(column, column.label) for column in numerics]
-        found += [(numerics[i], f"{numerics[i].ref.name} blank") for i in (scaler.flagged if scaler else ())]
-        for role in ("indicator", "deep", "fixed") if part == "deep" else ():
-            for column in (c for group in self.lookups.values() if group.role == role for c in group.columns):
-                name = column.source.describe if role == "indicator" else lambda i, c=column: f"{c.label} [{i - 1}]"
-                found += [(column, name(i + 1)) for i in range(column.dim)]
-        return found
+        Args:
+            encoded: The result of `encode`.
+            tables: An array (ids, dim) for each of `lookup_tables`.
+            take: Gives the rows of a lookup table for some ids.
+        """
+        return assemble(self.specs, encoded, gather(self.specs, tables, encoded, take), self.block_layout)
+
+    @cached_property
+    def block_layout(self) -> BlockLayout:
+        """Which column each span of each block comes from."""
+        deep, wide = self._deep_scaler, self._wide_scaler
+        spans = [
+            *_number_spans("numbers", deep.columns),
+            *_number_spans("flags", deep.flagged_columns, are_flags=True),
+            *_number_spans("wide_numbers", wide.columns),
+            *_number_spans("wide_numbers", wide.flagged_columns, start=len(wide.columns), are_flags=True),
+        ]
+        for role, block in _BLOCK_OF_ROLE.items():
+            start = 0
+            for column in self._lookup_columns(role):
+                spans.append(Span(block, column, start, start + column.dim))
+                start += column.dim
+        spans += [Span("wide", column, 0, column.dim) for column in self._lookup_columns("wide")]
+        return BlockLayout(tuple(spans))
+
+    def inputs_of(self, part: str) -> list[NamedInput]:
+        """Each input of `Blocks.deep()` if `part` is "deep", or of `Blocks.wide_numbers` if it is "wide"."""
+        spans = self.block_layout.of_deep() if part == "deep" else self.block_layout.of("wide_numbers")
+        return [NamedInput(span.column, name) for span in spans for name in span.input_names()]
 
     def declared_order(self) -> np.ndarray:
         """The positions in `Blocks.deep()` that put its inputs in the order in which the columns were given."""
-        rank = {id(column): i for i, column in enumerate(self.deep)}
-        return np.argsort([rank[id(column)] for column, _ in self.inputs_of("deep")], kind="stable")
+        rank = {id(column): position for position, column in enumerate(self.deep)}
+        spans = sorted(self.block_layout.of_deep(), key=lambda span: rank[id(span.column)])
+        return np.array([position for span in spans for position in range(span.start, span.stop)], np.intp)
+
+    @cached_property
+    def _deep_scaler(self) -> Scaler:
+        return Scaler([column for column in self.deep if isinstance(column, Numeric)])
+
+    @cached_property
+    def _wide_scaler(self) -> Scaler:
+        return Scaler([column for column in self.wide if isinstance(column, Numeric)])
+
+    def _lookup_columns(self, role: str) -> Iterator[Lookup]:
+        """In the order in which `assemble` puts their vectors side by side."""
+        for lookup in self.lookups.values():
+            if lookup.role == role:
+                yield from lookup.columns
 
 
-def assemble(shapes: Sequence[LookupSpec], encoded: Encoded, gathered: Mapping[str, Array]) -> Blocks:
-    """Blocks from encoded rows and the table rows gathered for them."""
-    parts: dict[str, list[Array]] = {"indicator": [], "deep": [], "fixed": [], "wide": []}
-    for shape in shapes:
-        parts[shape.role] += shape.combine(encoded, gathered.get(shape.name))
-    wide = parts["wide"]
+def assemble(
+    specs: Sequence[LookupSpec], encoded: Encoded, gathered: Mapping[str, Array], layout: BlockLayout | None = None
+) -> Blocks:
+    """Blocks from encoded rows. It needs no `Encoder`, so compiled code can call it.
+
+    Args:
+        specs: `Encoder.specs`.
+        encoded: The result of `Encoder.encode`.
+        gathered: The rows of the lookup tables, as `gather` gives them.
+        layout: For the blocks to carry. Compiled code leaves it out.
+    """
+    by_role: dict[str, list[Array]] = {"indicator": [], "deep": [], "fixed": [], "wide": []}
+    for spec in specs:
+        by_role[spec.role] += spec.combine(encoded, gathered.get(spec.name))
+    wide = by_role["wide"]
     return Blocks(
-        encoded.get("numbers"),
-        encoded.get("flags"),
-        join(parts["indicator"]),
-        join(parts["deep"]),
-        join(parts["fixed"]),
-        encoded.get("wide_numbers"),
-        sum(wide[1:], wide[0]) if wide else None,
+        numbers=encoded.get("numbers"),
+        flags=encoded.get("flags"),
+        indicators=join(by_role["indicator"]),
+        embeddings=join(by_role["deep"]),
+        fixed=join(by_role["fixed"]),
+        wide_numbers=encoded.get("wide_numbers"),
+        wide=sum(wide[1:], start=wide[0]) if wide else None,
+        layout=layout,
     )
 
 
-def _without_rare_strays(field: Field, stats: DatasetStats) -> Field:
-    """Inference remembers a stray word by its rows, copies included. Where that is too few, only their share stays."""
-    if not field.unparsable_digests or (stats.distinct == stats.rows and stats.min_count <= MIN_COUNT):
-        return field
-    blanks = np.isnan(stats.sample[field.key].to_numpy()).mean()
-    return replace(
-        field,
-        unparsable_digests=(),
-        unparsable_fraction=max(field.unparsable_fraction, math.ceil(10 * blanks) / 10, 0.1),
-    )
+def _number_spans(block: str, columns: Sequence[Numeric], start: int = 0, are_flags: bool = False) -> list[Span]:
+    return [Span(block, column, at, at + 1, are_flags) for at, column in enumerate(columns, start)]
 
 
 def _as_deep(column: Column) -> Column:
     if not isinstance(column, Categorical):
         return column
-    return Indicator(column, column.size - 1) if column.size <= _SMALL else Embedding(column, 8, "mean")
+    if column.size <= _MOST_IDS_FOR_AN_INDICATOR:
+        return Indicator(column, dim=column.size - 1)
+    return Embedding(column, _DEFAULT_EMBEDDING_DIM, combiner="mean")
 
 
 def _as_wide(column: Column, outputs: int) -> Column:
     if isinstance(column, Wide):
         return replace(column, dim=outputs)
-    if isinstance(column, Categorical | Indicator):
-        return Wide(column.source if isinstance(column, Indicator) else column, outputs)
+    if isinstance(column, Categorical):
+        return Wide(column, outputs)
+    if isinstance(column, Indicator):
+        return Wide(column.source, outputs)
     if isinstance(column, Lookup):
         raise BroadloomError(
             f"The embedding of {column.label!r} cannot be part of a linear model. "
             "Give the wide part its categorical column, or move the embedding to the deep part."
         )
     return column
+
+
+def _check_indicator_width(lookup: FusedLookup) -> None:
+    if lookup.width > limits.MAX_INDICATOR_WIDTH:
+        raise BroadloomError(
+            f"The indicator columns are {lookup.width:,} inputs wide, past the limit of "
+            f"{limits.MAX_INDICATOR_WIDTH:,}. Use bl.embedding for the large ones."
+        )
+
+
+def _check_table_size(name: str, lookup: FusedLookup) -> None:
+    n_bytes = lookup.rows * lookup.dim * _BYTES_PER_WEIGHT
+    if n_bytes > limits.MAX_EMBEDDING_BYTES or lookup.rows > _MOST_TABLE_ROWS:
+        raise BroadloomError(
+            f"The {name} tables need {lookup.rows:,} rows of {lookup.dim} numbers, past the limit of "
+            f"{limits.MAX_EMBEDDING_BYTES // 2**30} GB or 2 billion rows. Use fewer buckets or a smaller `dim`."
+        )

@@ -61,7 +61,7 @@ class Inputs(ABC):
     def __init__(self) -> None:
         self.unseen: Counter[str] = Counter()
         """How many values each field had that its vocabulary lacks."""
-        self.known: dict[int, Array] = {}
+        self.cached_ids: dict[int, Array] = {}
         """Ids already worked out, by the identity of their column."""
 
     @abstractmethod

@@ -66,7 +66,7 @@ class Numeric(Column):
         x, xp = self.values(inputs), inputs.xp
         return xp.sign(x) * xp.log(1 + xp.abs(x)) if self.scale == "log" else x
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         key = self.ref.key
         if holds_lists(key):
             raise BroadloomError(f"Column {self.ref.name!r} holds several values a cell. Use a categorical column.")
@@ -94,7 +94,7 @@ class Numeric(Column):
             flagged=stats.has_missing(key),
         )
 
-    def grow(self, stats: DatasetStats) -> Self:
+    def extend(self, stats: DatasetStats) -> Self:
         least, most = stats.ranges[self.ref.key]
         if not self.clip or self.part or least > most:
             return self
@@ -152,6 +152,8 @@ class Scaler:
         # The waves of one date are blank together, so they share one flag.
         first = {column.ref.key: i for i, column in reversed(list(enumerate(columns))) if column.flagged}
         self.flagged = np.array(sorted(first.values()), np.int64)
+        self.columns = columns
+        self.flagged_columns = [columns[position] for position in self.flagged]
 
     def __call__(self, inputs: Inputs) -> tuple[Array, Array | None]:
         """float32 values (rows, columns), and the marks of blanks (rows, flagged)."""

@@ -4,6 +4,7 @@ The copies of a row, or the rows of a group, share a block. After a split by tim
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,13 @@ _MOST_BLOCKS = 500
 def hashed_groups(hashes: np.ndarray) -> np.ndarray:
     """Values for the column GROUP, from integer hashes."""
     return (hashes % _HASHED_BLOCKS).astype(np.float64)
+
+
+class Half(NamedTuple):
+    """One turn of cross-fitting, as two masks of rows."""
+
+    scored: np.ndarray
+    choosing: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +45,7 @@ class RowGroups:
         count = int(ranks.max(initial=0)) + 1
         return ranks * min(count, _PERIODS) // count if self.by_time else ranks % _MOST_BLOCKS
 
-    def halves(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def halves(self) -> list[Half]:
         """For cross-fitting: pairs of masks (rows to score, rows to choose on for that). Each row is scored once.
 
         Nothing is chosen from a row's own block or from later times, so there may be no rows to choose on.
@@ -45,7 +53,7 @@ class RowGroups:
         numbers = self.independent()
         first = 2 * numbers <= numbers.max(initial=0) if self.by_time else numbers % 2 == 0
         pairs = [(first, np.zeros_like(first) if self.by_time else ~first), (~first, first)]
-        return [(scored, choosing) for scored, choosing in pairs if scored.any()]
+        return [Half(scored, choosing) for scored, choosing in pairs if scored.any()]
 
     def standard_error(self, values: np.ndarray, weights: np.ndarray) -> float:
         """Of the weighted mean of the rows' values."""

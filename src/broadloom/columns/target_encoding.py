@@ -40,7 +40,7 @@ class ExactCross(Categorical):
     def label(self) -> str:
         return " x ".join(source.label for source in self.sources)
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         first, second = self.sources
         made = replace(self, met=None, radix=second.size, size=1 + first.size * second.size)
         if made.size <= min(max(_ALWAYS_LISTED, stats.rows), _MOST_LISTED):
@@ -82,7 +82,7 @@ class ExactCross(Categorical):
 class TopKOneHot(Indicator):
     """One input for each of the first `dim` ids after the blank: in a vocabulary, the commonest values."""
 
-    def finish(self, stats: DatasetStats) -> Self:
+    def fit(self, stats: DatasetStats) -> Self:
         return replace(self, dim=min(self.dim, self.source.size - 1))
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from broadloom.architectures.custom import CustomNetwork
 from broadloom.arrays import Params, leaves
-from broadloom.columns import ColumnRef, Encoder, Fitter, FrameInputs
+from broadloom.columns import ColumnRef, Encoder, FrameInputs
 from broadloom.columns.copies import COPY_ID, with_copy_ids
 from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
 from broadloom.columns.privacy import DistinctRows, guarded_ids
@@ -58,10 +58,9 @@ def to_model(
     if not all(np.isfinite(value).all() for value in jax.tree.leaves(trained)):
         raise BroadloomError("Training diverged: some parameters are not finite. Lower the learning rate.")
     tables, deep = (trained["0"], trained | {"0": {}}) if layers.columns is not None else ({}, trained)
-    min_count = dataset.fitted_rows.origin.min_count or MIN_COUNT
+    min_count = dataset.fitted_rows.min_count or MIN_COUNT
     stats = replace(dataset.fitted_rows.stats(packing.declared), min_count=min_count)
-    trim = Fitter(stats, "trim")
-    encoder = Encoder(tuple(map(trim, packing.encoder.deep)))
+    encoder = packing.encoder.trim(stats)
     tables = _safe_tables(tables, packing.encoder, encoder, dataset.fitted_rows.frame(stats.schema), min_count)
     order = _remaining_inputs(packing.encoder, encoder)[packing.order]
     made = CustomNetwork.around(layers, packing.width, task).fed(order, len(encoder.inputs_of("deep")))

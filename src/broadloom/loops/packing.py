@@ -69,6 +69,10 @@ class Rows:
         frame = self.origin.frame(schema)
         return frame if self._index is None else frame[self._index]
 
+    @property
+    def min_count(self) -> int | None:
+        return self.origin.min_count
+
     def count(self, schema: Schema) -> int:
         return len(self.origin.frame(schema) if self._index is None else self._index)
 

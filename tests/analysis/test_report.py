@@ -12,10 +12,10 @@ import broadloom as bl
 from broadloom.api.training import run_training
 from broadloom.arrays import leaves
 from broadloom.explain import sample
+from broadloom.explain.structure import structure
 from broadloom.options import Options
 from broadloom.prediction.batches import open_rows
 from broadloom.report import scores
-from broadloom.report.structure import structure
 
 
 def test_classification_figures_equal_scikit_learns(sales):

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch
 
 from broadloom import formatting
+from broadloom.explain.structure import Step, structure
 from broadloom.plots.canvas import BLUE, GREY, INK, ORANGE, SIZE, Figure, text
 from broadloom.plots.evaluation import checked
-from broadloom.report.structure import Step, structure
 
 _WIDTH, _LINE, _GAP, _MOST_STEPS = 4.2, 0.155, 0.2, 14  # inches
 

@@ -1,5 +1,9 @@
 """The columns, and what each does to the predictions."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -7,7 +11,9 @@ from broadloom import formatting
 from broadloom.errors import BroadloomError, suggest
 from broadloom.plots.canvas import BLUE, COLOURS, INK, SIZE, Figure, as_percent, canvas, legend, text
 from broadloom.plots.evaluation import checked
-from broadloom.report.report import Report
+
+if TYPE_CHECKING:
+    from broadloom.report.report import Report
 
 
 def importance(report: Report, most: int = 15) -> Figure:

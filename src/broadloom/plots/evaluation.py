@@ -1,14 +1,18 @@
 """How well a model does on a report's rows."""
 
-from typing import Any, TypeVar
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from broadloom import formatting
 from broadloom.errors import BroadloomError
 from broadloom.plots.canvas import BLUE, COLOURS, GREY, INK, SIZE, Figure, as_percent, canvas, legend, text
-from broadloom.report.curves import Classification, Regression
-from broadloom.report.report import Report
+
+if TYPE_CHECKING:
+    from broadloom.report.curves import Classification, Regression
+    from broadloom.report.report import Report
 
 _Part = TypeVar("_Part")
 _GUIDE: dict[str, Any] = {"color": GREY, "linestyle": "--", "linewidth": 1}
@@ -17,7 +21,7 @@ _UNIT, _SMALL = (-0.02, 1.02), (2.8, 3.6)
 
 
 def checked(report: Any) -> Report:
-    if not isinstance(report, Report):
+    if not hasattr(report, "findings"):
         raise BroadloomError(f"This figure is drawn from a report, not from {report!r:.60}. Give model.report(data).")
     return report
 

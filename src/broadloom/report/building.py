@@ -11,12 +11,12 @@ from broadloom import formatting, tables
 from broadloom.errors import check_count
 from broadloom.explain import importance, sample, weights
 from broadloom.explain.sample import Rows
+from broadloom.explain.structure import structure
 from broadloom.report import curves, findings, scores
 from broadloom.report.distributions import distributions
 from broadloom.report.examples import examples as examples_of
 from broadloom.report.findings import Finding
 from broadloom.report.report import Report
-from broadloom.report.structure import structure
 from broadloom.tasks import HeldOut
 from broadloom.training.rows.shards import ShardedTable
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from broadloom import formatting
 from broadloom.explain.importance import Dependence
+from broadloom.explain.structure import Structure
 from broadloom.explain.weights import Weight
 from broadloom.host.files import replacing
 from broadloom.report.curves import Classification, Regression
@@ -15,7 +16,6 @@ from broadloom.report.distributions import Distribution
 from broadloom.report.examples import Example
 from broadloom.report.findings import Finding
 from broadloom.report.scores import Score, Slice
-from broadloom.report.structure import Structure
 from broadloom.training.info import TrainingInfo
 
 

@@ -3,9 +3,10 @@
 - `base`: `Task`, the interface that the rest of the code calls.
 - `regression`, `classification`: the tasks.
 - `loss`, `regression_losses`, `classification_losses`: losses as objects, built on the functions of `bl.losses`.
-- `conformal` with `error_scale`, and `temperature`: calibration of intervals and of probabilities, from `held_out` rows.
+- `conformal` with `error_scale`, and `temperature`: calibration of intervals and probabilities, from `held_out` rows.
 - `offsets`: a known part of the logits.
 - `linear_fit`: linear models in closed form.
+- `leak_check`, `association`: when a column gives the target away, and the statistics that tell.
 - `presentation`: how reports speak of a task.
 
 A new task is a subclass of `Task`, listed in `TASKS`.

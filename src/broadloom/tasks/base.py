@@ -25,6 +25,7 @@ from broadloom.options import Options
 from broadloom.tables import LABEL, Target
 from broadloom.tasks.conformal import ConformalIntervals
 from broadloom.tasks.held_out import HeldOut
+from broadloom.tasks.leak_check import LeakCheck
 from broadloom.tasks.linear_fit import LinearModel
 from broadloom.tasks.loss import Loss, LossArguments
 from broadloom.tasks.presentation import Presentation
@@ -57,6 +58,15 @@ class Head(NamedTuple):
     """A final sigmoid or softmax is taken off the network, since the task applies its own."""
 
 
+class Effect(NamedTuple):
+    """What an addition to a logit means to a user."""
+
+    amount: float
+    """In the target's units, or added to a logarithm: that of a count, or of the odds of `label`."""
+    label: Any = None
+    """The class that it speaks for, or None."""
+
+
 @dataclass(frozen=True)
 class Task(ABC):
     """A kind of prediction, fitted to one table's target."""
@@ -73,6 +83,7 @@ class Task(ABC):
     serving_method: ClassVar[str]
     """Its method in TensorFlow Serving's protocol."""
     presentation_type: ClassVar[type[Presentation]]
+    leak_check_type: ClassVar[type[LeakCheck]]
     label_dtype: ClassVar[type]
     """Of the labels that a user's own loop gets."""
 
@@ -134,6 +145,11 @@ class Task(ABC):
 
     def logit_bounds(self, stats: DatasetStats) -> np.ndarray | None:
         """The least and the greatest logit that the training labels call for, or None if any may be right."""
+        return None
+
+    @property
+    def label_bin_edges(self) -> tuple[float, ...] | None:
+        """The edges between the bins of a histogram of typed rows' labels, or None to take their quantiles."""
         return None
 
     # Logits and outputs.
@@ -252,6 +268,38 @@ class Task(ABC):
     def fit_intervals(self, held_out: HeldOut, encoder: Encoder, stats: DatasetStats) -> ConformalIntervals | None:
         """Prediction intervals from validation rows, or None if the task has none. `stats` are of the training rows."""
         return None
+
+    # Explanations. They take each row's outputs as a vector, which for a number has one element.
+
+    @property
+    @abstractmethod
+    def output_names(self) -> tuple[Any, ...]:
+        """What each element of that vector is about: a class, or else the target."""
+
+    @abstractmethod
+    def explained_output(self, target: Target, label: Any = None) -> int | None:
+        """The position of the output to explain, or None for that of each row's own decision.
+
+        Args:
+            target: The schema's, which knows how the table spells the classes.
+            label: The class that the user asked about, if any.
+        """
+
+    def explained_classes(self, positions: np.ndarray) -> list[Any] | None:
+        """The classes whose probabilities are at these positions of the outputs, or None if outputs are not those."""
+        return None
+
+    @abstractmethod
+    def expected_labels(self, outputs: np.ndarray) -> np.ndarray:
+        """The mean label (rows,) that outputs predict, by which rows can be put in order."""
+
+    @abstractmethod
+    def output_distances(self, outputs: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """How far apart two outputs (..., *output_shape) are: in the target's units, or as a probability."""
+
+    @abstractmethod
+    def effect_of_weight(self, weight: float, logit: int) -> Effect:
+        """What it means that a weight is added to the logit at this position."""
 
     # What users get.
 

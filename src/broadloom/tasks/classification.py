@@ -19,7 +19,7 @@ from broadloom.options import Options
 from broadloom.storage import stored
 from broadloom.tables import Target, cells
 from broadloom.tasks import temperature as temperature_scaling
-from broadloom.tasks.base import Head, OutputRange, OutputSpec, Task, wrong_width
+from broadloom.tasks.base import Effect, Head, OutputRange, OutputSpec, Task, wrong_width
 from broadloom.tasks.classification_losses import (
     BinaryCrossEntropy,
     ClassificationLoss,
@@ -27,6 +27,7 @@ from broadloom.tasks.classification_losses import (
     UserClassificationLoss,
     logits_of_proportions,
 )
+from broadloom.tasks.leak_check import ClassLeakCheck
 from broadloom.tasks.linear_fit import LinearModel, linear_discriminant
 from broadloom.tasks.loss import LossArguments, check_loss_options
 from broadloom.tasks.presentation import BinaryPresentation, MulticlassPresentation
@@ -47,6 +48,7 @@ class Classification(Task):
 
     default_loss: ClassVar[ClassificationLoss]
     serving_method = "classify"
+    leak_check_type = ClassLeakCheck
     label_dtype = np.int32
 
     @classmethod
@@ -75,6 +77,11 @@ class Classification(Task):
 
     def target_transform(self, max_signals: int) -> TargetTransform:
         return TargetTransform(self.baseline, max_signals)
+
+    @property
+    def label_bin_edges(self) -> tuple[float, ...] | None:
+        """A bin for each class."""
+        return tuple(float(index) for index in range(1, len(self.classes)))
 
     # Logits and outputs.
 
@@ -153,6 +160,28 @@ class Classification(Task):
             return outputs
         return outputs * (1 - prior_weight) + namespace(outputs).asarray(prior_weight * np.array(self.baseline))
 
+    # Explanations.
+
+    @property
+    def output_names(self) -> tuple[Any, ...]:
+        return self.classes
+
+    def explained_output(self, target: Target, label: Any = None) -> int | None:
+        return None if label is None else _explained_class(target, label)
+
+    def explained_classes(self, positions: np.ndarray) -> list[Any] | None:
+        return [self.classes[position] for position in positions]
+
+    def expected_labels(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs @ np.arange(len(self.classes))
+
+    def output_distances(self, outputs: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The total variation distance: how much probability went to other classes."""
+        return np.abs(outputs - others).sum(axis=-1) / 2
+
+    def effect_of_weight(self, weight: float, logit: int) -> Effect:
+        return Effect(weight, self.classes[logit])
+
     # What users get.
 
     def check_probabilities(self) -> None:
@@ -219,6 +248,12 @@ class Binary(Classification):
 
     def metric_inputs(self, logits: Array) -> Array:
         return sigmoid(logits)
+
+    def explained_output(self, target: Target, label: Any = None) -> int | None:
+        return super().explained_output(target, self.positive_class if label is None else label)
+
+    def effect_of_weight(self, weight: float, logit: int) -> Effect:
+        return Effect(weight, self.positive_class)
 
     @classmethod
     def check_threshold(cls, target: str) -> None:
@@ -296,6 +331,16 @@ def _weighted_class(target: Target, name: str) -> int:
     raise BroadloomError(
         f"`class_weights` names {name!r}, which is no class. {suggest(name, map(str, target.classes))}"
     )
+
+
+def _explained_class(target: Target, label: Any) -> int:
+    """The index of the class with this name or label. Its case only matters between classes that differ in no more."""
+    for normalised in (str, str.lower):
+        for spellings in (target.classes, target.labels):
+            known = [normalised(str(spelling)) for spelling in spellings]
+            if normalised(str(label)) in known:
+                return known.index(normalised(str(label)))
+    raise BroadloomError(f"{label!r} is no class of {target.name!r}. {suggest(label, map(str, target.classes))}")
 
 
 def _as_number(text: str) -> float | str:

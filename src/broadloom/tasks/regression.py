@@ -15,9 +15,10 @@ from broadloom.metrics import MAE, R2, RMSE, Metric
 from broadloom.options import Options
 from broadloom.storage import stored
 from broadloom.tables import LABEL, Target
-from broadloom.tasks.base import Head, OutputRange, OutputSpec, Task, wrong_width
+from broadloom.tasks.base import Effect, Head, OutputRange, OutputSpec, Task, wrong_width
 from broadloom.tasks.conformal import ConformalIntervals
 from broadloom.tasks.held_out import HeldOut
+from broadloom.tasks.leak_check import NumberLeakCheck
 from broadloom.tasks.linear_fit import LinearModel
 from broadloom.tasks.loss import LossArguments, check_loss_options
 from broadloom.tasks.presentation import RegressionPresentation
@@ -48,6 +49,7 @@ class Regression(Task):
     metric_types: ClassVar[tuple[type[Metric], ...]] = (RMSE, MAE, R2)
     serving_method = "regress"
     presentation_type = RegressionPresentation
+    leak_check_type = NumberLeakCheck
     label_dtype = np.float32
 
     @classmethod
@@ -178,6 +180,27 @@ class Regression(Task):
     def fit_intervals(self, held_out: HeldOut, encoder: Encoder, stats: DatasetStats) -> ConformalIntervals | None:
         never_negative = bool(stats.labels.min() >= 0)
         return ConformalIntervals.fit(held_out, encoder, stats.min_count, never_negative)
+
+    # Explanations.
+
+    @property
+    def output_names(self) -> tuple[Any, ...]:
+        return (self.target,)
+
+    def explained_output(self, target: Target, label: Any = None) -> int | None:
+        if label is not None:
+            raise BroadloomError(f"`label` names a class, but {target.name!r} is a number to predict. Drop it.")
+        return 0
+
+    def expected_labels(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
+
+    def output_distances(self, outputs: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.abs(outputs - others)
+
+    def effect_of_weight(self, weight: float, logit: int) -> Effect:
+        # Under a log link the scaling is a constant term of the logits, so it leaves their differences alone.
+        return Effect(weight if self.loss.has_log_link else weight * self.spread)
 
     # What users get.
 

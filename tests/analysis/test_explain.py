@@ -1,13 +1,17 @@
 import io
 import itertools
+import subprocess
+import sys
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from made_up import houses
 
 import broadloom as bl
 from broadloom.explain import shapley
+from broadloom.explain.explanation import Explanation
 
 
 def shapley_by_definition(predict, row, background):
@@ -97,7 +101,7 @@ def test_the_command_writes_what_python_gives(cli, prices, saved, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["auto", "linear", "wide-deep", "own"])
-def test_exchanging_shares_gives_what_predicting_each_mixture_gives(kind, monkeypatch):
+def test_the_incremental_way_gives_what_predicting_each_mixture_gives(kind, monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(900, 10))
     rows = houses(900).drop("price").hstack(pl.DataFrame(np.where(x > 2, np.nan, x), list("abcdefghij")))
@@ -112,9 +116,65 @@ def test_exchanging_shares_gives_what_predicting_each_mixture_gives(kind, monkey
     }
     model = bl.train(rows, "y", task="multiclass", epochs=3, **options[kind])
     monkeypatch.setattr("broadloom.explain.incremental._COLUMNS_PER_TIED", 0)
-    assert shapley.Explainer(model)._walks
+    assert shapley.Explainer(model)._incremental
     assert kind != "auto" or model.record.choices["crosses"]
     quick = model.explain(rows[:5])
     monkeypatch.setattr(shapley.IncrementalShapley, "of", lambda *_: None)
     np.testing.assert_allclose(quick.contributions, model.explain(rows[:5]).contributions, atol=1e-5)
     assert np.abs(quick.contributions).max() > 0.01
+
+
+def test_pandas_rows_give_a_pandas_frame_with_their_index(prices, sales):
+    rows = houses(4).to_pandas().set_index(pd.Index(["d", "b", "b", "a"], name="house"))
+    rows.loc["a"] = None
+    for model in (prices, sales):
+        expected = model.explain(pl.from_pandas(rows), background=rows).to_frame()
+        assert isinstance(expected, pl.DataFrame)
+        found = model.explain(rows, background=rows).to_frame()
+        pd.testing.assert_frame_equal(found, expected.to_pandas().set_index(rows.index))
+        assert model.explain(rows.iloc[1]).to_frame().index.tolist() == ["b"]
+        assert model.explain(rows[:0]).to_frame().shape == (0, expected.width)
+
+
+def test_explaining_imports_no_pandas_scipy_or_scikit_learn(saved):
+    script = (
+        "import sys, broadloom as bl, polars as pl;"
+        "why = bl.load('model.blm').explain(pl.read_csv('test.csv').head(2));"
+        "why.to_frame(), repr(why), why._repr_html_();"
+        "print([name for name in ('pandas', 'scipy', 'sklearn') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=saved, text=True) == "[]\n"
+
+
+def test_a_preview_is_bounded_and_escapes_the_users_text():
+    names = ["<i>" + "x" * 500, *(f"c{i}" for i in range(299))]
+    contributions = np.tile([-0.25, *[0.001] * 299], (1000, 1))
+    cells = pl.DataFrame({f"category:{name}": ["<s>\x1b"] * 1000 for name in names})
+    index = pd.Index(["<u>"] * 1000)
+    why = Explanation(names, contributions, np.full(1000, 0.5), np.full(1000, 0.549), ["<q>"] * 1000, cells, index)
+
+    lines = repr(why).splitlines()
+    assert lines[0].startswith("Explanation of 1,000 rows by 300 columns. These are the first 5")
+    assert lines[1] == "Row <u>: probability of <q> 0.549, baseline 0.500"
+    assert lines[3].split() == ["+0.001", "c0", "=", "<s>\\x1b"]
+    assert lines[7].split() == ["+0.295", "295", "other", "columns"]
+    assert len(lines) == 1 + 5 * 7
+    assert max(map(len, lines)) < 100
+
+    page = why._repr_html_()
+    assert page.count("<tr>") == 1 + 5
+    assert len(page) < 3000
+    for tag in "isuq":
+        assert f"<{tag}>" not in page
+        assert f"&lt;{tag}&gt;" in page
+
+
+def test_a_preview_of_few_rows_shows_what_print_shows(prices):
+    why = prices.explain(houses(2))
+    assert repr(why) == f"Explanation of 2 rows by 5 columns\n{why}"
+    assert repr(prices.explain(houses(2).clear())) == "Explanation of 0 rows by 5 columns"
+
+
+def test_a_number_has_no_class_to_explain(prices):
+    with pytest.raises(bl.BroadloomError, match="`label` names a class, but 'price' is a number"):
+        prices.explain(houses(1), label="high")

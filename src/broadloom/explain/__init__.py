@@ -1,1 +1,17 @@
-"""Why a model predicts what it does: Shapley values, importance, partial dependence and weights."""
+"""Why a model predicts what it does.
+
+For single rows:
+
+- `explanation`: `Explanation`, which `Model.explain` returns.
+- `shapley`: computes it, exactly for few columns and from random permutations for more.
+- `incremental`: the same values for wide tables, in time linear in the columns.
+
+For a whole model, in its report:
+
+- `sample`: the rows that a report looks at, with their outputs.
+- `importance`: permutation importance.
+- `partial_dependence`: the mean output as one column varies.
+- `weights`: the largest weights of a linear part, by name.
+
+All but the weights treat the model as a function, and call it on `mixtures`: rows put together from other rows' cells.
+"""

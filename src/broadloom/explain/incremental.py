@@ -1,13 +1,24 @@
-"""Answers on the way from a reference row to another row, one column at a time, at a cost linear in the columns.
+"""The outputs along permutations of a wide table's columns, in time linear in the number of columns.
 
-Predicting each row on the way anew would cost the square. But a network's first product is a sum with a share for
-each column, so a step only exchanges one share. Columns that feed an input together, as in a cross, are *tied*:
-they have no shares of their own, and the product is worked out in full whenever one of them changes.
+Sampled Shapley values turn a reference row into the explained row one column at a time, and need the output after each
+step. With n columns that is n mixtures of n columns each, so encoding and predicting them anew takes time n².
+
+But a network starts with a matrix product, and that is a sum over the columns:
+
+    pre-activations = part(column 1) + part(column 2) + ... + part(column n)
+
+A column's *part* depends on its own value alone. So the parts are computed once for the row and once for the reference.
+A step then adds the row's part of one column, subtracts the reference's, and runs only the later layers, whose cost
+does not grow with n. The logits of wide lookups are such a sum too, and are carried beside the pre-activations.
+
+Columns that feed one input together, as in a cross, are *tied*: they have no parts of their own. A permutation with t
+tied columns has t + 1 *stages*, in which 0, 1, ... t of them have joined. The pre-activations of each stage are
+computed in full, with the reference's values in all other columns, and the steps of those others are added to them.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -15,138 +26,219 @@ import polars as pl
 from broadloom.architectures.base import FirstLayer
 from broadloom.columns import Column, Encoder, FrameInputs
 from broadloom.columns.lookups import Encoded, gather
-from broadloom.explain import sample
+from broadloom.explain.mixtures import mixtures
 from broadloom.prediction.members import Member
+from broadloom.prediction.predictor import Predictor
 
-if TYPE_CHECKING:
-    from broadloom.model import Model
-
-_FEWEST_COLUMNS, _COLUMNS_PER_TIED, _MOST_TIED = 8, 4, 64
+_MIN_COLUMNS = 8
+"""With fewer, predicting whole mixtures is as quick."""
+_COLUMNS_PER_TIED = 4
+"""Each tied column costs a whole mixture, so this many more columns must make up for it."""
+_MAX_TIED = 64
+"""The pre-activations of all stages are held at once."""
 _TIED = -1
+"""In place of the position of a column, for an input that belongs to tied columns."""
 
 
-class _Owners:
-    """The table's column, by its position, behind each of a network's inputs and each wide column; or `_TIED`."""
+class _InputOwners:
+    """Which of the table's columns each of a network's inputs comes from: its position, or `_TIED`.
 
-    def __init__(self, encoder: Encoder, by_key: Mapping[str, int]) -> None:
-        owners = {id(c): {by_key[cell.key] for cell in c.refs()} for c in encoder.deep + encoder.wide}
-        tied = {owner for several in owners.values() if len(several) > 1 for owner in several}
+    Attributes:
+        n_columns: How many columns the table has.
+        tied: The positions of the tied columns, in order.
+        of_inputs: For each input that `FirstLayer.inputs` counts.
+        of_wide_lookups: By the name of each wide lookup, for each of its feature columns.
+    """
 
-        def owner(column: Column) -> int:
-            return _TIED if (first := min(owners[id(column)])) in tied else first
+    def __init__(self, encoder: Encoder, positions: Mapping[str, int]) -> None:
+        def columns_read(feature: Column) -> set[int]:
+            return {positions[ref.key] for ref in feature.refs()}
 
-        self.count, self.tied = max(by_key.values()) + 1, sorted(tied)
-        self.inputs = np.array([owner(c) for part in ("deep", "wide") for c, _ in encoder.inputs_of(part)], np.intp)
-        self.wide = {name: list(map(owner, g.columns)) for name, g in encoder.lookup_tables.items() if g.role == "wide"}
+        read_by = {id(feature): columns_read(feature) for feature in encoder.deep + encoder.wide}
+        tied = {column for columns in read_by.values() if len(columns) > 1 for column in columns}
+
+        def owner(feature: Column) -> int:
+            column = min(read_by[id(feature)])
+            return _TIED if column in tied else column
+
+        inputs = encoder.inputs_of("deep") + encoder.inputs_of("wide")
+        self.n_columns = max(positions.values()) + 1
+        self.tied = sorted(tied)
+        self.of_inputs = np.array([owner(feature) for feature, _ in inputs], np.intp)
+        self.of_wide_lookups = {
+            name: [owner(feature) for feature in lookup.columns]
+            for name, lookup in encoder.lookup_tables.items()
+            if lookup.role == "wide"
+        }
 
 
 @dataclass(frozen=True, eq=False)
-class _Cut:
-    """A member as sums and what follows them. The sums are the first product, and then the wide tables' rows."""
+class _SplitMember:
+    """A member, split into what is a sum over the columns and what comes after.
+
+    Its *sums* are the first layer's pre-activations, followed by the logits of the wide lookups if there are any.
+    """
 
     member: Member
     first_layer: FirstLayer
     encoder: Encoder
-    owners: _Owners
-    outputs: int
+    owners: _InputOwners
+    n_logits: int
+
+    @property
+    def _n_units(self) -> int:
+        return self.first_layer.kernel.shape[1]
 
     def sums(self, encoded: Encoded) -> np.ndarray:
-        """(rows, sums)."""
+        """(rows, sums)"""
         blocks = self.encoder.blocks(encoded, self.member.lookup_tables)
-        product = self.first_layer.terms(blocks) @ self.first_layer.kernel
-        return product if blocks.wide is None else np.hstack([product, blocks.wide])
+        pre_activations = self.first_layer.terms(blocks) @ self.first_layer.kernel
+        return pre_activations if blocks.wide is None else np.hstack([pre_activations, blocks.wide])
 
-    def shares(self, encoded: Encoded) -> np.ndarray:
-        """(columns, rows, sums), and 0 for tied columns."""
-        terms, kernel = (
-            self.first_layer.terms(self.encoder.blocks(encoded, self.member.lookup_tables)),
-            self.first_layer.kernel,
-        )
-        owners, units = self.owners.inputs[self.first_layer.inputs], kernel.shape[1]
-        shares = np.zeros((self.owners.count + 1, len(terms), units + self.outputs * bool(self.owners.wide)), "f")
-        order = np.argsort(owners, kind="stable")
-        for own in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(order) else ():
-            shares[owners[own[0]], :, :units] = terms[:, own] @ kernel[own]
-        for name, columns in self.owners.wide.items():
-            shape = self.encoder.lookups[name].spec
-            gathered = gather([shape], self.member.lookup_tables, encoded)[name]
-            bags = shape.combine(encoded, gathered)[bool(shape.plain) :]
-            for owner, share in zip(columns, [*gathered.swapaxes(0, 1)[: shape.plain], *bags], strict=True):
-                shares[owner, :, units:] += share
-        return shares[:_TIED]
+    def parts(self, encoded: Encoded) -> np.ndarray:
+        """(columns, rows, sums): what each column adds to the sums, and 0 for a tied one."""
+        terms = self.first_layer.terms(self.encoder.blocks(encoded, self.member.lookup_tables))
+        n_sums = self._n_units + (self.n_logits if self.owners.of_wide_lookups else 0)
+        # One more entry, at the index `_TIED`, takes what belongs to tied columns, and is dropped.
+        parts = np.zeros((self.owners.n_columns + 1, len(terms), n_sums), np.float32)
+        for column, own_terms in _positions_by_value(self.owners.of_inputs[self.first_layer.inputs]).items():
+            parts[column, :, : self._n_units] = terms[:, own_terms] @ self.first_layer.kernel[own_terms]
+        for name, columns in self.owners.of_wide_lookups.items():
+            for column, logits in zip(columns, self._wide_logits(name, encoded), strict=True):
+                parts[column, :, self._n_units :] += logits
+        return parts[:_TIED]
+
+    def _wide_logits(self, name: str, encoded: Encoded) -> list[np.ndarray]:
+        """(rows, logits) for each feature column of a wide lookup: those with one id a row, and then the bags."""
+        spec = self.encoder.lookups[name].spec
+        gathered = gather([spec], self.member.lookup_tables, encoded)[name]  # (rows, slots, logits)
+        combined = spec.combine(encoded, gathered)  # ends with one array for each bag
+        of_bags = combined[len(combined) - len(spec.bags) :]
+        return [*gathered.swapaxes(0, 1)[: spec.plain], *of_bags]
 
     def logits(self, sums: np.ndarray) -> np.ndarray:
-        units = self.first_layer.kernel.shape[1]
-        logits = self.first_layer.rest(sums[:, :units])
-        return logits + sums[:, units:] if self.owners.wide else logits
+        """(rows, logits), by the layers after the first product."""
+        logits = self.first_layer.rest(sums[:, : self._n_units])
+        return logits + sums[:, self._n_units :] if self.owners.of_wide_lookups else logits
 
 
 class IncrementalShapley:
-    """`turns` (walks, columns) says when each column changes. The walks start from each of the `references` in turn."""
+    """Computes the outputs along fixed permutations, which start from each of the references in turn."""
 
     @classmethod
     def of(
-        cls, model: "Model", references: pl.DataFrame, by_key: Mapping[str, int], turns: np.ndarray
-    ) -> "IncrementalShapley | None":
-        """None if a network has no opening, or if too few columns have shares for that to pay."""
-        predictor, cuts = model.predictor, []
-        owners = _Owners(predictor.encoder, by_key)
-        if len(owners.tied) > _MOST_TIED or owners.count < _FEWEST_COLUMNS + _COLUMNS_PER_TIED * len(owners.tied):
+        cls, predictor: Predictor, references: pl.DataFrame, positions: Mapping[str, int], join_steps: np.ndarray
+    ) -> Self | None:
+        """None if a network does not start with a matrix product, or if too few columns are untied for this to pay.
+
+        Args:
+            predictor: The model's.
+            references: Typed rows.
+            positions: For the key of each field, the position of its column.
+            join_steps: (permutations, columns): the step at which each column takes the explained row's value.
+        """
+        owners = _InputOwners(predictor.encoder, positions)
+        n_tied = len(owners.tied)
+        if n_tied > _MAX_TIED or owners.n_columns < _MIN_COLUMNS + _COLUMNS_PER_TIED * n_tied:
             return None
+        members = []
         for member in predictor.members:
-            if (first_layer := member.network.first_layer(member.params)) is None:
+            first_layer = member.network.first_layer(member.params)
+            if first_layer is None:
                 return None
-            cuts.append(_Cut(member, first_layer, predictor.encoder, owners, predictor.task.n_outputs))
-        return cls(model, cuts, references, by_key, turns)
+            members.append(_SplitMember(member, first_layer, predictor.encoder, owners, predictor.task.n_outputs))
+        return cls(predictor, members, references, positions, join_steps, owners.tied)
 
     def __init__(
         self,
-        model: "Model",
-        cuts: Sequence[_Cut],
+        predictor: Predictor,
+        members: Sequence[_SplitMember],
         references: pl.DataFrame,
-        by_key: Mapping[str, int],
-        turns: np.ndarray,
+        positions: Mapping[str, int],
+        join_steps: np.ndarray,
+        tied: list[int],
     ) -> None:
-        self._predictor, self._cuts, self._references, self._by_key = model.predictor, cuts, references, by_key
-        self._starts, self._changing = np.arange(len(turns)) % references.height, np.argsort(turns, axis=1)
-        tied = cuts[0].owners.tied
-        self._stages = np.isin(self._changing, tied).cumsum(axis=1)
-        """(walks, steps): how many tied columns have changed."""
-        self._changed = np.zeros((turns.shape[1], len(turns), len(tied) + 1), bool)
-        """(columns, walks, stages)."""
-        self._changed[tied] = turns[:, tied].argsort(axis=1).argsort(axis=1).T[..., None] < np.arange(len(tied) + 1)
-        encoded = self._encoded(references)
-        self._at_references = [cut.shares(encoded) for cut in cuts]
+        self._predictor = predictor
+        self._members = members
+        self._references = references
+        self._positions = positions
+        self.n_permutations = len(join_steps)
+        self._reference_of = np.arange(self.n_permutations) % references.height
+        """(permutations,): where each starts."""
+        self._joining = np.argsort(join_steps, axis=1)
+        """(permutations, steps): the column that joins."""
+        self._stage_after = np.isin(self._joining, tied).cumsum(axis=1)
+        """(permutations, steps): how many tied columns have joined."""
+        self._in_stage = _stage_coalitions(join_steps, tied)
+        encoded = self._encode(references)
+        self._reference_parts = [member.parts(encoded) for member in members]
 
-    def __call__(self, piece: pl.DataFrame, outputs: np.ndarray) -> np.ndarray:
-        """For typed rows, the answer of each one's output after every step but the last: (rows, walks, steps)."""
-        encoded, (walks, width), count = self._encoded(piece), self._changing.shape, piece.height
-        shares, staged = [cut.shares(encoded) for cut in self._cuts], self._staged(piece)
-        moved = [np.zeros_like(sums[:, 0]) for sums in staged]
-        found = np.empty((count, walks, width - 1))
-        for step in range(width - 1):
-            changing, logits = self._changing[:, step], []
-            for i, cut in enumerate(self._cuts):
-                moved[i] += shares[i][changing] - self._at_references[i][changing, self._starts, None]
-                sums = moved[i] + staged[i][np.arange(walks), self._stages[:, step]]
-                logits.append(cut.logits(sums.reshape(walks * count, -1)))
-            found[..., step] = (
-                self._predictor.outputs_of_logits(logits).reshape(walks, count, -1)[:, np.arange(count), outputs].T
-            )
-        return found
+    def __call__(self, piece: pl.DataFrame, explained: np.ndarray) -> np.ndarray:
+        """The explained output after each step but the last: (rows, permutations, columns - 1).
 
-    def _staged(self, piece: pl.DataFrame) -> list[np.ndarray]:
-        """Each member's sums where only tied columns have changed: (walks, stages, rows, sums)."""
-        _, walks, stages = self._changed.shape
-        own = self._references.height + np.arange(piece.height if stages > 1 else 1)
+        Args:
+            piece: Typed rows.
+            explained: (rows,): the position of each row's explained output.
+        """
+        n_permutations, n_columns = self._joining.shape
+        n_rows = piece.height
+        encoded = self._encode(piece)
+        row_parts = [member.parts(encoded) for member in self._members]
+        stage_sums = self._stage_sums(piece)
+        # For each member, (permutations, rows, sums): what the untied columns have changed so far.
+        changes = [np.zeros_like(sums[:, 0]) for sums in stage_sums]
+
+        worths = np.empty((n_rows, n_permutations, n_columns - 1))
+        for step in range(n_columns - 1):
+            joining = self._joining[:, step]
+            stages = self._stage_after[:, step]
+            logits = []
+            for i, member in enumerate(self._members):
+                changes[i] += row_parts[i][joining] - self._reference_parts[i][joining, self._reference_of, None]
+                sums = changes[i] + stage_sums[i][np.arange(n_permutations), stages]
+                logits.append(member.logits(sums.reshape(n_permutations * n_rows, -1)))
+            outputs = self._predictor.outputs_of_logits(logits).reshape(n_permutations, n_rows, -1)
+            worths[..., step] = outputs[:, np.arange(n_rows), explained].T
+        return worths
+
+    def _stage_sums(self, piece: pl.DataFrame) -> list[np.ndarray]:
+        """For each member, (permutations, stages, rows, sums) of mixtures in which only tied columns have joined."""
+        n_columns, n_permutations, n_stages = self._in_stage.shape
+        # Without tied columns the one stage is the reference itself, whichever row is explained.
+        n_distinct = piece.height if n_stages > 1 else 1
+        rows = self._references.height + np.arange(n_distinct)
         picks = (
-            np.where(self._changed[:, walk, :, None], own, start).reshape(len(self._changed), -1)
-            for walk, start in enumerate(self._starts)
+            np.where(self._in_stage[:, permutation, :, None], rows, reference).reshape(n_columns, -1)
+            for permutation, reference in enumerate(self._reference_of)
         )
-        frames = sample.mixed(pl.concat([self._references, piece]), picks, self._by_key)
-        parts = zip(*([cut.sums(encoded) for cut in self._cuts] for encoded in map(self._encoded, frames)), strict=True)
-        found = (np.concatenate(sums).reshape(walks, stages, len(own), -1) for sums in parts)
-        return [np.broadcast_to(sums, (walks, stages, piece.height, sums.shape[-1])) for sums in found]
+        chunks_by_member: list[list[np.ndarray]] = [[] for _ in self._members]
+        for frame in mixtures(pl.concat([self._references, piece]), picks, self._positions):
+            encoded = self._encode(frame)
+            for member, chunks in zip(self._members, chunks_by_member, strict=True):
+                chunks.append(member.sums(encoded))
 
-    def _encoded(self, frame: pl.DataFrame) -> Encoded:
+        stage_sums = []
+        for chunks in chunks_by_member:
+            sums = np.concatenate(chunks).reshape(n_permutations, n_stages, n_distinct, -1)
+            stage_sums.append(np.broadcast_to(sums, (n_permutations, n_stages, piece.height, sums.shape[-1])))
+        return stage_sums
+
+    def _encode(self, frame: pl.DataFrame) -> Encoded:
         return self._predictor.encoder.encode(FrameInputs(frame))
+
+
+def _stage_coalitions(join_steps: np.ndarray, tied: list[int]) -> np.ndarray:
+    """(columns, permutations, stages): whether a column has the row's value in a stage. Only tied ones ever do."""
+    n_permutations, n_columns = join_steps.shape
+    stages = np.arange(len(tied) + 1)
+    rank_among_tied = join_steps[:, tied].argsort(axis=1).argsort(axis=1)  # (permutations, tied)
+    in_stage = np.zeros((n_columns, n_permutations, len(stages)), bool)
+    in_stage[tied] = rank_among_tied.T[..., None] < stages
+    return in_stage
+
+
+def _positions_by_value(values: np.ndarray) -> dict[int, np.ndarray]:
+    """For each distinct integer, the positions that hold it."""
+    order = np.argsort(values, kind="stable")
+    distinct, starts = np.unique(values[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))

@@ -22,7 +22,9 @@ from broadloom.tasks.conformal import ConformalIntervals
 from broadloom.training.info import TrainingInfo
 
 if TYPE_CHECKING:
-    from broadloom.explain.shapley import Explanation
+    from broadloom.explain.explanation import Explanation
+    from broadloom.profile.leaks import Leak
+    from broadloom.profile.training_profile import Profile
     from broadloom.report.report import Report
 
 
@@ -49,9 +51,9 @@ class Model:
     schema: tables.Schema
     predictor: Predictor
     record: TrainingInfo
-    profile: Mapping[str, Any]
+    profile: "Profile"
     """The distribution of each training column, for explanations and for noticing drift."""
-    leaks: Sequence[tuple[Sequence[str], str]]
+    leaks: Sequence["Leak"]
     """The columns that gave the target away in training, each set with a sentence about it."""
     intervals: ConformalIntervals | None = None
     threshold: float | None = None
@@ -164,12 +166,18 @@ class Model:
             background: The rows that each row is compared with. By default, made-up typical rows.
             repeats: With many columns the values are sampled, and more repeats give less noise.
             **file_options: How to read a file. Only `encoding` applies to `background` too.
+
+        Returns:
+            The contributions (rows, columns), with each row's baseline and prediction. Its `to_frame` gives a pandas
+            frame if `data` is from pandas, and otherwise a Polars frame.
         """
+        from broadloom.explain.explanation import pandas_index
         from broadloom.explain.shapley import explain
 
         if background is not None:
             background = open_rows(self, background, encoding=file_options.get("encoding"))
-        return explain(self, open_rows(self, data, **file_options), label=label, background=background, repeats=repeats)
+        explanation = explain(self, open_rows(self, data, **file_options), background, label, repeats)
+        return replace(explanation, index=pandas_index(data))
 
     def report(
         self,

@@ -1,7 +1,7 @@
 """A model's outputs for rows from any source: a few dicts directly, and everything else as a stream of batches."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
@@ -13,8 +13,8 @@ from broadloom.columns.inputs import bounded_slices
 from broadloom.errors import BroadloomError, notice
 from broadloom.evaluation import Evaluation, RunningEvaluation, unseen_class_weights
 from broadloom.host import forks, plain_rows
-from broadloom.host.threads import batch_bytes, prediction_threads, prefetch_map
-from broadloom.prediction.predictor import FEW_ROWS
+from broadloom.host.threads import batch_bytes, one_blas_thread, prediction_threads, prefetch_map
+from broadloom.prediction.predictor import FEW_ROWS, Predictor
 from broadloom.tables import LABEL, WEIGHT
 
 if TYPE_CHECKING:
@@ -89,6 +89,16 @@ def predict_batches(model: "Model", table: tables.Table, **reading: Any) -> Iter
         unseen += unseen_in_batch
         yield batch
     _report_unseen(unseen)
+
+
+def outputs_of_frames(predictor: Predictor, frames: Iterable[pl.DataFrame], expected_rows: int = 0) -> np.ndarray:
+    """The outputs for typed frames that are each small enough to encode, on all cores and without notices."""
+
+    def predict(frame: pl.DataFrame) -> np.ndarray:
+        return predictor(FrameInputs(frame), expected_rows)
+
+    with one_blas_thread():
+        return np.concatenate(list(prefetch_map(predict, frames, prediction_threads())))
 
 
 def evaluate(model: "Model", table: tables.Table) -> Evaluation:

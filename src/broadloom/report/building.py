@@ -9,7 +9,7 @@ import numpy as np
 
 from broadloom import formatting, tables
 from broadloom.errors import check_count
-from broadloom.explain import importance, sample, weights
+from broadloom.explain import importance, partial_dependence, sample, weights
 from broadloom.explain.sample import Rows
 from broadloom.explain.structure import structure
 from broadloom.report import curves, findings, scores
@@ -95,7 +95,7 @@ def _report(
         regression=curves.regression(model, labelled) if scored and not model.classes else None,
         slices=scores.slices(model, labelled) if scored else [],
         importance=by_column,
-        dependence=importance.dependences(model, own, by_column),
+        dependence=partial_dependence.dependences(model, own, by_column),
         weights=weights.strongest(model, own.distinct),
         examples=examples_of(model, own, new, count),
         new_rows=new.total if new else 0,

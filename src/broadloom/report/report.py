@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from broadloom import formatting
-from broadloom.explain.importance import Dependence
+from broadloom.explain.partial_dependence import Dependence
 from broadloom.explain.structure import Structure
 from broadloom.explain.weights import Weight
 from broadloom.host.files import replacing

@@ -1,184 +1,187 @@
-"""The graph's inputs, and how it reads them: the ONNX version of look-up and hash."""
+"""The ONNX version of `columns.Inputs`: parsing, looking up and hashing raw cells inside the graph.
+
+`tables` does this work in Python and Polars, which a graph cannot call. ONNX has no operator to trim a string or to
+fold its case either. So the graph lists the usual spellings of each category, and `Field.canonical` says at export
+what each of them means.
+"""
 
 import math
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import mmh3
 import ndonnx as ndx
 import numpy as np
 
 from broadloom.arrays import Array
-from broadloom.columns import Column, Hashed, Inputs, Vocabulary
-from broadloom.columns.inputs import BLANK, UNKNOWN, Values, holds_lists
+from broadloom.columns import Inputs
+from broadloom.columns.inputs import BLANK, UNKNOWN, Values
 from broadloom.deploy.onnx import operators
+from broadloom.deploy.onnx.signature import InputSpec
 from broadloom.tables import Field, cells
 from broadloom.tables.parse.tokens import TOKEN
 
-if TYPE_CHECKING:
-    from broadloom.model import Model
+_MAX_CATEGORIES_WITH_VARIANTS = 20_000
+"""Variants multiply the size of the file, so any further categories are known only by their canonical form.
 
-_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
-_WHOLE_WITH_POINT = r"-?[0-9]+\.0+"
-_TRUTH_SPELLINGS = {form for pair in cells.TRUTH_WORDS for word in pair for form in (word, word.upper(), word.title())}
-_PRECEDENCE = ("number", "date", "list", "text")
-
-
-@dataclass(frozen=True)
-class Port:
-    """One input of the graph, and the readings of a column that come from it."""
-
-    name: str
-    fields: tuple[Field, ...]
-    textual: bool
-
-    @property
-    def padded(self) -> bool:
-        return holds_lists(self.fields[0].key)
-
-    def argument(self) -> Array:
-        shape = ("rows", None) if self.padded else ("rows",)
-        return ndx.argument(shape=shape, dtype=ndx.utf8 if self.textual else ndx.float64)
-
-
-def users_of(model: "Model") -> Mapping[str, Sequence[Column]]:
-    """By field key, every column that reads it, itself or through those that it is made from."""
-    users = defaultdict(list)
-    for column in model.predictor.encoder.parts:
-        for key in {cell.key for cell in column.refs()}:
-            users[key].append(column)
-    return users
-
-
-def ports_of(model: "Model") -> list[Port]:
-    """An input for each column. A further reading that the graph cannot derive from it gets one called NAME:KIND."""
-    users, ports = users_of(model), []
-    for name, readings in model.schema.fields_by_column.items():
-        own: dict[str, Field] = {field.kind: field for field in readings}
-        if "category" in own:
-            fields = tuple(own.pop(kind) for kind in ("category", "text", "number") if kind in own)
-            floats = [field.kind for field in fields] == ["category", "number"] and _fits_floats(fields[0], users)
-            ports.append(Port(name, fields, not floats))
-        for kind in (kind for kind in _PRECEDENCE if kind in own):
-            taken = bool(ports) and ports[-1].fields[0].name == name
-            ports.append(Port(f"{name}:{kind}" if taken else name, (own[kind],), kind not in ("number", "date")))
-    return ports
-
-
-def _fits_floats(field: Field, users: Mapping[str, Sequence[Column]]) -> bool:
-    """Whether a float64 says all that the model wants to know about these categories."""
-    own = [column for column in users[field.key] if isinstance(column, Vocabulary | Hashed)]
-    return all(
-        isinstance(column, Vocabulary)
-        and column.oov_buckets == 1
-        and all(_is_number(item, field) for item in column.known.items)
-        for column in own
-    )
-
-
-def _is_number(item: str, field: Field) -> bool:
-    try:
-        return abs(float(item)) < 2**53 and field.canonical(float(item)) == item
-    except ValueError:
-        return False
-
-
-def _spellings(field: Field, items: Iterable[str], blank: bool = False) -> dict[str, str | None]:
-    """The usual ways to write these categories, or marks for a blank, each with what `predict` makes of it.
-
-    ONNX cannot trim a text or fold its case, so the graph lists what it accepts.
-    """
-    found: dict[str, str | None] = {}
-    for item in items:
-        meaning = None if blank else item
-        found[item] = meaning
-        if field.kind != "text":
-            others = {item.lower(), item.upper(), item.title(), f" {item}", f"{item} "}
-            others = {f"{item}.0", item.lstrip("0"), f" {item}"} if item.isdecimal() else others
-            if item in field.truth:
-                others |= _TRUTH_SPELLINGS
-            found |= {other: meaning for other in sorted(others) if field.canonical(other) == meaning}
-    return found
-
-
-def _blanks(field: Field) -> list[str]:
-    return [""] if field.kind == "text" else list(_spellings(field, [*sorted(field.missing), "NaN", "NaT"], blank=True))
-
-
-def _tokens(text: Array, phrases: Field) -> Array:
-    """`tokenize`, for a column of phrases that is read as categories too, and so arrives whole."""
-    letters = (chr(point) for point in range(1, 0x20000) if not 0xD800 <= point < 0xE000)
-    lower = {
-        letter: folded for letter in letters if (folded := unicodedata.normalize("NFKC", letter).lower()) != letter
-    }
-    # Letter by letter misses what depends on neighbours, such as a final sigma. Known phrases are put right.
-    table, marks = str.maketrans(lower), _blanks(Field(phrases.name, "category"))
-    whole = {phrase: phrase.lower() for phrase in phrases.canonical_forms if phrase.translate(table) != phrase.lower()}
-    text = operators.mapped_or_kept(text, whole | dict.fromkeys(marks, ""))
-    return operators.find_all(operators.translated(text, lower), TOKEN)
-
-
-def _as_read(x: Array, field: Field) -> Array:
-    """`read_float`: infinities and markers are blanks, and a percentage that is too large for a fraction is scaled."""
-    x = x - x + x  # an infinity becomes NaN
-    for marker in field.markers:
-        x = ndx.where(x == marker, ndx.asarray(math.nan), x)
-    if field.points_limit is not None:
-        x = ndx.where(ndx.abs(x) > field.points_limit, x / 100, x)
-    return x
+A vocabulary has its commonest categories first. For a hash they are in alphabetical order.
+"""
+_NUMBER_PATTERN = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
+"""Strings that ONNX can cast to float64. Any other, such as one with a huge exponent, would fail the whole batch."""
+_WHOLE_NUMBER_WITH_POINT = r"-?[0-9]+\.0+"
+_CASED_CODE_POINTS = range(1, 0x20000)
+"""Unicode's first two planes, which hold every letter that has a case."""
+_SURROGATES = range(0xD800, 0xE000)
 
 
 class GraphInputs(Inputs):
-    xp = ndx
-    _LISTED = 20_000
-    """A larger vocabulary gets no other spellings, which would multiply the size of the file."""
+    """The symbolic inputs of a graph. What the encoder does with them becomes the graph's nodes."""
 
-    def __init__(self, ports: Sequence[Port]) -> None:
+    xp = ndx
+
+    def __init__(self, specs: Sequence[InputSpec]) -> None:
         super().__init__()
-        self.arguments = {port.name: port.argument() for port in ports}
-        self._cells = {field.key: (field, self.arguments[port.name]) for port in ports for field in port.fields}
-        for port in ports:
-            for field in (field for field in port.fields[1:] if field.kind == "text"):
-                self._cells[field.key] = field, _tokens(self.arguments[port.name], port.fields[0])
+        self.arguments = {spec.name: _argument(spec) for spec in specs}
+        """For `ndx.build`."""
+        self._fields: dict[str, Field] = {}
+        self._cells: dict[str, Array] = {}
         self._numbers: dict[str, Array] = {}
+        for spec in specs:
+            for field in spec.fields:
+                self._fields[field.key] = field
+                self._cells[field.key] = self.arguments[spec.name]
+                if field.kind == "text" and not spec.padded:
+                    self._cells[field.key] = _tokenize(self.arguments[spec.name], category=spec.fields[0])
 
     def numbers(self, key: str) -> Array:
         if key not in self._numbers:
-            field, x = self._cells[key]
-            if x.dtype == ndx.utf8:
-                x = ndx.astype(ndx.where(operators.matches(x, _NUMBER), x, ndx.asarray("nan")), ndx.float64)
-            self._numbers[key] = _as_read(x, field)
+            values = self._cells[key]
+            if values.dtype == ndx.utf8:
+                castable = ndx.where(operators.full_match(values, _NUMBER_PATTERN), values, ndx.asarray("nan"))
+                values = ndx.astype(castable, ndx.float64)
+            self._numbers[key] = _read_floats(values, self._fields[key])
         return self._numbers[key]
 
     def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:
-        field, x = self._cells[key]
-        own = {item: place for place, item in enumerate(values.items, first)}
-        if x.dtype != ndx.utf8:
-            return operators.mapped(x, {float(item): i for item, i in own.items()} | {math.nan: blank}, unknown)
-        others = {text: own[str(item)] for text, item in _spellings(field, values.items[: self._LISTED]).items()}
-        return operators.mapped(x, others | own | dict.fromkeys(_blanks(field), blank), unknown)
+        field = self._fields[key]
+        categories = self._cells[key]
+        ids = {item: position for position, item in enumerate(values.items, first)}
+        if categories.dtype != ndx.utf8:
+            ids_by_number = {float(item): position for item, position in ids.items()}
+            return operators.map_to_integers(categories, ids_by_number | {math.nan: blank}, default=unknown)
+
+        spellings = _spellings(field, values.items[:_MAX_CATEGORIES_WITH_VARIANTS])
+        ids_of_spellings = {spelling: ids[item] for spelling, item in spellings.items()}
+        missing = dict.fromkeys(_na_tokens(field), blank)
+        return operators.map_to_integers(categories, ids_of_spellings | ids | missing, default=unknown)
 
     def hash(self, key: str) -> Array:
-        field, text = self._cells[key]
-        spelt = _spellings(field, field.canonical_forms[: self._LISTED])
-        known = {text: mmh3.hash(str(item), 0, False) for text, item in spelt.items() if text != item}
-        found = operators.mapped(text, known | dict.fromkeys(_blanks(field), BLANK), UNKNOWN)
-        if field.kind != "text" and (field.decimal == "." or not field.numeric):
-            text = ndx.where(operators.matches(text, _WHOLE_WITH_POINT), operators.before(text, "."), text)
-        return ndx.where(found == UNKNOWN, operators.murmur3(text), found)
+        field = self._fields[key]
+        text = self._cells[key]
+        # A variant must get the hash of its canonical form, so those hashes are listed. The graph computes the rest.
+        spellings = _spellings(field, field.canonical_forms[:_MAX_CATEGORIES_WITH_VARIANTS])
+        hashes_of_variants = {
+            spelling: mmh3.hash(item, seed=0, signed=False) for spelling, item in spellings.items() if spelling != item
+        }
+        missing = dict.fromkeys(_na_tokens(field), BLANK)
+        listed = operators.map_to_integers(text, hashes_of_variants | missing, default=UNKNOWN)
+
+        if field.kind != "text" and (field.decimal == "." or not field.numeric):  # `12.0` is the category `12`
+            has_needless_point = operators.full_match(text, _WHOLE_NUMBER_WITH_POINT)
+            text = ndx.where(has_needless_point, operators.text_before(text, "."), text)
+        return ndx.where(listed == UNKNOWN, operators.murmur3(text), listed)
 
     def bucket(self, edges: np.ndarray, x: Array, blank: int) -> Array:
-        return operators.rank(edges, x, blank)
+        return operators.bucketize(edges, x, missing=blank)
 
     def find(self, known: np.ndarray, x: Array) -> Array:
-        return operators.mapped(x, dict(zip(known.tolist(), range(len(known)), strict=True)), 0)
+        positions = {value: position for position, value in enumerate(known.tolist())}
+        return operators.map_to_integers(x, positions, default=0)
 
     def flatten(self, x: Array) -> Array:
         return operators.flatten(x)
 
     def stack(self, vectors: Sequence[Array], dtype: Any) -> Array:
-        # Three operators, however many vectors there are.
-        return ndx.astype(ndx.reshape(ndx.concat(list(vectors)), (len(vectors), -1)).T, dtype)
+        # This takes the same few operators, however many vectors there are. `ndx.stack` adds one for each.
+        as_rows = ndx.reshape(ndx.concat(list(vectors)), (len(vectors), -1))
+        return ndx.astype(as_rows.T, dtype)
+
+
+def _argument(spec: InputSpec) -> Array:
+    shape = ("rows", None) if spec.padded else ("rows",)
+    return ndx.argument(shape=shape, dtype=ndx.utf8 if spec.textual else ndx.float64)
+
+
+def _read_floats(values: Array, field: Field) -> Array:
+    """The graph's `read_float`: infinities and sentinels are missing, and 12 among percentages is 0.12."""
+    values = values - values + values  # an infinity becomes NaN
+    for sentinel in field.markers:
+        values = ndx.where(values == sentinel, ndx.asarray(math.nan), values)
+    if field.points_limit is not None:
+        values = ndx.where(ndx.abs(values) > field.points_limit, values / 100, values)
+    return values
+
+
+def _spellings(field: Field, categories: Iterable[str]) -> dict[str, str]:
+    """The categories and their variants, each with the category that it stands for."""
+    spellings = {}
+    for category in categories:
+        spellings[category] = category
+        for variant in _variants(category, field):
+            if field.canonical(variant) == category:
+                spellings[variant] = category
+    return spellings
+
+
+def _na_tokens(field: Field) -> list[str]:
+    """The strings that the graph takes for a missing value."""
+    if field.kind == "text":
+        return [""]
+    tokens = []
+    for token in [*sorted(field.missing), "NaN", "NaT"]:
+        tokens.append(token)
+        tokens += [variant for variant in _variants(token, field) if field.canonical(variant) is None]
+    return tokens
+
+
+def _variants(value: str, field: Field) -> list[str]:
+    """Other usual ways to write a value. Not all of them need to mean the same in this field."""
+    if field.kind == "text":  # tokens arrive normalised
+        return []
+    if value.isdecimal():
+        variants = {f"{value}.0", value.lstrip("0"), f" {value}"}
+    else:
+        variants = {value.lower(), value.upper(), value.title(), f" {value}", f"{value} "}
+    if value in field.truth:
+        for pair in cells.TRUTH_WORDS:
+            for word in pair:
+                variants |= {word, word.upper(), word.title()}
+    return sorted(variants)
+
+
+def _tokenize(text: Array, category: Field) -> Array:
+    """The graph's `tokenize`, for phrases (rows,) that arrive whole, as they are a category too: (rows, longest)."""
+    folded_letters = _folded_letters()
+    # Folding letter by letter misses what depends on the neighbours, such as a final sigma. So the known phrases that
+    # it would get wrong are replaced as a whole.
+    translation = str.maketrans(folded_letters)
+    exceptions = {
+        phrase: phrase.lower() for phrase in category.canonical_forms if phrase.translate(translation) != phrase.lower()
+    }
+    missing = dict.fromkeys(_na_tokens(Field(category.name, "category")), "")
+    text = operators.replace(text, exceptions | missing)
+    return operators.find_all(operators.translate(text, folded_letters), TOKEN)
+
+
+def _folded_letters() -> dict[str, str]:
+    """The characters that NFKC normalisation and lower-casing change, each with what it becomes."""
+    letters = {}
+    for code_point in _CASED_CODE_POINTS:
+        if code_point in _SURROGATES:
+            continue
+        letter = chr(code_point)
+        folded = unicodedata.normalize("NFKC", letter).lower()
+        if folded != letter:
+            letters[letter] = folded
+    return letters

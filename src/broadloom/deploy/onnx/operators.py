@@ -1,12 +1,13 @@
-"""The ONNX operators that ndonnx lacks, or builds too slowly for large tables."""
+"""The ONNX operators that ndonnx lacks, or builds too slowly for large lookup tables.
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+Each function takes and returns ndonnx arrays. Those are wrappers around spox, which has every standard operator.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import ndonnx as ndx
 import numpy as np
-import onnx
 import spox
 import spox.opset.ai.onnx.ml.v4 as ml
 import spox.opset.ai.onnx.v21 as op
@@ -14,105 +15,126 @@ from onnx import TensorProto, helper
 
 from broadloom.arrays import Array
 
+_OPSET = 21
+"""The version of the standard operators, as imported above."""
+_RUNTIME_DOMAIN = "com.microsoft"
+"""Of the operators that ONNX Runtime adds to the standard."""
+_NOT_LISTED = "\uffff"
+"""A code point that is no character, so that no replacement can equal it."""
 
-def mapped(x: Array, mapping: Mapping[Any, int], default: int) -> Array:
-    """int64 values from a hash table, for int64, float64 or text keys."""
-    return ndx.extensions.static_map(x, mapping, default)
+
+def map_to_integers(keys: Array, mapping: Mapping[Any, int], default: int) -> Array:
+    """int64 values from a hash table, for int64, float64 or string keys of any shape."""
+    return ndx.extensions.static_map(keys, mapping, default)
 
 
-def gather(table: np.ndarray, ids: Array) -> Array:
-    """The rows of a table for ids of any shape."""
-    return ndx.asarray(op.gather(op.const(table), ids.unwrap_spox(), axis=0))
+def gather(lookup_table: np.ndarray, ids: Array) -> Array:
+    """The rows of a lookup table, for ids of any shape."""
+    return ndx.asarray(op.gather(op.const(lookup_table), ids.unwrap_spox(), axis=0))
 
 
 def flatten(x: Array) -> Array:
+    """All the axes after the rows as one. Unlike a reshape, this works without any rows too."""
     return ndx.asarray(op.flatten(x.unwrap_spox(), axis=1))
 
 
-def matches(text: Array, pattern: str) -> Array:
+# Strings.
+
+
+def full_match(text: Array, pattern: str) -> Array:
+    """Whether each whole string matches a regular expression."""
     return ndx.asarray(op.regex_full_match(text.unwrap_spox(), pattern=pattern))
 
 
-def before(text: Array, mark: str) -> Array:
-    """Each text up to its first `mark`."""
-    parts, _ = op.string_split((text + mark).unwrap_spox(), delimiter=mark, maxsplit=1)
+def text_before(text: Array, delimiter: str) -> Array:
+    """Each string up to its first `delimiter`."""
+    parts, _ = op.string_split((text + delimiter).unwrap_spox(), delimiter=delimiter, maxsplit=1)
     return ndx.reshape(ndx.asarray(parts)[..., :1], text.dynamic_shape)
 
 
-def murmur3(text: Array) -> Array:
-    """MurmurHash3 as unsigned values in int64."""
-    return ndx.astype(_contributed("MurmurHash3", text, TensorProto.UINT32, text.ndim, positive=1), ndx.int64)
+def replace(text: Array, replacements: Mapping[str, str]) -> Array:
+    """Replace the whole strings that are listed, and keep the others."""
+    replaced = ndx.extensions.static_map(text, replacements, _NOT_LISTED)
+    return ndx.where(replaced == _NOT_LISTED, text, replaced)
 
 
-def find_all(text: Array, pattern: str) -> Array:
-    """The matches in each text (rows,), padded with empty texts: (rows, most). The pattern must match `a`."""
-    settings = {"tokenexp": pattern, "mark": 0, "mincharnum": 1, "pad_value": ""}
-    # With one row more, no axis is ever empty.
-    return _contributed("Tokenizer", ndx.concat([ndx.asarray(["a"]), text]), TensorProto.STRING, 2, **settings)[1:, :]
+def translate(text: Array, replacements: Mapping[str, str]) -> Array:
+    """Replace single characters in strings (rows,), as `str.translate` does."""
+    characters = replace(find_all(text, "(?s)."), replacements)  # (rows, longest)
 
+    # A Scan would be simpler than a Loop, but in one, ONNX Runtime 1.32 appends to the strings of earlier steps.
+    def append_character(position: spox.Var, keep_going: spox.Var, joined: spox.Var) -> list[spox.Var]:
+        character = op.reshape(op.gather(characters.unwrap_spox(), position, axis=1), op.const([-1]))
+        return [keep_going, op.string_concat(joined, character)]
 
-def translated(text: Array, letters: Mapping[str, str]) -> Array:
-    """Each text (rows,) with some letters replaced."""
-    parts = mapped_or_kept(find_all(text, "(?s)."), letters)
-
-    # In a Scan, which would be simpler, ONNX Runtime 1.32 appends to the strings of earlier steps.
-    def step(i: spox.Var, going: spox.Var, joined: spox.Var) -> list[spox.Var]:
-        return [going, op.string_concat(joined, op.reshape(op.gather(parts.unwrap_spox(), i, axis=1), op.const([-1])))]
-
-    start = ndx.broadcast_to(ndx.asarray(""), text.dynamic_shape).unwrap_spox()
-    (joined,) = op.loop(parts.dynamic_shape[1:].unwrap_spox(), v_initial=[start], body=step)
+    empty = ndx.broadcast_to(ndx.asarray(""), text.dynamic_shape).unwrap_spox()
+    longest = characters.dynamic_shape[1:].unwrap_spox()
+    (joined,) = op.loop(longest, v_initial=[empty], body=append_character)
     return ndx.asarray(op.reshape(joined, op.const([-1])))
 
 
-def mapped_or_kept(text: Array, replacements: Mapping[str, str]) -> Array:
-    found = ndx.extensions.static_map(text, replacements, "\uffff")  # a code point that is no character
-    return ndx.where(found == "\uffff", text, found)
+def find_all(text: Array, pattern: str) -> Array:
+    """The matches in strings (rows,), padded with empty strings: (rows, longest). The pattern must match `a`."""
+    with_extra_row = ndx.concat([ndx.asarray(["a"]), text])  # so that no axis of the result is ever empty
+    attributes = {"tokenexp": pattern, "mark": 0, "mincharnum": 1, "pad_value": ""}
+    matches = _runtime_operator("Tokenizer", with_extra_row, attributes, TensorProto.STRING, result_ndim=2)
+    return matches[1:, :]
 
 
-def _contributed(operator: str, text: Array, dtype: int, axes: int, **settings: Any) -> Array:
-    """One of the operators that ONNX Runtime adds to the standard, whose result has this type and this many axes."""
+def murmur3(text: Array) -> Array:
+    """The unsigned MurmurHash3 of each string, in int64."""
+    hashes = _runtime_operator("MurmurHash3", text, {"positive": 1}, TensorProto.UINT32, result_ndim=text.ndim)
+    return ndx.astype(hashes, ndx.int64)
+
+
+def _runtime_operator(
+    name: str, text: Array, attributes: Mapping[str, Any], result_type: int, result_ndim: int
+) -> Array:
+    """Apply one of ONNX Runtime's own operators. spox does not know those, so it goes in as a model of one node."""
     graph = helper.make_graph(
-        [helper.make_node(operator, ["text"], ["result"], domain="com.microsoft", **settings)],
-        operator,
-        [helper.make_tensor_value_info("text", TensorProto.STRING, [None] * text.ndim)],
-        [helper.make_tensor_value_info("result", dtype, [None] * axes)],
+        nodes=[helper.make_node(name, ["text"], ["result"], domain=_RUNTIME_DOMAIN, **attributes)],
+        name=name,
+        inputs=[helper.make_tensor_value_info("text", TensorProto.STRING, [None] * text.ndim)],
+        outputs=[helper.make_tensor_value_info("result", result_type, [None] * result_ndim)],
     )
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    return ndx.asarray(spox.inline(helper.make_model(graph, opset_imports=opsets))(text.unwrap_spox())["result"])
+    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_RUNTIME_DOMAIN, 1)]
+    apply = spox.inline(helper.make_model(graph, opset_imports=opsets))
+    return ndx.asarray(apply(text.unwrap_spox())["result"])
 
 
-@dataclass(frozen=True)
-class _Node:
+# Buckets.
+
+
+class _TreeNode(NamedTuple):
     edge: float = 0.0
     below: int = 0
+    """The index of the child for values below the edge, and for NaN."""
     above: int = 0
-    rank: int | None = None
+    """The index of the child for the other values."""
+    bucket: int | None = None
     """Only leaves have one."""
 
 
-def rank(edges: np.ndarray, x: Array, blank: int) -> Array:
-    """How many of the rising `edges` are at most x, for x (rows,). `blank` stands for 0, which NaN gets.
+def bucketize(edges: np.ndarray, x: Array, missing: int) -> Array:
+    """Binary search, as a balanced decision tree in one operator. ndonnx would compare every row with every edge.
 
-    A balanced decision tree is a binary search in one operator. ndonnx would compare every row with every edge.
+    Args:
+        edges: Rising, from -inf.
+        x: float64 (rows,).
+        missing: The result for NaN.
+
+    Returns:
+        int64 (rows,): how many of the edges are at most x.
     """
-    nodes: list[_Node] = []
-
-    def grow(low: int, high: int) -> int:
-        nodes.append(_Node(rank=low or blank))
-        own, middle = len(nodes) - 1, (low + high) // 2
-        if low < high:
-            nodes[own] = _Node(edges[middle], grow(low, middle), grow(middle + 1, high))
-        return own
-
-    grow(0, len(edges))
-    leaves = {number: node.rank for number, node in enumerate(nodes) if node.rank is not None}
-    found = ml.tree_ensemble_regressor(
+    nodes = _search_tree(edges, missing)
+    leaves = {index: node.bucket for index, node in enumerate(nodes) if node.bucket is not None}
+    buckets = ml.tree_ensemble_regressor(
         x[:, None].unwrap_spox(),
         n_targets=1,
         nodes_treeids=[0] * len(nodes),
         nodes_featureids=[0] * len(nodes),
         nodes_nodeids=range(len(nodes)),
-        nodes_modes=["BRANCH_GTE" if node.rank is None else "LEAF" for node in nodes],
+        nodes_modes=["BRANCH_GTE" if node.bucket is None else "LEAF" for node in nodes],
         nodes_values_as_tensor=np.array([node.edge for node in nodes], np.float64),
         nodes_truenodeids=[node.above for node in nodes],
         nodes_falsenodeids=[node.below for node in nodes],
@@ -121,27 +143,25 @@ def rank(edges: np.ndarray, x: Array, blank: int) -> Array:
         target_nodeids=list(leaves),
         target_weights_as_tensor=np.array(list(leaves.values()), np.float64),
     )
-    return ndx.reshape(ndx.astype(ndx.asarray(found), ndx.int64), (-1,))
+    return ndx.reshape(ndx.astype(ndx.asarray(buckets), ndx.int64), (-1,))
 
 
-def straighten(graph: onnx.GraphProto) -> None:
-    """Replace each `If` by its else branch, and drop what nothing then needs.
+def _search_tree(edges: np.ndarray, missing: int) -> list[_TreeNode]:
+    """The nodes of `bucketize`'s tree, with the root first."""
+    nodes: list[_TreeNode] = []
 
-    ndonnx guards products and maxima against empty arrays in this way, which keeps ONNX Runtime from fusing them.
-    """
+    def add_subtree(lowest_bucket: int, highest_bucket: int) -> int:
+        root = len(nodes)
+        if lowest_bucket == highest_bucket:
+            # Only NaN ends in bucket 0, since it alone fails the comparison with -inf.
+            nodes.append(_TreeNode(bucket=missing if lowest_bucket == 0 else lowest_bucket))
+            return root
+        nodes.append(_TreeNode())  # holds the place until the children have their indices
+        middle = (lowest_bucket + highest_bucket) // 2
+        below = add_subtree(lowest_bucket, middle)
+        above = add_subtree(middle + 1, highest_bucket)
+        nodes[root] = _TreeNode(edges[middle], below, above)
+        return root
 
-    def inlined(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-        for node in nodes:
-            if node.op_type == "If":
-                branch = helper.get_node_attr_value(node, "else_branch")
-                yield from inlined(branch.node)
-                yield helper.make_node("Identity", [branch.output[0].name], node.output)
-            else:
-                yield node
-
-    needed, kept = {value.name for value in graph.output}, []
-    for node in reversed(list(inlined(graph.node))):
-        if needed.intersection(node.output):
-            needed.update(node.input, *(inner.input for attribute in node.attribute for inner in attribute.g.node))
-            kept.append(node)
-    graph.CopyFrom(helper.make_graph(kept[::-1], "broadloom", graph.input, graph.output, graph.initializer))
+    add_subtree(0, len(edges))
+    return nodes

@@ -88,10 +88,12 @@ def test_a_connection_may_rest_between_requests(connect, monkeypatch):
 
 def test_a_client_that_does_not_read_its_reply_is_dropped(connect, monkeypatch):
     monkeypatch.setattr(connections, "_READ_SECONDS", 0.05)
-    client, size, received = connect(), 50 << 20, 0
+    size = 50 << 20  # more than the sockets' buffers hold
+    client = connect()
     client.sendall(b"GET /%d HTTP/1.1\r\n\r\n" % size)
     client.recv(1)
     time.sleep(0.7)
+    received = 0
     with suppress(ConnectionError):
         while part := client.recv(1 << 20):
             received += len(part)

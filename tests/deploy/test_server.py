@@ -5,6 +5,8 @@ import random
 import socket
 import subprocess
 import sys
+from typing import NamedTuple
+from urllib.parse import quote
 
 import httpx
 import numpy as np
@@ -27,7 +29,9 @@ class Client:
 
     def __init__(self, model, path, token=None):
         model.save(path)
-        self.model, self.file, self.base = model, ModelFile(path), f"/v1/models/{path.stem}"
+        self.model = model
+        self.file = ModelFile(path)
+        self.base = f"/v1/models/{quote(path.stem)}"
         self.http = httpx.AsyncClient(transport=httpx.ASGITransport(App(self.file, token)), base_url="http://localhost")
 
     def send(self, body, ending=":predict", **settings):
@@ -60,18 +64,24 @@ def retrained():
     return trained(houses(seed=3).drop("sold"))
 
 
+class Status(NamedTuple):
+    version: str
+    error: str
+
+
 def status_of(client):
     (status,) = client.get(client.base).json()["model_version_status"]
-    return status["version"], status["status"]["error_message"]
+    return Status(status["version"], status["status"]["error_message"])
 
 
 def test_a_classifier_in_every_form(sold):
-    labels, expected = sold.model.predict(ROWS).tolist(), pytest.approx(sold.model.predict_proba(ROWS), abs=1e-6)
+    labels = sold.model.predict(ROWS).tolist()
+    expected = pytest.approx(sold.model.predict_proba(ROWS), abs=1e-6)
     found = sold.post({"instances": ROWS, "signature_name": "serving_default"}).json()["predictions"]
     assert [row["prediction"] for row in found] == labels
     assert np.array([row["probabilities"] for row in found]) == expected
     columns = {name: [row[name] for row in ROWS] for name in ROW}
-    found = sold.post({"inputs": columns}, f"/versions/{sold.file.served.version}:predict").json()["outputs"]
+    found = sold.post({"inputs": columns}, f"/versions/{sold.file.current.version}:predict").json()["outputs"]
     assert (found["prediction"], np.array(found["probabilities"])) == (labels, expected)
     found = sold.post({"examples": ROWS}, ":classify").json()["results"]
     assert [label for label, _ in found[0]] == ["no", "yes"]
@@ -85,16 +95,30 @@ def test_a_regressor_in_every_form(price):
     assert price.post({"instances": ROWS}).json()["predictions"] == expected
     assert price.post({"instances": ROWS * 20}).json()["predictions"][-40:] == expected
     assert price.post({"inputs": {name: [row[name] for row in ROWS] for name in ROW}}).json()["outputs"] == expected
-    shared = {"city": {"b64": "WW9yaw=="}, "rooms": [2], "listed": "2024-05-06", "tags": ["pool", "loft"]}
-    found = price.post({"context": shared, "examples": [{"area": 50}, {"area": "1,200.5"}]}, ":regress").json()
+    context = {"city": {"b64": "WW9yaw=="}, "rooms": [2], "listed": "2024-05-06", "tags": ["pool", "loft"]}
+    found = price.post({"context": context, "examples": [{"area": 50}, {"area": "1,200.5"}]}, ":regress").json()
     plain = {"city": "York", "rooms": 2, "listed": "2024-05-06", "tags": "pool|loft"}
     assert found["results"] == pytest.approx(price.model.predict([plain | {"area": x} for x in (50, 1200.5)]))
 
 
-@pytest.mark.parametrize("blank", [None, float("nan"), float("inf"), "", "n/a", []])
-def test_blanks(price, blank):
+def test_the_task_decides_the_outputs(price, task_with_other_outputs):
+    (estimate,) = price.model.predict(ROW)
+    bounds = pytest.approx([0.9 * estimate, 1.1 * estimate])
+    (row,) = price.post({"instances": [ROW]}).json()["predictions"]
+    assert row == {"range": bounds, "estimate": pytest.approx(estimate)}
+    columns = price.post({"inputs": {name: [value] * 100 for name, value in ROW.items()}}).json()["outputs"]
+    assert columns["range"] == [bounds] * 100
+
+    signatures = price.get(f"{price.base}/metadata").json()["metadata"]["signature_def"]["signature_def"]
+    axes = signatures["serving_default"]["outputs"]["range"]["tensor_shape"]["dim"]
+    assert [axis["size"] for axis in axes] == ["-1", "2"]
+    assert '"range":{"type":"array","items":{"type":"number"}}' in price.get("/openapi.json").text
+
+
+@pytest.mark.parametrize("missing", [None, float("nan"), float("inf"), "", "n/a", []])
+def test_missing_values(price, missing):
     expected = price.model.predict(dict.fromkeys(ROW))
-    row = dict.fromkeys(ROW, None if blank == float("inf") else blank) | {"area": blank}
+    row = dict.fromkeys(ROW, None if missing == float("inf") else missing) | {"area": missing}
     assert price.post({"instances": [row]}).json()["predictions"] == pytest.approx(expected)
 
 
@@ -125,20 +149,11 @@ def test_bad_requests_are_told_why(price, body, words):
     assert words in reply.json()["error"]
 
 
-def test_odd_values_get_an_answer_or_a_refusal(sold):
-    odd = [None, True, -0.0, 1e308, 10**400, -(2**63), "", " ", "\ud800", "\x00", "1e999", "9" * 5000, "[1", "[[]]", {}]
-    odd += [
-        [],
-        [[]],
-        [None],
-        ["a", 1, None],
-        ["\ud800"],
-        {"b64": "?"},
-        {"b64": "/w=="},
-        "0000-00-00",
-        "31/12/9999",
-        "a|" * 20_000,
-    ]
+def test_odd_values_get_predictions_or_a_refusal(sold):
+    scalars = [None, True, -0.0, 1e308, 10**400, -(2**63)]
+    texts = ["", " ", "\ud800", "\x00", "1e999", "9" * 5000, "[1", "[[]]", "0000-00-00", "31/12/9999", "a|" * 20_000]
+    containers = [{}, [], [[]], [None], ["a", 1, None], ["\ud800"], {"b64": "?"}, {"b64": "/w=="}]
+    odd = scalars + texts + containers
     rng = random.Random(0)
     for _ in range(150):
         rows = [ROW | {name: rng.choice(odd) for name in rng.sample(list(ROW), rng.randint(1, 2))} for _ in range(2)]
@@ -148,7 +163,7 @@ def test_odd_values_get_an_answer_or_a_refusal(sold):
         assert b"NaN" not in reply.content or reply.status_code == 400
 
 
-def test_requests_that_share_a_pass_get_their_own_answers(price):
+def test_requests_in_one_batch_get_their_own_predictions(price):
     async def together():
         return await asyncio.gather(*(price.send({"instances": ROWS[i : i + 1 + i % 3]}) for i in range(30)))
 
@@ -157,7 +172,7 @@ def test_requests_that_share_a_pass_get_their_own_answers(price):
         assert reply.json()["predictions"] == pytest.approx(expected[i : i + 1 + i % 3])
 
 
-def test_descriptions_and_wrong_routes(sold):
+def test_metadata_and_wrong_routes(sold):
     assert sold.get(sold.base).json()["model_version_status"][0]["state"] == "AVAILABLE"
     signature = sold.get(f"{sold.base}/metadata").json()["metadata"]["signature_def"]["signature_def"]
     assert set(signature["serving_default"]["inputs"]) == set(ROW)
@@ -167,8 +182,29 @@ def test_descriptions_and_wrong_routes(sold):
     assert "York" not in schema.text
     for reply, allowed in ((sold.get(f"{sold.base}:predict"), "POST"), (sold.post({}, "/metadata"), "GET, HEAD")):
         assert (reply.status_code, reply.headers["allow"]) == (405, allowed)
-    for path in ("/v1/models/other", f"{sold.base}/versions/2", "/docs"):
-        assert (sold.get(path).status_code, list(sold.get(path).json())) == (404, ["error"])
+        assert f"takes {allowed.partition(',')[0]} requests" in reply.json()["error"]
+    wrong_endings = ["/", ":explain", "/versions/2", "/versions/latest", "/versions/" + "9" * 5000]
+    for path in ["/v1/models/other", "/docs", "/health/", *(sold.base + ending for ending in wrong_endings)]:
+        reply = sold.get(path)
+        assert (reply.status_code, list(reply.json())) == (404, ["error"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "price.v2",
+        "präis 100%",
+        "{version}",
+        pytest.param("eu:predict", marks=pytest.mark.skipif(sys.platform == "win32", reason="no colons in file names")),
+    ],
+)
+def test_any_name_of_a_file_is_the_name_of_its_model(linear_regressor, tmp_path, name):
+    client = Client(linear_regressor, tmp_path / f"{name}.blm")
+    version, _ = status_of(client)
+    for ending in (":predict", f"/versions/{version}:predict"):
+        assert client.post({"instances": [ROW]}, ending).status_code == 200
+    assert client.get(f"{client.base}:predict").status_code == 405
+    assert client.get("/v1/models/other").status_code == 404
 
 
 def test_the_token_guards_all_but_health(linear_regressor, tmp_path):
@@ -246,7 +282,7 @@ def test_unseen_values_are_counted_by_column_and_never_quoted(price):
     for rows in ([odd], [ROW, odd, odd | {"tags": ["moat", "pool", "helipad"]}], [odd, ROW] * 100):
         assert price.post({"instances": rows}).status_code == 200
     metrics = price.get("/metrics").text
-    labels = f'model="price (v2)",version="{price.file.served.version}"'
+    labels = f'model="price (v2)",version="{price.file.current.version}"'
     assert [line for line in metrics.splitlines() if not line.startswith("#")] == [
         f"broadloom_rows_total{{{labels}}} 204",
         f'broadloom_unseen_values_total{{{labels},column="city"}} 103',
@@ -281,25 +317,28 @@ def test_a_version_names_one_models_content(price, retrained, tmp_path):
     ],
 )
 def test_a_model_for_other_requests_is_not_swapped_in(price, change, target, reason):
-    (version, _), before = status_of(price), price.post({"instances": ROWS}).json()
+    version, _ = status_of(price)
+    before = price.post({"instances": ROWS}).json()
     trained(change(houses()), target).save(price.file.path)
     assert price.file.refresh()
     assert price.post({"instances": ROWS}).json() == before
-    assert status_of(price)[0] == version
-    assert reason in status_of(price)[1]
+    version_after, message = status_of(price)
+    assert version_after == version
+    assert reason in message
 
 
 def test_other_classes_are_refused_and_a_column_that_training_left_out_is_no_matter(sold, price):
     trained(houses().drop("price"), "sold", positive_class="no").save(sold.file.path)
     trained(houses().drop("sold").with_columns(rooms=3)).save(price.file.path)
     assert sold.file.refresh() and price.file.refresh()
-    assert "its classes are ['yes', 'no']" in status_of(sold)[1]
-    assert status_of(price)[1] == ""
+    assert "its classes are ['yes', 'no']" in status_of(sold).error
+    assert status_of(price).error == ""
 
 
 def test_a_damaged_or_missing_file_leaves_the_model_serving(price):
-    version = price.file.served.version
-    content, before = price.file.path.read_bytes(), price.post({"instances": ROWS}).json()
+    version = price.file.current.version
+    content = price.file.path.read_bytes()
+    before = price.post({"instances": ROWS}).json()
     for harm in (lambda: price.file.path.write_bytes(content[:-100]), price.file.path.unlink):
         harm()
         assert price.file.refresh()
@@ -307,11 +346,12 @@ def test_a_damaged_or_missing_file_leaves_the_model_serving(price):
         assert "cannot be loaded" in price.get(price.base).text
     price.file.path.write_bytes(content)
     assert price.file.refresh() and not price.file.refresh()
-    assert (price.file.served.version, price.file.served.problem) == (version, "")
+    assert (price.file.current.version, price.file.current.reload_error) == (version, "")
 
 
 def test_the_command_serves_on_loopback_and_follows_the_file(linear_regressor, retrained, tmp_path):
-    linear_regressor.save(path := tmp_path / "houses.blm")
+    path = tmp_path / "houses.blm"
+    linear_regressor.save(path)
     command = [sys.executable, "-m", "broadloom", "serve", path, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server, httpx.Client(trust_env=False) as http:
         try:
@@ -324,7 +364,7 @@ def test_the_command_serves_on_loopback_and_follows_the_file(linear_regressor, r
             http.post(url, content=json.dumps({"instances": [ROW | {"city": "Atlantis"}]}))
             assert server.stderr.readline().startswith("Requests have unseen values in 'city' (1 so far)")
             retrained.save(path)
-            assert server.stderr.readline() == f"Serving version {ModelFile(path).served.version}.\n"
+            assert server.stderr.readline() == f"Serving version {ModelFile(path).current.version}.\n"
             found = http.post(url, content=json.dumps({"instances": [ROW]})).json()["predictions"]
             assert found == pytest.approx(retrained.predict(ROW))
         finally:
@@ -333,7 +373,8 @@ def test_the_command_serves_on_loopback_and_follows_the_file(linear_regressor, r
 
 
 def test_refusals_to_start(linear_regressor, tmp_path, cli, monkeypatch):
-    linear_regressor.save(path := tmp_path / "price.blm")
+    path = tmp_path / "price.blm"
+    linear_regressor.save(path)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "already in use" in cli("serve", path, "--port", port)[2]

@@ -1,163 +1,118 @@
-"""From a request's body to its reply. Small requests that arrive together share one pass through the model."""
+"""From a request's body to its reply. Small requests that arrive together go through the model as one batch.
+
+For a few rows, the time goes into the number of NumPy's calls and not into their size, so a batch costs little more
+than one row. No request waits for a batch to fill.
+"""
 
 import asyncio
-import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from broadloom import tables
-from broadloom.deploy.serving import protocol
-from broadloom.errors import BroadloomError, suggest
-from broadloom.prediction.batches import predict_batches
-from broadloom.tables import cells
-from broadloom.tables.io import nested
-from broadloom.tables.names import Names
-from broadloom.tables.parse.dates import read_date
-from broadloom.tables.parse.numbers import read_number
+from broadloom.deploy.serving import protocol, request_table
+from broadloom.deploy.serving.protocol import PredictRequest
+from broadloom.prediction.predictor import FEW_ROWS
 
 if TYPE_CHECKING:
     from broadloom.model import Model
 
-_SMALL_BYTES, _SMALL_ROWS, _SMALL_LIST = 32 << 10, 64, 64
-_NESTED = (list, dict)
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+TypedCells = dict[str, list[Any]]
+"""By field key, as `tables.read_rows` gives them."""
 
-
-def encoded(content: Any) -> bytes:
-    return _encode(content).encode()
+_MAX_SMALL_BODY_BYTES = 32 << 10
+"""Parsing a larger body in the event loop would hold up every other request."""
+_MAX_SMALL_LIST_ITEMS = 64
+"""Every row of a batch is padded to its longest list, so one long list would slow all of them."""
+_MAX_BATCH_REQUESTS = 64
+"""Bounds the memory of a batch."""
 
 
 @dataclass(slots=True)
-class _Waiting:
-    asked: protocol.Question
-    typed: dict[str, list[Any]]
-    done: asyncio.Future[bytes]
+class _QueuedRequest:
+    request: PredictRequest
+    cells: TypedCells
+    reply: asyncio.Future[bytes]
 
 
-class Answerer:
-    """Small requests are answered in the event loop. The others take turns in one thread, which bounds memory."""
+class MicroBatcher:
+    """Predicts small requests in the event loop, in batches. The others take turns in one thread, to bound memory."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Model, list[_Waiting]] = {}
-        self._thread = ThreadPoolExecutor(1)
+        self._queues: dict[Model, list[_QueuedRequest]] = {}
+        """There are two models for a moment when the file changes."""
+        self._executor = ThreadPoolExecutor(max_workers=1)
 
-    def __call__(self, model: "Model", verb: str, body: bytes) -> asyncio.Future[bytes]:
+    def submit(self, model: "Model", method: str, body: bytes) -> asyncio.Future[bytes]:
+        """The future body of the reply to a request for one of `protocol.METHODS`."""
         loop = asyncio.get_running_loop()
-        if len(body) <= _SMALL_BYTES:
-            asked = protocol.question(model, verb, body)
-            typed = tables.read_rows(asked.rows, model.schema) if 0 < len(asked.rows) <= _SMALL_ROWS else None
-            if typed is not None and not _has_long_lists(model, typed):
-                if not self._waiting:
-                    loop.call_soon(self._flush)  # it runs after every request that is ready now, so nobody waits
-                self._waiting.setdefault(model, []).append(waiting := _Waiting(asked, typed, loop.create_future()))
-                return waiting.done
-        return loop.run_in_executor(self._thread, _answer_alone, model, verb, body)
+        if len(body) <= _MAX_SMALL_BODY_BYTES:
+            request = protocol.parse_request(model, method, body)
+            cells = _read_if_small(model, request)
+            if cells is not None:
+                if not self._queues:
+                    loop.call_soon(self._flush)  # it runs once every request that is ready has had its turn to join
+                queued = _QueuedRequest(request, cells, loop.create_future())
+                self._queues.setdefault(model, []).append(queued)
+                return queued.reply
+        return loop.run_in_executor(self._executor, _reply_alone, model, method, body)
 
     def _flush(self) -> None:
-        by_model, self._waiting = self._waiting, {}
-        for model, waiting in by_model.items():
-            for start in range(0, len(waiting), _SMALL_ROWS):
-                _answer_together(model, waiting[start : start + _SMALL_ROWS])
+        queues = self._queues
+        self._queues = {}
+        for model, queue in queues.items():
+            for start in range(0, len(queue), _MAX_BATCH_REQUESTS):
+                _reply_to_batch(model, queue[start : start + _MAX_BATCH_REQUESTS])
 
 
-def _has_long_lists(model: "Model", typed: dict[str, list[Any]]) -> bool:
-    """Rows that share a pass are all padded to the longest."""
-    return any(max(map(len, column)) > _SMALL_LIST for column in typed.values() if type(column[0]) is list)
+def _read_if_small(model: "Model", request: PredictRequest) -> TypedCells | None:
+    """The cells of a request that can join a batch. None if it is too large, or if some value needs a closer look."""
+    if not 0 < len(request.rows) <= FEW_ROWS:
+        return None
+    cells = tables.read_rows(request.rows, model.schema)
+    if cells is None:
+        return None
+    for column in cells.values():
+        if type(column[0]) is list and max(map(len, column)) > _MAX_SMALL_LIST_ITEMS:
+            return None
+    return cells
 
 
-def _answer_together(model: "Model", batch: list[_Waiting]) -> None:
-    typed = {key: [cell for each in batch for cell in each.typed[key]] for key in batch[0].typed}
+def _reply_to_batch(model: "Model", batch: list[_QueuedRequest]) -> None:
     try:
-        predictions, answers = protocol.outputs(model, model.predictor(model.predictor.inputs(typed)))
-    except Exception as error:  # it belongs to the request that caused it, and to no other
-        for each in batch:
-            if len(batch) > 1:
-                _answer_together(model, [each])
-            elif not each.done.cancelled():
-                each.done.set_exception(error)
+        inputs = model.predictor.inputs(_concatenate_cells(batch))
+        named = protocol.named_outputs(model, model.predictor(inputs))
+    except Exception as error:
+        _isolate_error(model, batch, error)
         return
+
     start = 0
-    for each in batch:
-        own = slice(start, start := start + len(each.asked.rows))
-        if not each.done.cancelled():
-            each.done.set_result(encoded(protocol.reply(model, each.asked, predictions[own], answers[own])))
+    for queued in batch:
+        stop = start + len(queued.request.rows)
+        if not queued.reply.cancelled():
+            of_request = {name: values[start:stop] for name, values in named.items()}
+            queued.reply.set_result(protocol.encode_reply(model, queued.request, of_request))
+        start = stop
 
 
-def _answer_alone(model: "Model", verb: str, body: bytes) -> bytes:
-    asked = protocol.question(model, verb, body)
-    answers = np.empty((0, len(model.classes)) if model.classes else 0)
-    if asked.rows:
-        columns = _columns(model, asked)
-        found = list(predict_batches(model, _as_table(columns)))
-        start = 0
-        for frame, _ in found:
-            _refuse_strays(model, asked, columns, frame, start)
-            start += frame.height
-        answers = np.concatenate([each for _, each in found])
-    return encoded(protocol.reply(model, asked, *protocol.outputs(model, answers)))
+def _concatenate_cells(batch: list[_QueuedRequest]) -> TypedCells:
+    cells: TypedCells = {key: [] for key in batch[0].cells}
+    for key, column in cells.items():
+        for queued in batch:
+            column += queued.cells[key]
+    return cells
 
 
-def _as_table(columns: dict[str, list[Any]]) -> tables.Table:
-    table = tables.open_table(columns)
-    return replace(table, parts=(replace(table.parts[0], origin="the request"),), independent_rows=True)
+def _isolate_error(model: "Model", batch: list[_QueuedRequest], error: Exception) -> None:
+    """Try the requests of a failed batch one by one, so that the error reaches only the request that caused it."""
+    if len(batch) > 1:
+        for queued in batch:
+            _reply_to_batch(model, [queued])
+    elif not batch[0].reply.cancelled():
+        batch[0].reply.set_exception(error)
 
 
-def _columns(model: "Model", asked: protocol.Question) -> dict[str, list[Any]]:
-    """The cells of the model's columns. Every row must name each of them, or a null object that would hold it."""
-    lists = {field.name for field in model.schema.fields if field.kind == "list"}
-    columns: dict[str, list[Any]] = {field.name: [] for field in model.schema.fields}
-    for i, given in enumerate(asked.rows):
-        row = given if columns.keys() <= given.keys() else _completed(given, list(columns), asked, i)
-        for name, column in columns.items():
-            value = row[name]
-            column.append(_nested(value, name in lists, _place(asked, name, i)) if type(value) in _NESTED else value)
-    return columns
-
-
-def _completed(given: dict[str, Any], names: list[str], asked: protocol.Question, index: int) -> dict[str, Any]:
-    """A row under the model's spelling of each name, with the values of nested objects under names like `home.city`."""
-    row = given | dict(nested.flatten_row(given, set()))
-    known = Names(row)
-    blanks = nested.inside(names, {name for name, value in row.items() if value is None})
-    found = {}
-    for name in names:
-        spelt = known.find(name)
-        if spelt is None and name not in blanks:
-            advice = suggest(name, [other[:80] for other in row if other not in names][:100])
-            advice = advice if advice.startswith("Did") else "Add it; null stands for a blank."
-            raise BroadloomError(f"{_place(asked, name, index)} is missing. {advice}")
-        found[name] = None if spelt is None else row[spelt]
-    return found
-
-
-def _nested(value: Any, multi: bool, place: str) -> Any:
-    if type(value) is list and not any(type(item) in _NESTED for item in value):
-        if multi:
-            return value
-        if len(value) < 2:  # as a feature of an Example is written
-            return value[0] if value else None
-    wanted = "a list of texts or numbers" if multi else "one text or number"
-    raise BroadloomError(f"{place} is {protocol.json_text(value)}. Give {wanted}.")
-
-
-def _refuse_strays(
-    model: "Model", asked: protocol.Question, columns: dict[str, list[Any]], frame: Any, start: int
-) -> None:
-    """In a file, a few words among numbers are read as blanks with a notice. A client would never see that."""
-    for field in (field for field in model.schema.fields if field.kind in ("number", "date")):
-        for i in (start + np.flatnonzero(np.isnan(frame[field.key].to_numpy()))).tolist():
-            value = columns[field.name][i]
-            text = cells.spell(value)
-            is_readable = (read_number if field.kind == "number" else read_date)(text, field) is not None
-            if not is_readable and not field.is_known_unparsable(text):
-                raise BroadloomError(
-                    f"{_place(asked, field.name, i)} is {protocol.json_text(value)}, which is not a {field.kind}. "
-                    "Correct it, or give null for a blank."
-                )
-
-
-def _place(asked: protocol.Question, name: str, row: int) -> str:
-    return f"Field {name!r} of {asked.key}[{row}]"
+def _reply_alone(model: "Model", method: str, body: bytes) -> bytes:
+    request = protocol.parse_request(model, method, body)
+    outputs = request_table.predict(model, request)
+    return protocol.encode_reply(model, request, protocol.named_outputs(model, outputs))

@@ -22,20 +22,19 @@ from broadloom.tasks import Binary
 from broadloom.training import loop
 
 
-@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("by_time", [False, True])
 @pytest.mark.parametrize("without", [None, 3])
-def test_a_statistic_is_the_shrunk_mean_of_the_rows_that_it_may_see_if_they_are_enough(backwards, without):
-    rng, signals = np.random.default_rng(0), target_encoding.TargetTransform(backwards=backwards)
+def test_a_target_encoding_is_the_shrunk_mean_of_the_rows_that_it_may_see_if_they_are_enough(by_time, without):
+    rng, transform = np.random.default_rng(0), target_encoding.TargetTransform(by_time=by_time)
     ids, folds = rng.integers(12, size=60), rng.integers(4, size=60)
     labels, weights = rng.normal(size=60), rng.random(60)
-    totals = target_encoding.sums(ids[:, None], folds, signals.of(labels), weights, (12, 4))
+    totals = target_encoding.sum_by_fold(ids[:, None], folds, transform.signals(labels), weights, n_ids=12, n_folds=4)
     rows = np.bincount(4 * ids + folds, minlength=48).reshape(12, 4)
-    evidence = target_encoding.Evidence(totals, rows, rows.sum(axis=0) / 60, 3)
-    table = target_encoding.table(
-        evidence, target_encoding.visible_folds(4, without, backwards), signals, np.full(12, 2.0)
-    )
+    sums = target_encoding.FoldSums(totals, rows, rows.sum(axis=0) / 60, min_count=3)
+    visible = target_encoding.visible_folds(4, without, by_time)
+    table = target_encoding.out_of_fold_encodings(sums, visible, transform, np.full(12, 2.0))
     for value, fold in np.ndindex(12, 5):
-        seen = (ids == value) & (folds != without) & (folds < fold if backwards else folds != fold)
+        seen = (ids == value) & (folds != without) & (folds < fold if by_time else folds != fold)
         if seen.sum() >= 3:
             expected = (labels * weights)[seen].sum() / (weights[seen].sum() + 2)
             assert table[value, fold, 0] == pytest.approx(expected, abs=1e-6)

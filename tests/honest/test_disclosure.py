@@ -112,14 +112,16 @@ def test_every_statistic_and_every_listed_pair_has_enough_rows():
     frame = pl.DataFrame({"category:a": [f"a{i}" for i in a], "category:b": [f"b{i}" for i in b]})
     model = bl.train(frame.rename({"category:a": "a", "category:b": "b"}).with_columns(y=y), "y", effort="fast")
     [(name, group)] = model.predictor.encoder.lookup_tables.items()
-    assert any(isinstance(column.source, ExactCross) and column.source.met is not None for column in group.columns)
+    assert any(
+        isinstance(column.source, ExactCross) and column.source.pair_codes is not None for column in group.columns
+    )
     for column, table in zip(
         group.columns, group.split(model.predictor.members[0].lookup_tables[name]).values(), strict=True
     ):
         rows = np.bincount(column.source.ids(FrameInputs(frame)), minlength=len(table))
         assert table[rows >= 3].any()
         assert not table[rows < 3].any()
-        assert getattr(column.source, "met", None) is None or rows[1:].min() >= 3
+        assert getattr(column.source, "pair_codes", None) is None or rows[1:].min() >= 3
 
 
 def test_a_model_from_an_own_loop_drops_rare_values_and_keeps_the_rest(tmp_path):

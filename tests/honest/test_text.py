@@ -18,7 +18,7 @@ def test_the_linear_models_agree_with_scikit_learn(logistic, monkeypatch):
     x = sparse.csr_array((rng.random((300, 20)) < 0.2).astype(np.float32))
     y = x @ rng.normal(size=20) + rng.normal(size=300)
     y, weights = 1.0 * (y > 0) if logistic else y, rng.integers(3, size=(300, 2))
-    found = linear_scores.linear_models(x, y[:, None], np.zeros(1), weights, np.array([0.5, 4.0]), logistic)
+    found = linear_scores.fit_linear_models(x, y[:, None], np.zeros(1), weights, np.array([0.5, 4.0]), logistic)
     for fit, penalty in enumerate([0.5, 4.0]):
         peer = LogisticRegression(C=1 / penalty, tol=1e-8) if logistic else Ridge(penalty)
         expected = peer.set_params(fit_intercept=False).fit(x.toarray(), y, sample_weight=weights[:, fit]).coef_

@@ -49,8 +49,8 @@ def choose(stats: DatasetStats, task: Task, crosses: int) -> Features:
     categories = [field for field in fields if field.kind in ("category", "list")]
     large = [field for field in categories if _learnt_values(stats, field) > _FEW]
     most_signals = int(np.clip(_ALL_STATISTICS // (len(large) + crosses + 1) - 1, 1, 12))
-    signals = replace(task.transform_for_target_encoding(stats, most_signals), backwards=stats.by_time)
-    most = _TABLE_VALUES // (signals.dim * max(len(large), 1))
+    signals = replace(task.transform_for_target_encoding(stats, most_signals), by_time=stats.by_time)
+    most = _TABLE_VALUES // (signals.encoding_dim * max(len(large), 1))
     vocabularies = {f.key: columns.Vocabulary(ColumnRef(f.name, f.kind), max_size=most) for f in categories}
     texts = [columns.Vocabulary(ColumnRef(f.name, f.kind), max_size=most) for f in fields if f.kind == "text"]
     bags = [*(vocabularies[field.key] for field in large if field.kind == "list"), *texts]
@@ -76,7 +76,7 @@ def choose(stats: DatasetStats, task: Task, crosses: int) -> Features:
         *(TopKOneHot(vocabularies[f.key], 1 + _frequent(stats, f, len(categories))) for f in categories),
         *(columns.embedding(column) for column in texts),
         *(target_encoding(key.column, signals, sample.search.smoothing(key)) for key in found),
-        *(replace(target_encoding(key.column, signals, 1.0), spare=True) for key in spare),
+        *(replace(target_encoding(key.column, signals, 1.0), is_padding=True) for key in spare),
         *(target_encoding(column, signals, _SEASONAL_SMOOTHING, relative=True) for column in seasonal),
         *(score for column in bags for score in sample.linear_scores(column, stats)),
     )
@@ -116,7 +116,7 @@ class _Sample:
         self._labels, self._signals = task.encode_labels(self._rows.labels), signals
         self._weights = self._rows.weights / self._rows.weights.mean()
         self.search = Search(
-            np.ascontiguousarray(signals.shown(signals.of(self._labels)).T[:_CROSSED_CLASSES]),
+            np.ascontiguousarray(signals.log_if_skewed(signals.signals(self._labels)).T[:_CROSSED_CLASSES]),
             self._weights if WEIGHT in stats.sample.columns else None,
             np.unique(self._folds, return_index=True)[1].tolist() if stats.by_time else None,
             self._folds if stats.by_group else None,
@@ -125,9 +125,9 @@ class _Sample:
 
     def linear_scores(self, column: Categorical, stats: DatasetStats) -> list[linear_scores.LinearScore]:
         """The score of a text or list column, tuned on these rows."""
-        signals = replace(self._signals, most=_SCORE_SIGNALS, backwards=False)
+        signals = replace(self._signals, max_signals=_SCORE_SIGNALS, by_time=False)
         score = linear_scores.LinearScore(
-            column, signals.count, default_columns.linear_combiner(stats, column), None, signals
+            column, signals.n_signals, default_columns.linear_combiner(stats, column), None, signals
         )
         rows = slice(None, None, -(-len(self._folds) // _PENALTY_ROWS))
         group, frame = FusedLookup("bag", [self._fit(score)]), self._rows.sample[rows]

@@ -63,7 +63,9 @@ class AutoLearner(Learner):
             else:
                 trained = PresetSearch(self._auto, factory, self.options, data, control).train()
         sources = [
-            column.source for column in data.encoder.deep if isinstance(column, TargetEncoding) and not column.spare
+            column.source
+            for column in data.encoder.deep
+            if isinstance(column, TargetEncoding) and not column.is_padding
         ]
         multiplies = getattr(trained.members[0].network, "multiplies", False)
         described = {

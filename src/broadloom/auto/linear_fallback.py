@@ -56,7 +56,7 @@ class QuickModel:
         factors = np.where(deviations > 1e-6, 1 / np.maximum(deviations, 1e-6), 0)
         x = (x - means) * factors
 
-        signals = self._task.target_transform(_SCREENED_SIGNALS).of(labels)
+        signals = self._task.target_transform(_SCREENED_SIGNALS).signals(labels)
         kept = _screened(x, signals - weights @ signals / len(x), weights)
         slopes, bias = self._task.fit_linear(x[:, kept].astype(np.float64), labels, weights)
         kernel = np.zeros((x.shape[1], self._task.n_outputs), np.float32)

@@ -109,7 +109,7 @@ class MemberFactory:
             if isinstance(column, TargetEncoding):
                 found = isinstance(column.source, Bucketized | ExactCross) and not column.relative
                 emphasis[place] = (
-                    0 if column.spare else preset.emphasis.crosses if found else preset.emphasis.categories
+                    0 if column.is_padding else preset.emphasis.crosses if found else preset.emphasis.categories
                 )
         if preset.emphasis.screened and len(network.ramps) > _MANY_NUMBERS:
             relevance = self._relevance(fold)
@@ -127,7 +127,7 @@ class MemberFactory:
         factors = np.ones(self.width)
         for place, column in enumerate(self._inputs, sum(self._network.ramps)):
             is_last = place + 1 == self.width or self._inputs[place + 1 - self.width] is not column
-            if is_last and isinstance(column, TargetEncoding) and not column.signals.backwards:
+            if is_last and isinstance(column, TargetEncoding) and not column.transform.by_time:
                 factors[place] = min(1.0, sample.fixed[:, place - self.width].std() / _TELLING_COUNTS)
         return factors
 
@@ -135,7 +135,7 @@ class MemberFactory:
         """For each number, from near 0 to 1: how far its correlation with the target stands out from chance."""
         data, rows = self._data, self._data.training_sample(fold)
         x = data.layout.unpack(rows)["numbers"]
-        y = data.task.target_transform(_SIGNALS).of(data.layout.labels(rows).squeezed)
+        y = data.task.target_transform(_SIGNALS).signals(data.layout.labels(rows).squeezed)
         x, y = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9) for values in (x, y))
         squares = ((x.T @ y) ** 2).max(axis=1) / len(x)
         return (squares / (squares + 2 * np.log(x.shape[1]))) ** 2 + _FAINT

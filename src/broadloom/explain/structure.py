@@ -84,7 +84,7 @@ def _table_size(encoder: Encoder, role: str) -> int:
 
 
 def _inputs(columns: Sequence[Column]) -> str:
-    counts = Counter(_noun(column) for column in columns if not getattr(column, "spare", False))
+    counts = Counter(_noun(column) for column in columns if not getattr(column, "is_padding", False))
     return ", ".join(formatting.count(number, noun) for noun, number in counts.items())
 
 

@@ -13,7 +13,7 @@ from broadloom.columns import Encoder, linear_scores, target_encoding
 from broadloom.columns.linear_scores import LinearScore
 from broadloom.columns.lookups import FusedLookup
 from broadloom.columns.privacy import DistinctRows
-from broadloom.columns.target_encoding import Evidence, ExactCross, TargetEncoding
+from broadloom.columns.target_encoding import NO_PARENT, ExactCross, FoldSums, TargetEncoding
 from broadloom.training import memory
 from broadloom.training.data import TrainingData
 from broadloom.training.rows.cache import Page, RowCache
@@ -26,11 +26,13 @@ _FEWEST_SCORE_ROWS = 10_000
 
 
 class FixedTables:
+    """Computes them for one run, each at most once."""
+
     def __init__(self, data: TrainingData) -> None:
         self._data = data
         self._lookups = data.encoder.fixed_tables
         self._by_valid_fold: dict[int | None, dict[str, np.ndarray]] = {}
-        self._evidence: dict[str, Evidence] = {}
+        self._sums: dict[str, FoldSums] = {}
 
     def without(self, valid_fold: int | None) -> dict[str, np.ndarray]:
         """The tables by name, for a member that validates on this fold: nothing in them comes from its labels."""
@@ -44,7 +46,7 @@ class FixedTables:
 
     @cached_property
     def for_prediction(self) -> dict[str, np.ndarray]:
-        """(ids, dim), from all rows. Members share these arrays, so a file holds them once."""
+        """(ids, dim), from all rows. All members get the same arrays, so a file holds them once."""
         return {name: np.ascontiguousarray(table[:, -1]) for name, table in self.without(None).items()}
 
     def merged_with(self, earlier: Mapping[str, np.ndarray], earlier_rows: int) -> dict[str, np.ndarray]:
@@ -52,11 +54,13 @@ class FixedTables:
         data = self._data
         merged = {}
         for name, new in self.for_prediction.items():
-            lookup, old = self._lookups[name], earlier[name]
+            lookup = self._lookups[name]
+            old = earlier[name]
             first = lookup.columns[0]
             if isinstance(first, TargetEncoding):
-                signals = first.signals.shown(first.signals.of(data.layout.labels(data.sample).squeezed))
-                new_weights = _weights_of_new_rows(lookup, old, new, float(signals.var(axis=0).mean()))
+                signals = first.transform.signals(data.layout.labels(data.sample).squeezed)
+                variance = float(first.transform.log_if_skewed(signals).var(axis=0).mean())
+                new_weights = _weights_of_new_rows(lookup, old, new, variance)
             else:
                 new_weights = np.where(new.any(axis=1), data.rows / (data.rows + earlier_rows), 0.0)
             merged[name] = (old + (new - old) * new_weights[:, None]).astype(np.float32)
@@ -68,25 +72,31 @@ class FixedTables:
         first = lookup.columns[0]
         if not isinstance(first, TargetEncoding):
             return self._linear_scores(lookup, visible)
-        if name not in self._evidence:
-            self._evidence[name] = self._gather_evidence(name)
-        return target_encoding.table(self._evidence[name], visible, first.signals, _smoothing(lookup), _parents(lookup))
+        if name not in self._sums:
+            self._sums[name] = self._fold_sums(name)
+        return target_encoding.out_of_fold_encodings(
+            self._sums[name], visible, first.transform, _smoothing(lookup), _parents(lookup)
+        )
 
-    def _gather_evidence(self, name: str) -> Evidence:
-        data, lookup = self._data, self._lookups[name]
-        folds, min_count = data.split.folds, data.stats.min_count
+    def _fold_sums(self, name: str) -> FoldSums:
+        data = self._data
+        lookup = self._lookups[name]
+        folds = data.split.folds
+        min_count = data.stats.min_count
         totals = data.strategy.sum_over_pages(_signal_sums, data.encoder, data.layout, name, folds)
         totals = totals * np.float32(data.distinct_rows / data.rows)  # a copy adds no evidence
         for column, start in _encodings(lookup):
-            totals[start:][column.ignored] = 0
+            totals[start:][column.pooled_ids] = 0
         counters = data.strategy.map_caches(_distinct_rows, data.encoder, data.layout, name, folds, min_count)
         distinct = DistinctRows.merged(counters).counts.reshape(lookup.rows, folds)
         rows_by_fold = data.strategy.counts.sum(axis=(0, 1))[:folds]
-        return Evidence(totals, distinct, rows_by_fold / rows_by_fold.sum(), min_count)
+        return FoldSums(totals, distinct, rows_by_fold / rows_by_fold.sum(), min_count)
 
     def _linear_scores(self, lookup: FusedLookup, visible: np.ndarray) -> np.ndarray:
-        data, rows = self._data, self._rows_for_scores
-        arrays, labels = data.layout.unpack(rows), data.layout.labels(rows)
+        data = self._data
+        rows = self._rows_for_scores
+        arrays = data.layout.unpack(rows)
+        labels = data.layout.labels(rows)
         # A copy adds no evidence, and the penalty was chosen on distinct rows.
         weights = labels.weights * data.distinct_rows / data.rows
         weights_by_slice = visible.T[rows[:, FOLD_AT]] * weights[:, None]
@@ -94,13 +104,15 @@ class FixedTables:
         table = np.zeros((lookup.rows, len(visible), lookup.dim), np.float32)
         for bag, column in lookup.bags.items():
             assert isinstance(column, LinearScore)
-            start, size = int(lookup.starts[lookup.columns.index(column)]), column.source.size
+            start = int(lookup.starts[lookup.columns.index(column)])
+            size = column.source.size
             amounts = arrays[f"{bag}/weights"]
             ids = np.where(amounts != 0, arrays[bag] - start, 0)
             # The vocabulary was counted on all rows, but these may be a sample.
             distinct = DistinctRows(size, data.stats.min_count)
             distinct.add(ids, rows[:, COPY_ID_AT])
-            x = linear_scores.bag_matrix([(ids, amounts * (distinct.counts[ids] >= data.stats.min_count))], size)
+            is_frequent = distinct.counts[ids] >= data.stats.min_count
+            x = linear_scores.bag_matrix([(ids, np.where(is_frequent, amounts, 0))], size)
             table[start : start + size] += column.coefficients(x, labels.squeezed, weights_by_slice)
         return table
 
@@ -126,9 +138,9 @@ def _smoothing(lookup: FusedLookup) -> np.ndarray:
 
 
 def _parents(lookup: FusedLookup) -> np.ndarray:
-    """For each id of a relative cross, the id of its first column's value. For all others, -1."""
+    """For each id of a relative cross, the id of its first column's value. For all others, `NO_PARENT`."""
     starts = {column.source: start for column, start in _encodings(lookup)}
-    parents = np.full(lookup.rows, -1)
+    parents = np.full(lookup.rows, NO_PARENT)
     for column, start in _encodings(lookup):
         cross = column.source
         if column.relative and isinstance(cross, ExactCross):
@@ -140,13 +152,16 @@ def _parents(lookup: FusedLookup) -> np.ndarray:
 def _weights_of_new_rows(lookup: FusedLookup, old: np.ndarray, new: np.ndarray, variance: float) -> np.ndarray:
     """For each id, how far its encoding moves: by the new rows' fraction, and further the more its column has changed.
 
-    An old mean counts for as many rows as would predict the new one as well. `variance` is that of one row's signals.
+    Where old and new means differ by more than chance, the column has drifted, and the old means count for fewer rows.
+    `variance` is that of one row's signals.
     """
-    weights, smoothing = np.zeros(lookup.rows), _smoothing(lookup)
+    weights = np.zeros(lookup.rows)
+    smoothing = _smoothing(lookup)
     for column, start in _encodings(lookup):
-        ids, means = slice(start, start + column.source.size), slice(column.signals.count)
-        old_rows = target_encoding.rows_behind(old[ids], column.signals, smoothing[ids])
-        new_rows = target_encoding.rows_behind(new[ids], column.signals, smoothing[ids])
+        ids = slice(start, start + column.source.size)
+        means = slice(column.transform.n_signals)
+        old_rows = target_encoding.row_counts(old[ids], column.transform, smoothing[ids])
+        new_rows = target_encoding.row_counts(new[ids], column.transform, smoothing[ids])
         in_both = (old_rows > 0) & (new_rows > 0)
         if in_both.any():
             squared_moves = ((old[ids, means] - new[ids, means])[in_both] ** 2).mean(axis=1) / (variance or 1.0)
@@ -158,22 +173,22 @@ def _weights_of_new_rows(lookup: FusedLookup, old: np.ndarray, new: np.ndarray, 
 
 
 def _signal_sums(page: Page, encoder: Encoder, layout: RowLayout, name: str, folds: int) -> np.ndarray:
-    """A page's part of `Evidence.totals`."""
-    lookup, labels = encoder.lookups[name], layout.labels(page.rows)
+    """A page's part of `FoldSums.totals`."""
+    lookup = encoder.lookups[name]
     column = lookup.columns[0]
     assert isinstance(column, TargetEncoding)
+    labels = layout.labels(page.rows)
+    signals = column.transform.signals(labels.squeezed)
     ids = lookup.spec.ids(layout.unpack(page.rows))
-    return target_encoding.sums(
-        ids, page.folds, column.signals.of(labels.squeezed), labels.weights, (lookup.rows, folds)
-    )
+    return target_encoding.sum_by_fold(ids, page.folds, signals, labels.weights, n_ids=lookup.rows, n_folds=folds)
 
 
 def _distinct_rows(
-    cache: RowCache, encoder: Encoder, layout: RowLayout, name: str, folds: int, most: int
+    cache: RowCache, encoder: Encoder, layout: RowLayout, name: str, folds: int, min_count: int
 ) -> DistinctRows:
-    """For each id and fold. The copies of a row share a fold, so the counts of several folds add up."""
+    """For each id and fold. The copies of a row are in one fold, so the counts of several folds add up."""
     lookup = encoder.lookups[name]
-    distinct = DistinctRows(lookup.rows * folds, most)
+    distinct = DistinctRows(lookup.rows * folds, min_count)
     for page in cache.pages():
         ids = lookup.spec.ids(layout.unpack(page.rows)).astype(np.int64)
         distinct.add(ids * folds + page.folds[:, None], page.rows[:, COPY_ID_AT])

@@ -122,7 +122,7 @@ def find_entities(shard: Shard, table: tables.Table, stats: DatasetStats, task: 
     """The table's entities, if their rows have related labels that other columns do not explain."""
     sample = stats.distinct_sample
     sample = sample.gather_every(math.ceil(sample.height * sample.width / _SEARCHED_CELLS))
-    y = task.target_transform(_SIGNALS).of(task.encode_labels(sample[tables.LABEL].to_numpy())).T
+    y = task.target_transform(_SIGNALS).signals(task.encode_labels(sample[tables.LABEL].to_numpy())).T
     y = y - y.mean(axis=1, keepdims=True)
 
     correlated = [each for each in _candidates(stats.schema, sample, table, y) if each.correlation > _CORRELATED]

@@ -12,6 +12,7 @@ For a whole model, in its report:
 - `importance`: permutation importance.
 - `partial_dependence`: the mean output as one column varies.
 - `weights`: the largest weights of a linear part, by name.
+- `structure`: its layers and their sizes.
 
-All but the weights treat the model as a function, and call it on `mixtures`: rows put together from other rows' cells.
+Shapley values, importance and partial dependence all predict `mixtures`: rows put together from other rows' cells.
 """

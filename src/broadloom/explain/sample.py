@@ -72,7 +72,7 @@ class Rows:
 
     def representatives(self, task: Task, count: int) -> np.ndarray:
         """The positions of up to `count` rows that stand for all, being evenly spread over the outputs."""
-        order = np.argsort(task.expected_labels(self.answers), kind="stable")
+        order = np.argsort(task.sort_keys(self.answers), kind="stable")
         return evenly_spaced(order, min(count, len(order)))
 
     def labelled(self) -> "Rows":

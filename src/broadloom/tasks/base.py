@@ -290,8 +290,8 @@ class Task(ABC):
         return None
 
     @abstractmethod
-    def expected_labels(self, outputs: np.ndarray) -> np.ndarray:
-        """The mean label (rows,) that outputs predict, by which rows can be put in order."""
+    def sort_keys(self, outputs: np.ndarray) -> np.ndarray:
+        """A number for each row's outputs, which puts rows with similar outputs near each other."""
 
     @abstractmethod
     def output_distances(self, outputs: np.ndarray, others: np.ndarray) -> np.ndarray:

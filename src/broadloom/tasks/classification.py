@@ -172,7 +172,8 @@ class Classification(Task):
     def explained_classes(self, positions: np.ndarray) -> list[Any] | None:
         return [self.classes[position] for position in positions]
 
-    def expected_labels(self, outputs: np.ndarray) -> np.ndarray:
+    def sort_keys(self, outputs: np.ndarray) -> np.ndarray:
+        """The expected index of the class."""
         return outputs @ np.arange(len(self.classes))
 
     def output_distances(self, outputs: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -192,7 +192,7 @@ class Regression(Task):
             raise BroadloomError(f"`label` names a class, but {target.name!r} is a number to predict. Drop it.")
         return 0
 
-    def expected_labels(self, outputs: np.ndarray) -> np.ndarray:
+    def sort_keys(self, outputs: np.ndarray) -> np.ndarray:
         return outputs
 
     def output_distances(self, outputs: np.ndarray, others: np.ndarray) -> np.ndarray:

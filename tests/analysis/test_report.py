@@ -158,7 +158,7 @@ def test_train_draws_its_loss_and_writes_events_and_a_report(cli, saved, tmp_pat
         saved / "test.csv",
     ]
     outputs = ["--out", tmp_path / "m.blm", "--log-dir", tmp_path / "logs", "--report", tmp_path / "r.html"]
-    notices = cli("train", saved / "train.csv", *options, *outputs)[2]
+    notices = cli("train", saved / "train.csv", *options, *outputs, "--verbose")[2]
     history = bl.load(tmp_path / "m.blm").history
     curve = next(line for line in notices.splitlines() if line.startswith("Training loss")).split()[3]
     assert (len(curve), curve[0]) == (4, "█")

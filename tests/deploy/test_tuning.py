@@ -59,8 +59,8 @@ def test_the_time_limit_ends_the_search_with_a_usable_default_model(caplog):
 
 
 def test_what_the_user_settled_is_not_searched():
-    assert set(spaces.usual(Options(dropout=0.1))) == {"hidden", "activation"}
-    found = spaces.usual(Options(model=bl.DNN(hidden=[4]), optimizer="sgd"))
+    assert set(spaces.default_space(Options(dropout=0.1))) == {"hidden", "activation"}
+    found = spaces.default_space(Options(model=bl.DNN(hidden=[4]), optimizer="sgd"))
     assert set(found) == {"learning_rate", "batch_size", "dropout"}
 
 

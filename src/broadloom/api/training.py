@@ -1,18 +1,22 @@
 """`train`: from the user's options to a learner, and from its networks to a model."""
 
+from __future__ import annotations
+
 import os
 import time
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from broadloom import architectures, tables
+from broadloom import architectures
 from broadloom.auto.architecture import Auto
 from broadloom.errors import BroadloomError, check_choice
 from broadloom.host import forks
 from broadloom.model import Model, load
-from broadloom.options import Options
+from broadloom.options import OPTIONS, Options
+from broadloom.options.signatures import shows_options
 from broadloom.spec import options_from
+from broadloom.tables import Source
 
 if TYPE_CHECKING:
     from broadloom.report.report import Report
@@ -20,22 +24,45 @@ if TYPE_CHECKING:
     from broadloom.training.learner import Learner
 
 
-def train(data: tables.Source, target: str | None = None, **options: Any) -> Model:
-    """Train a model that predicts the column `target`.
+@shows_options(OPTIONS)
+def train(
+    data: Source, target: str | None = None, *, spec: str | os.PathLike[str] | None = None, **options: Any
+) -> Model:
+    """Train a model that predicts one column of a table from the others.
 
-    `data` is a path, a glob, or a pandas, Polars or Arrow frame. The options are those of `broadloom train`,
-    with underscores, and `spec` names a TOML file of them.
+    Each option has the same name on the command line (`--time-limit`) and in a spec. None stands for its default. An
+    option that does not apply to the chosen model is refused.
+
+    Args:
+        data: The training rows: a path, a glob or a list of paths; a pandas, Polars or Arrow frame; or a dict of
+            columns.
+        target: The column to predict. A spec or a warm start may name it instead.
+        spec: A TOML file of options and feature columns. The options that are given here override it.
+        **options: Those that `Options` declares.
+
+    Returns:
+        The trained model. Its `validation` has its scores on rows that it did not train on.
+
+    Raises:
+        BroadloomError: If the table or an option is wrong. The message gives the cause and the remedy.
+
+    Example:
+        >>> rows = {"area": np.arange(20.0, 220.0), "price": np.arange(20.0, 220.0) * 2.5}
+        >>> model = bl.train(rows, "price", model="linear", seed=1)
+        >>> model.predict({"area": 100}).round(-1)
+        array([250.])
     """
-    return run_training(data, options_from({"target": target, **options}), time.time()).model
+    checked = options_from({"target": target, "spec": spec, **options})
+    return run_training(data, checked, time.time()).model
 
 
 class TrainingRun(NamedTuple):
     """A model, and what its training knew that its file will not hold."""
 
     model: Model
-    result: "TrainingResult"
+    result: TrainingResult
 
-    def report(self, memory_limit: int | None = None) -> "Report":
+    def report(self, memory_limit: int | None = None) -> Report:
         """A report on the rows that validated the model."""
         from broadloom.report.building import training_report
 
@@ -43,10 +70,11 @@ class TrainingRun(NamedTuple):
         return training_report(model, self.result.held_out_table, self.result.held_out)
 
 
-def run_training(data: tables.Source, options: Options, started: float) -> TrainingRun:
+def run_training(data: Source, options: Options, started: float) -> TrainingRun:
     """`train` for checked options. `started`, by `time.time()`, is when the time limit began to run."""
     forks.require("polars")
     forks.require("jax")
+    # Training imports JAX, which `inspect` and `help(bl.train)` should not wait for.
     from broadloom.model.assembly import assemble_model
     from broadloom.training.fit import fit
     from broadloom.training.tensorboard import event_log
@@ -64,17 +92,18 @@ def run_training(data: tables.Source, options: Options, started: float) -> Train
 def model_settings(model: Any) -> Auto | architectures.Architecture:
     """What the `model` option stands for."""
     if isinstance(model, str):
-        check_choice("model", model, [Auto.name, *architectures.NAMED])
+        check_choice("`model`", model, [Auto.name, *architectures.NAMED])
         return Auto() if model == Auto.name else architectures.NAMED[model]()
     if isinstance(model, Auto | architectures.Architecture):
         return model
-    lacks_its_call = model is Auto or model in architectures.NAMED.values()
-    if isinstance(model, tuple) or (callable(model) and not lacks_its_call):
+    is_bare_class = model is Auto or model in architectures.NAMED.values()  # bl.DNN in place of bl.DNN()
+    is_own_network = isinstance(model, tuple) or (callable(model) and not is_bare_class)
+    if is_own_network:
         return architectures.Custom.of(model)
     raise BroadloomError(f"`model` is {model!r:.60}. Give a name, or an object such as bl.DNN(hidden=[64, 32]).")
 
 
-def _learner(options: Options) -> "Learner":
+def _learner(options: Options) -> Learner:
     from broadloom.auto.learner import AutoLearner
     from broadloom.training.single_network import SingleNetworkLearner
     from broadloom.training.warm_start import WarmStartLearner

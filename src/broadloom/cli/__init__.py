@@ -1,44 +1,54 @@
-"""The command line: parse, call the API, print. A command imports what it needs only when it runs."""
+"""The command line: parse, call the API, print. A command imports what it needs only when it runs.
 
-import argparse
+- `demo`, `training`, `prediction`, `analysis`, `tuning`, `deploy`: the commands, each with its own flags.
+- `parsing`: the parser, and flags made from the declared options.
+- `summary`: what is printed after training.
+- `wording`: the library's messages with flags in place of Python's names.
+- `streams`, `stopping`: output that fails, and signals.
+"""
+
 import gc
 import signal
 import sys
 from collections.abc import Sequence
 
 from broadloom import __version__
-from broadloom.cli import analysis, core, demo, deploy, streams
+from broadloom.cli import analysis, demo, deploy, prediction, streams, training, tuning
 from broadloom.cli.parsing import Parser
 from broadloom.cli.stopping import SIGNALLED
 from broadloom.cli.wording import notices_with_flags, with_flags
 from broadloom.errors import BroadloomError, is_out_of_memory
 from broadloom.host import signals
 
-_FAMILIES = (demo, core, analysis, deploy)
 _FAILED = 2
+"""The exit status for bad input, as argparse has it."""
 _BROKEN_PIPE = SIGNALLED + 13
-"""As if SIGPIPE had ended the command."""
+"""As if SIGPIPE had ended the command. Windows has no name for that signal."""
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+"""At Python's default, collecting garbage among the imported libraries' objects would cost half a second."""
+_NO_MEMORY = "The memory ran out. Free some, or use fewer rows, a smaller model or a lower --memory-limit."
 
 
 def run() -> int:
-    """`main` as a process of its own. Collecting the imported libraries' objects would cost half a second."""
-    gc.set_threshold(100_000)
+    """`main` as a process of its own."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     streams.prepare()
     try:
         status = main()
     except signals.Terminated as terminated:
         signal.raise_signal(terminated.number)  # supervisors tell this end from a failure
         return SIGNALLED + terminated.number
-    gc.freeze()
+    gc.freeze()  # or Python would collect once more as it exits
     return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. `arguments` are those of the process unless they are given."""
+    words = sys.argv[1:] if arguments is None else arguments
     with streams.guarded():
         try:
-            with signals.owned_by_command(), notices_with_flags():
-                return _dispatch(arguments)
+            with signals.owned_by_command(), notices_with_flags(words):
+                return _run_command(words)
         except streams.ReaderLeftError:
             return _BROKEN_PIPE
         except KeyboardInterrupt:
@@ -46,23 +56,34 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return SIGNALLED + signal.SIGINT
         except BaseException as error:  # a panic in Polars is no `Exception`
             if is_out_of_memory(error):
-                message = "The memory ran out. Free some, or use fewer rows, a smaller model or a lower --memory-limit."
+                message = _NO_MEMORY
             elif isinstance(error, BroadloomError):
-                message = with_flags(str(error))
+                message = with_flags(str(error), words)
             else:
                 raise
-        print(f"broadloom: {message}", file=sys.stderr)  # only now are the failed command's arrays freed
+        print(f"broadloom: {message}", file=sys.stderr)  # only here have the failed command's arrays been freed
         return _FAILED
 
 
-def _dispatch(arguments: Sequence[str] | None) -> int:
-    parser = Parser(prog="broadloom", description="Neural networks for tables.")
-    parser.add_argument("--version", action="version", version=f"broadloom {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for family in _FAMILIES:
-        family.add_commands(commands)
+def build_parser() -> Parser:
+    """The parser of the whole command line. Its `commands`, and their `arguments`, list everything in `--help`."""
+    parser = Parser(
+        prog="broadloom",
+        description="Neural networks for tables: a CSV goes in; a tested, explained, deployable model comes out.",
+        epilog="Start with `broadloom demo`. `broadloom COMMAND --help` shows a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"broadloom {__version__}", help="Show the version.")
+    for module in (demo, training, prediction, analysis, tuning, deploy):
+        module.add_commands(parser)
+    for command in parser.commands.values():
+        command.shorten_usage()
+    return parser
+
+
+def _run_command(words: Sequence[str]) -> int:
+    parser = build_parser()
     try:
-        given: argparse.Namespace = parser.parse_args(arguments)
+        given = parser.parse_args(words)
         if "run" not in given:
             parser.print_help()
             return 0

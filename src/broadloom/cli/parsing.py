@@ -1,73 +1,132 @@
-"""Flags made from the declared options, and errors in the words of all other bad input."""
+"""The parser: flags made from the declared options, and errors in the same form as all other bad input."""
 
 import argparse
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+import inspect
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from broadloom.errors import BroadloomError, suggest
-from broadloom.options import FIELDS
+from broadloom.options import OPTIONS, Options, Trait, parsers
+
+_POSITIONAL_HELP = {
+    "model": "A model file, from `broadloom train`.",
+    "data": "One or more CSV, Parquet, JSON Lines, Excel or TFRecord files, or a glob.",
+}
+
+
+class Argument(NamedTuple):
+    section: str | None
+    """The heading of an option of training. A command's own arguments have none."""
+    action: argparse.Action
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser that raises `BroadloomError`, suggests the closest flag, and lists what it holds.
+
+    Attributes:
+        commands: The parser of each command, by name. A command has none itself.
+        arguments: Its positional arguments and flags, in the order of `--help`.
+    """
+
     def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)
+        super().__init__(allow_abbrev=False, add_help=False, **settings)
+        self.commands: dict[str, Parser] = {}
+        self.arguments: list[Argument] = []
+        self._add_parser: Callable[..., Parser] | None = None
+        self.add_argument("-h", "--help", action="help", help="Show this help.")
+
+    def add_argument(self, *names: str, **settings: Any) -> argparse.Action:
+        action = super().add_argument(*names, **settings)
+        self.arguments.append(Argument(None, action))
+        return action
+
+    def add_command(self, run: Callable[[argparse.Namespace], int | None], *positionals: str) -> "Parser":
+        """Add a command that is named after the function that runs it, and described by that function's docstring.
+
+        Args:
+            run: Takes the parsed arguments, and returns the exit status or None.
+            *positionals: "model" and "data", which are parsed into `model_path` and the list `data_path`.
+        """
+        if self._add_parser is None:
+            self._add_parser = self.add_subparsers(title="commands", metavar="COMMAND").add_parser
+        name = run.__name__
+        description = inspect.getdoc(run) or ""
+        command = self._add_parser(name, prog=f"{self.prog} {name}", help=description.partition("\n")[0])
+        command.description = description
+        command.set_defaults(run=run)
+        for positional in positionals:
+            command.add_argument(
+                f"{positional}_path",
+                metavar=positional.upper(),
+                nargs="+" if positional == "data" else None,
+                help=_POSITIONAL_HELP[positional],
+            )
+        self.commands[name] = command
+        return command
+
+    def add_options(self, names: Collection[str]) -> None:
+        """Add a flag for each of these options of training that has one, under the heading of its section."""
+        sections = {}
+        for name, declared in OPTIONS.items():
+            if name not in names or not declared.has_flag:
+                continue
+            if declared.section not in sections:
+                sections[declared.section] = self.add_argument_group(declared.section)
+            section = sections[declared.section]
+            if isinstance(declared.parser, parsers.Switch):
+                action = section.add_argument(flag_of(name), action=argparse.BooleanOptionalAction)
+            else:
+                action = section.add_argument(flag_of(name), metavar=declared.metavar)
+            action.help = declared.description
+            self.arguments.append(Argument(declared.section, action))
+
+    def shorten_usage(self) -> None:
+        """Name only the required arguments in the usage line. All the flags of `train` would fill the screen."""
+        words = ["%(prog)s"]
+        for _, action in self.arguments:
+            if not action.option_strings:
+                words.append(f"{action.metavar}..." if action.nargs == "+" else str(action.metavar))
+            elif action.required:
+                words.append(f"{action.option_strings[0]} {action.metavar}")
+        self.usage = " ".join([*words, "[options]"])
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        words = list(args or ())
-        for word in words[: words.index("--")] if "--" in words else words:
-            flag = word.partition("=")[0]
-            if self._subparsers is None and flag.startswith("--") and flag not in self._option_string_actions:
-                raise BroadloomError(f"There is no option {flag}. {suggest(flag, self._option_string_actions)}")
+        if not self.commands:
+            self._refuse_unknown_flags(args or ())
         return super().parse_known_args(args, namespace)
+
+    def _refuse_unknown_flags(self, words: Sequence[str]) -> None:
+        """Before argparse does, which would suggest nothing, or complain that the misspelt flag is missing."""
+        known = [flag for argument in self.arguments for flag in argument.action.option_strings]
+        for word in words:
+            if word == "--":  # only positional arguments follow
+                break
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and flag not in known:
+                raise BroadloomError(f"There is no option {flag}. {suggest(flag, known)}")
 
     def error(self, message: str) -> NoReturn:
         raise BroadloomError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
-def add_command(commands: Any, run: Callable[[argparse.Namespace], int | None], *positionals: str) -> Parser:
-    """A command named after the function that runs it, and described by that function's docstring."""
-    parser: Parser = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-    meanings = {"model": "a model file", "data": "a CSV, Parquet, JSON Lines, Excel or TFRecord file, or a glob"}
-    for name in positionals:
-        parser.add_argument(
-            f"{name}_path", metavar=name.upper(), help=meanings[name], nargs="+" if name == "data" else None
-        )
-    parser.set_defaults(run=run)
-    return parser
-
-
-def add_options(parser: Parser, *chosen: str) -> None:
-    """Add the options with these names or in these groups."""
-    groups: dict[str, Any] = {}
-    for name, field in FIELDS.items():
-        title, word = field.metadata["group"], field.metadata["word"]
-        if title and (title in chosen or name in chosen):
-            if title not in groups:
-                groups[title] = parser.add_argument_group(title)
-            kind: dict[str, Any] = {"metavar": word} if word else {"action": argparse.BooleanOptionalAction}
-            groups[title].add_argument(f"--{name.replace('_', '-')}", help=field.metadata["help"], **kind)
+def flag_of(name: str) -> str:
+    """--time-limit for `time_limit`."""
+    return "--" + name.replace("_", "-")
 
 
 def options_in(given: argparse.Namespace) -> dict[str, Any]:
-    """The options that were given, as text, with the spec's path."""
-    return {
-        name: value for name, value in vars(given).items() if value is not None and (name in FIELDS or name == "spec")
-    }
+    """The options that were given as flags, not yet checked, and the path of the spec."""
+    names = {*OPTIONS, "spec"}
+    return {name: value for name, value in vars(given).items() if name in names and value is not None}
 
 
-def layout_in(given: argparse.Namespace) -> dict[str, Any]:
-    """How the data file is laid out, for a model's methods."""
-    found = options_in(given).items()
-    return {
-        n: FIELDS[n].metadata["parse"](n, v) for n, v in found if n in FIELDS and FIELDS[n].metadata["group"] == "file"
-    }
+def file_options_in(given: argparse.Namespace) -> dict[str, Any]:
+    """How the data file is laid out, as keyword arguments for a model's methods."""
+    return Options.parse(options_in(given)).given(Trait.FILE_LAYOUT)
 
 
 def check_output(path: str | None, inputs: Iterable[Any]) -> None:
+    """`tables.check_output`, imported only once a command runs."""
     from broadloom import tables
 
     tables.check_output(path, inputs)
-
-
-def names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]

@@ -31,4 +31,5 @@ def destination(path: str, model: "Model") -> str:
 
 
 def exit_status(stop: Hold) -> int:
+    """0, or what a shell reports for the signal that stopped training."""
     return SIGNALLED + stop.received[0] if stop.received else 0

@@ -6,9 +6,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from typing import Any
+from typing import Any, TextIO
 
 from broadloom.errors import BroadloomError
+
+_STDERR_DESCRIPTOR = 2
+"""The highest of the three standard streams' numbers."""
 
 
 class ReaderLeftError(Exception):
@@ -21,7 +24,7 @@ def prepare() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
     # If a standard stream is closed, the next file to be opened takes its number, and gets what libraries write to it.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR_DESCRIPTOR:
         pass
     os.close(descriptor)
 
@@ -29,16 +32,16 @@ def prepare() -> None:
 @contextmanager
 def guarded() -> Iterator[None]:
     """Turn a failure to write results into an error with a message. A notice that cannot be written is dropped."""
-    results: Any = _Stream(sys.stdout, required=True)
-    notices: Any = _Stream(sys.stderr, required=False)
+    results: Any = _GuardedStream(sys.stdout, required=True)
+    notices: Any = _GuardedStream(sys.stderr, required=False)
     with redirect_stdout(results), redirect_stderr(notices):
         yield
 
 
-class _Stream:
-    """Stands in for a standard stream. Python has None for one that is closed."""
+class _GuardedStream:
+    """Stands in for a standard stream. Python has None for one that is closed. Only a `required` one may fail."""
 
-    def __init__(self, stream: Any, required: bool) -> None:
+    def __init__(self, stream: TextIO | None, required: bool) -> None:
         self._stream = _Closed() if stream is None else stream
         self._required = required
 

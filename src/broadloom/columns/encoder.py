@@ -73,7 +73,7 @@ class Encoder:
             wide=tuple(_as_wide(fit(column), outputs) for column in wide),
         )
         if not encoder.deep and not encoder.wide:
-            raise BroadloomError("There are no feature columns to learn from. See `broadloom inspect` for why.")
+            raise BroadloomError("There are no feature columns to learn from. See `bl.inspect` for why.")
         encoder.check_size()
         return encoder
 

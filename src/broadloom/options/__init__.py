@@ -1,208 +1,512 @@
-"""Every training option, declared once for Python, the command line and the spec. Light enough for `--help`."""
+"""Every option of training, declared once for Python, the command line, the spec and the manual.
+
+- `Options`, here, has a field for each. `OPTIONS` has their declarations by name.
+- `declaration`: what a declaration holds, and the traits by which other code selects options.
+- `parsers`: checking and converting values.
+- `signatures`: showing the options in a function's signature and docstring.
+
+A new option is one more field. After a change, run `python docs/generate_stubs.py`. This package imports no heavy
+library, so that `--help` is quick.
+"""
 
 import dataclasses
-import numbers
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from broadloom.errors import BroadloomError, check_choice, check_count, check_number, suggest
+from broadloom.errors import BroadloomError, suggest
+from broadloom.options import parsers
+from broadloom.options.declaration import Option, Trait, option
 
-Parser = Callable[[str, Any], Any]
-"""Takes an option's name and its value, as text from the command line or as a Python value."""
+__all__ = ["MIN_COUNT", "OPTIMIZERS", "OPTIONS", "Option", "Options", "Trait", "options_with"]
+
 OPTIMIZERS = ("adamw", "adam", "adagrad", "ftrl", "sgd")
 MIN_COUNT = 3
-"""With two rows in a statistic, either person could work out the other's label from it."""
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+"""With two rows in a target encoding, either person could work out the other's label from it."""
+_COMPATIBLE_VALIDATION = (["split", "time_column"], ["valid", "time_column"])
+"""In these pairs the first chooses the validation rows, and `time_column` still says which rows are the earlier."""
 
 
-def _typed(value: Any, kind: type) -> Any:
-    """Text as a number where it is one; the check that follows words the error."""
-    try:
-        return kind(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
-
-
-def _count(least: int = 1, most: float = 2**31 - 1) -> Parser:
-    def parse(name: str, value: Any) -> int:
-        check_count(name, value := _typed(value, int), least, most)
-        return int(value)
-
-    return parse
-
-
-def _number(**bounds: Any) -> Parser:
-    def parse(name: str, value: Any) -> float:
-        check_number(name, value := _typed(value, float), **bounds)
-        return float(value)
-
-    return parse
-
-
-def _choice(*choices: str, objects: bool = False) -> Parser:
-    def parse(name: str, value: Any) -> Any:
-        if isinstance(value, str | numbers.Number | list | dict) or not objects:
-            check_choice(name, value, choices)
-        return value
-
-    return parse
-
-
-def _text(name: str, value: Any) -> str:
-    if not isinstance(value, str | numbers.Integral) or isinstance(value, bool):
-        raise BroadloomError(f"{name} is {value!r:.60}. Give a name.")
-    return str(value)
-
-
-def _list(item: Parser = _text) -> Parser:
-    def parse(name: str, value: Any) -> tuple[Any, ...]:
-        if isinstance(value, str):
-            value = [word.strip() for word in value.split(",") if word.strip()]
-        return tuple(item(name, each) for each in (value if isinstance(value, Iterable) else [value]))
-
-    return parse
-
-
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise BroadloomError(f"{name} is {value!r:.60}. Give true or false.")
-    return value
-
-
-def _path(name: str, value: Any) -> str:
-    if not isinstance(value, str) and not hasattr(value, "__fspath__"):
-        raise BroadloomError(f"{name} is {value!r:.60}. Give a path.")
-    return str(value)
-
-
-def _as_given(name: str, value: Any) -> Any:
-    return value
-
-
-def _loss(name: str, value: Any) -> Any:
-    """A function of `bl.losses` counts as its name."""
-    return value.__name__ if getattr(value, "__module__", None) == "broadloom.losses" else value
-
-
-def _bytes(name: str, value: Any) -> int:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])i?)?b?", str(value).strip().lower())
-    if not found or (size := int(float(found[1]) * _UNITS[found[2] or ""])) < 10**6:
-        raise BroadloomError(f"{name} is {value!r:.60}. Give a size of at least 1MB, such as 500MB or 2GB.")
-    return size
-
-
-def _class_weights(name: str, value: Any) -> Any:
-    if isinstance(value, str) and value != "balanced" and all("=" in pair for pair in value.split(",")):
-        value = dict(pair.strip().rsplit("=", 1) for pair in value.split(","))
-    if isinstance(value, Mapping):
-        return {str(label): _number()(f"The weight of class {label!r}", weight) for label, weight in value.items()}
-    if not isinstance(value, str) or value != "balanced":
-        raise BroadloomError(f"{name} is {value!r:.60}. Give 'balanced', or weights such as no=1,yes=5.")
-    return value
-
-
-def _callbacks(name: str, value: Any) -> tuple[Any, ...]:
-    given = tuple(value) if isinstance(value, Iterable) else (value,)
-    if not all(map(callable, given)):
-        raise BroadloomError("callbacks takes functions, which are called with each epoch's entry of the history.")
-    return given
-
-
-def _option(group: str | None, parse: Parser, word: str, meaning: str, default: Any = None) -> Any:
-    """`group` is the heading in `--help`, or None for no flag; `word` stands for the value, or is empty for a switch."""
-    return dataclasses.field(default=default, metadata={"group": group, "parse": parse, "word": word, "help": meaning})
-
-
-# fmt: off
 @dataclass(frozen=True)
 class Options:
-    """None leaves a choice to Broadloom."""
+    """The checked options of one run, from `Options.parse`. None leaves a choice to Broadloom.
 
-    names: tuple[str, ...] | None = _option("file", _list(), "A,B,C", "column names, for a file without a header")
-    skip_rows: int | None = _option("file", _count(0), "N", "lines to skip at the top of a file")
-    encoding: str | None = _option("file", _text, "NAME", "text encoding, where it is not recognised")
-    sheet: str | None = _option("file", _text, "NAME", "the sheet of a workbook, by name or by number from 1")
+    The order of the fields is that of `plain`, which enters stored fingerprints.
+    """
 
-    target: str | None = _option("data", _text, "COL", "the column to predict")
-    task: str | None = _option("data", _choice("regression", "binary", "multiclass"), "TASK", "regression, binary or multiclass")
-    categorical: tuple[str, ...] = _option("data", _list(), "A,B", "columns whose values are codes", ())
-    ignore: tuple[str, ...] = _option("data", _list(), "A,B", "columns to leave out", ())
-    weight: str | None = _option("data", _text, "COL", "the column with each row's weight")
-    class_names: tuple[str, ...] | None = _option("data", _list(), "A,B,C", "names for the coded labels, in their order")
-    positive_class: Any = _option("data", _as_given, "LABEL", "the class of a binary target that counts as positive")
-    sample: int | None = _option("data", _count(2), "N", "use a repeatable sample of N rows")
-    min_count: int | None = _option("data", _count(1, 1000), "N", "keep nothing in the model that comes from fewer distinct rows (3)")
-    columns: Mapping[str, Any] | None = _option(None, _as_given, "", "how to read columns, as in the spec's [columns] tables")
+    # How to find the cells in a file.
 
-    model: Any = _option("model", _as_given, "NAME", "auto, linear, dnn or wide-deep", "auto")
-    effort: str | None = _option("model", _choice("fast", "normal", "best"), "LEVEL", "for auto: fast, normal or best")
-    hidden: tuple[int, ...] | None = _option("model", _list(_count(1, 100_000)), "64,32", "sizes of the hidden layers")
-    activation: str | None = _option("model", _text, "NAME", "activation of the hidden layers, such as relu or tanh")
-    dropout: float | None = _option("model", _number(zero=True, below=1), "P", "share of hidden units dropped in training")
-    batch_norm: bool | None = _option("model", _flag, "", "batch normalisation in each hidden layer")
-    initializer: Any = _option("model", _as_given, "NAME", "initial weights, such as glorot_uniform or he_normal")
+    names: tuple[str, ...] | None = option(
+        "The column names, for a file without a header.",
+        parsers.ListOf(parsers.Name()),
+        section="file",
+        metavar="A,B,C",
+        by_default="the file's header",
+        traits=Trait.FILE_LAYOUT | Trait.READS_TABLE | Trait.NOT_FOR_ESTIMATORS,
+    )
+    skip_rows: int | None = option(
+        "How many lines to skip at the top of a file.",
+        parsers.Count(least=0),
+        section="file",
+        metavar="N",
+        by_default="any title lines above the header",
+        traits=Trait.FILE_LAYOUT | Trait.READS_TABLE | Trait.NOT_FOR_ESTIMATORS,
+    )
+    encoding: str | None = option(
+        "The file's text encoding, such as cp1251.",
+        parsers.Name(),
+        section="file",
+        metavar="NAME",
+        by_default="detected",
+        traits=Trait.FILE_LAYOUT | Trait.READS_TABLE | Trait.NOT_FOR_ESTIMATORS,
+    )
+    sheet: str | None = option(
+        "The sheet of a workbook, by name or by number from 1.",
+        parsers.Name("str | int"),
+        section="file",
+        metavar="NAME",
+        by_default="the first that is no cover or note",
+        traits=Trait.FILE_LAYOUT | Trait.READS_TABLE | Trait.NOT_FOR_ESTIMATORS,
+    )
 
-    loss: Any = _option("loss", _loss, "NAME", "mse, mae, huber, quantile, poisson or cross_entropy")
-    huber_delta: float | None = _option("loss", _number(), "X", "the error, in the target's units, where huber turns linear")
-    quantile: float | None = _option("loss", _number(below=1), "Q", "the quantile to predict")
-    class_weights: Any = _option("loss", _class_weights, "WEIGHTS", "balanced, or such as no=1,yes=5")
-    threshold: float | None = _option("loss", _number(below=1), "P", "the probability from which the positive class is predicted")
+    # What the columns mean, and which rows to use.
 
-    epochs: int | None = _option("training", _count(), "N", "train N epochs in full, instead of stopping early")
-    batch_size: int | None = _option("training", _count(1, 1 << 24), "N", "rows in each step")
-    patience: int | None = _option("training", _count(), "N", "epochs without improvement before the rate drops or training stops")
-    optimizer: Any = _option("training", _choice(*OPTIMIZERS, objects=True), "NAME", "adamw, adam, adagrad, ftrl or sgd")
-    learning_rate: float | None = _option("training", _number(), "X", "the optimizer's learning rate")
-    wide_optimizer: Any = _option("training", _choice(*OPTIMIZERS, objects=True), "NAME", "the optimizer of the wide part")
-    wide_learning_rate: float | None = _option("training", _number(), "X", "the learning rate of the wide part")
-    weight_decay: float | None = _option("training", _number(zero=True), "X", "adamw's decay of weights")
-    l1: float | None = _option("training", _number(zero=True), "X", "ftrl's L1 strength")
-    l2: float | None = _option("training", _number(zero=True), "X", "ftrl's L2 strength")
-    schedule: str | None = _option("training", _choice("constant", "cosine", "linear", "plateau"), "NAME", "of the learning rate: constant, cosine, linear or plateau")
-    time_limit: float | None = _option("training", _number(), "SECONDS", "finish within this time")
-    seed: int = _option("training", _count(0, 2**63 - 1), "N", "one seed gives one result", 0)
-    warm_start: Any = _option("training", _as_given, "MODEL", "continue from this model")
+    target: str | None = option(
+        "The column to predict.",
+        parsers.Name(),
+        section="data",
+        metavar="COL",
+        traits=Trait.READS_TABLE | Trait.DEFINES_MODEL | Trait.NOT_FOR_ESTIMATORS,
+    )
+    task: str | None = option(
+        "The kind of prediction: regression, binary or multiclass.",
+        parsers.Choice("regression", "binary", "multiclass"),
+        section="data",
+        metavar="TASK",
+        by_default="by the target's values",
+        traits=Trait.READS_TABLE | Trait.DEFINES_MODEL | Trait.NOT_FOR_ESTIMATORS,
+    )
+    categorical: tuple[str, ...] = option(
+        "Columns to read as categories, even if they hold numbers.",
+        parsers.ListOf(parsers.Name()),
+        section="data",
+        metavar="A,B",
+        default=(),
+        traits=Trait.READS_TABLE | Trait.DEFINES_MODEL,
+    )
+    ignore: tuple[str, ...] = option(
+        "Columns to leave out.",
+        parsers.ListOf(parsers.Name()),
+        section="data",
+        metavar="A,B",
+        default=(),
+        traits=Trait.READS_TABLE | Trait.DEFINES_MODEL,
+    )
+    weight: str | None = option(
+        "The column that holds each row's weight. It is no feature.",
+        parsers.Name(),
+        section="data",
+        metavar="COL",
+        by_default="equal weights",
+        traits=Trait.READS_TABLE,
+    )
+    class_names: tuple[str, ...] | None = option(
+        "A name for each class, in the order of the sorted labels.",
+        parsers.ListOf(parsers.Name()),
+        section="data",
+        metavar="A,B,C",
+        by_default="the labels themselves",
+        traits=Trait.READS_TABLE | Trait.DEFINES_MODEL | Trait.NOT_FOR_ESTIMATORS,
+    )
+    positive_class: Any = option(
+        "The class of a binary target that counts as positive.",
+        parsers.Unchecked(),
+        section="data",
+        metavar="LABEL",
+        by_default="a label such as yes or true, otherwise the last when sorted",
+        traits=Trait.READS_TABLE | Trait.DEFINES_MODEL | Trait.NOT_FOR_ESTIMATORS,
+    )
+    sample: int | None = option(
+        "Use only a repeatable random sample of this many rows.",
+        parsers.Count(least=2),
+        section="data",
+        metavar="N",
+        by_default="all rows",
+        traits=Trait.READS_TABLE,
+    )
+    min_count: int | None = option(
+        "Keep nothing in the model that comes from fewer distinct training rows than this.",
+        parsers.Count(most=1000),
+        section="data",
+        metavar="N",
+        by_default=str(MIN_COUNT),
+        traits=Trait.READS_TABLE,
+    )
+    columns: Mapping[str, Any] | None = option(
+        'How to read columns, by name: a kind such as "category", or a dict of the settings of `tables.Hint`.',
+        parsers.Unchecked("Mapping[str, Any]"),
+        section="data",
+        by_default="inferred",
+        traits=Trait.READS_TABLE,
+        has_flag=False,
+    )
 
-    valid: Any = _option("validation", _as_given, "DATA", "rows to validate on, instead of a part of the training rows")
-    split: str | None = _option("validation", _choice("random", "none"), "HOW", "random, even if rows come in date order; or none")
-    time_column: str | None = _option("validation", _text, "COL", "validate on the latest period of this column")
-    group_column: str | None = _option("validation", _text, "COL", "keep rows with one value of this column on one side")
+    # The networks.
 
-    memory_limit: int | None = _option("running", _bytes, "SIZE", "memory for rows, such as 1GB; more are streamed from disk")
-    checkpoint_dir: str | None = _option("running", _path, "DIR", "save progress here, and resume from it")
-    cluster: Any = _option("running", _as_given, "ADDRESS", "train on this Dask scheduler's workers")
-    device: str = _option("running", _choice("auto", "cpu", "gpu"), "NAME", "auto, cpu or gpu", "auto")
-    log_dir: str | None = _option("running", _path, "DIR", "write TensorBoard event files here")
-    progress: bool = _option("running", _flag, "", "show a progress bar", True)
-    callbacks: tuple[Any, ...] = _option(None, _callbacks, "", "functions called after each epoch; True stops", ())
-    # fmt: on
+    model: Any = option(
+        "The model: auto, linear, dnn or wide-deep. In Python also an object such as bl.DNN(), or your own network.",
+        parsers.Unchecked("str | Auto | Architecture | Callable[..., Any] | tuple[Any, ...]"),
+        section="model",
+        metavar="NAME",
+        default="auto",
+        by_default="auto",
+        traits=Trait.DEFINES_MODEL | Trait.SEARCHABLE,
+    )
+    effort: str | None = option(
+        "How much work the auto model does: fast, normal or best.",
+        parsers.Choice("fast", "normal", "best"),
+        section="model",
+        metavar="LEVEL",
+        by_default="normal",
+        traits=Trait.ARCHITECTURE | Trait.DEFINES_MODEL,
+    )
+    hidden: tuple[int, ...] | None = option(
+        "The sizes of the hidden layers.",
+        parsers.ListOf(parsers.Count(most=100_000)),
+        section="model",
+        metavar="64,32",
+        by_default="chosen by validation for auto; 128,64 for dnn and wide-deep",
+        traits=Trait.ARCHITECTURE | Trait.DEFINES_MODEL | Trait.SEARCHABLE,
+    )
+    activation: str | None = option(
+        "The activation of the hidden layers, such as relu, silu or tanh.",
+        parsers.Name(),
+        section="model",
+        metavar="NAME",
+        by_default="relu",
+        traits=Trait.ARCHITECTURE | Trait.DEFINES_MODEL | Trait.SEARCHABLE,
+    )
+    dropout: float | None = option(
+        "The fraction of hidden units that is dropped in each training step.",
+        parsers.Real(allow_zero=True, below=1),
+        section="model",
+        metavar="P",
+        by_default="chosen by validation for auto; 0 for dnn and wide-deep",
+        traits=Trait.ARCHITECTURE | Trait.DEFINES_MODEL | Trait.SEARCHABLE,
+    )
+    batch_norm: bool | None = option(
+        "Add batch normalisation to each hidden layer of dnn or wide-deep.",
+        parsers.Switch(),
+        section="model",
+        by_default="off",
+        traits=Trait.ARCHITECTURE | Trait.DEFINES_MODEL | Trait.SEARCHABLE,
+    )
+    initializer: Any = option(
+        "The initial weights of dnn or wide-deep, such as he_normal.",
+        parsers.Unchecked("str | Callable[..., Any]"),
+        section="model",
+        metavar="NAME",
+        by_default="glorot_uniform",
+        traits=Trait.ARCHITECTURE | Trait.DEFINES_MODEL | Trait.SEARCHABLE,
+    )
+
+    # What training minimises, and how a class is decided.
+
+    loss: Any = option(
+        "The loss: mse, mae, huber, quantile, poisson or cross_entropy. In Python also a function.",
+        parsers.LossChoice(),
+        section="loss",
+        metavar="NAME",
+        by_default="mse for a number, cross_entropy for classes",
+        traits=Trait.DEFINES_LOSS,
+    )
+    huber_delta: float | None = option(
+        "The error, in the target's units, from which the huber loss is linear.",
+        parsers.Real(),
+        section="loss",
+        metavar="X",
+        by_default="the target's standard deviation",
+        traits=Trait.DEFINES_LOSS,
+    )
+    quantile: float | None = option(
+        "The quantile that the quantile loss predicts.",
+        parsers.Real(below=1),
+        section="loss",
+        metavar="Q",
+        by_default="0.5",
+        traits=Trait.DEFINES_LOSS,
+    )
+    class_weights: Any = option(
+        "The weight of each class in the loss: balanced, or weights by label, such as no=1,yes=5.",
+        parsers.ClassWeights(),
+        section="loss",
+        metavar="WEIGHTS",
+        by_default="equal weights",
+        traits=Trait.DEFINES_LOSS,
+    )
+    threshold: float | None = option(
+        "The probability from which the positive class of a binary target is predicted.",
+        parsers.Real(below=1),
+        section="loss",
+        metavar="P",
+        by_default="0.5, or what a trained model was saved with",
+    )
+
+    # The steps of training.
+
+    epochs: int | None = option(
+        "Train for this many epochs, without early stopping.",
+        parsers.Count(),
+        section="training",
+        metavar="N",
+        by_default="by the table's size for auto; early stopping for other models",
+        traits=Trait.SEARCHABLE,
+    )
+    batch_size: int | None = option(
+        "The rows in each step.",
+        parsers.Count(most=2**24),
+        section="training",
+        metavar="N",
+        by_default="up to 1,024, by the table's size",
+        traits=Trait.SEARCHABLE,
+    )
+    patience: int | None = option(
+        "The epochs without improvement before the learning rate drops or training stops.",
+        parsers.Count(),
+        section="training",
+        metavar="N",
+        by_default="about 400 steps' worth",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    optimizer: Any = option(
+        "The optimizer: adamw, adam, adagrad, ftrl or sgd. In Python also a bl.Optimizer, or one of Optax.",
+        parsers.OptimizerChoice(*OPTIMIZERS),
+        section="training",
+        metavar="NAME",
+        by_default="Muon and Adam for auto; ftrl for linear; otherwise adamw",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    learning_rate: float | None = option(
+        "The optimizer's learning rate.",
+        parsers.Real(),
+        section="training",
+        metavar="X",
+        by_default="by the optimizer, such as 0.003 for adamw and 0.2 for a linear model's ftrl",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    wide_optimizer: Any = option(
+        "The optimizer of a model's wide (linear) part.",
+        parsers.OptimizerChoice(*OPTIMIZERS),
+        section="training",
+        metavar="NAME",
+        by_default="ftrl",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    wide_learning_rate: float | None = option(
+        "The learning rate of the wide part.",
+        parsers.Real(),
+        section="training",
+        metavar="X",
+        by_default="by its optimizer, such as 0.05 for ftrl in wide-deep",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    weight_decay: float | None = option(
+        "The weight decay of adamw.",
+        parsers.Real(allow_zero=True),
+        section="training",
+        metavar="X",
+        by_default="0.05",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    l1: float | None = option(
+        "The L1 regularisation strength of ftrl.",
+        parsers.Real(allow_zero=True),
+        section="training",
+        metavar="X",
+        by_default="0",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    l2: float | None = option(
+        "The L2 regularisation strength of ftrl.",
+        parsers.Real(allow_zero=True),
+        section="training",
+        metavar="X",
+        by_default="0",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    schedule: str | None = option(
+        "How the learning rate falls: constant, cosine, linear or plateau.",
+        parsers.Choice("constant", "cosine", "linear", "plateau"),
+        section="training",
+        metavar="NAME",
+        by_default="plateau with early stopping, otherwise cosine",
+        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+    )
+    time_limit: float | None = option(
+        "Finish within this many seconds.",
+        parsers.Real(),
+        section="training",
+        metavar="SECONDS",
+        by_default="no limit",
+    )
+    seed: int = option(
+        "The random seed. One seed gives one result.",
+        parsers.Count(least=0, most=2**63 - 1),
+        section="training",
+        metavar="N",
+        default=0,
+        by_default="0",
+        traits=Trait.READS_TABLE,
+    )
+    warm_start: Any = option(
+        "An earlier model, or its file, to train further.",
+        parsers.Unchecked("Model | str | os.PathLike[str]"),
+        section="training",
+        metavar="MODEL",
+        traits=Trait.PATH | Trait.NOT_FOR_ESTIMATORS,
+    )
+
+    # Which rows score the model.
+
+    valid: Any = option(
+        "A table to validate on.",
+        parsers.Unchecked("Source"),
+        section="validation",
+        metavar="DATA",
+        by_default="held-out training rows",
+        traits=Trait.CHOOSES_VALIDATION | Trait.PATH | Trait.NOT_FOR_ESTIMATORS,
+    )
+    split: str | None = option(
+        "How to hold out validation rows: random, even if the rows come in date order, or none.",
+        parsers.Choice("random", "none"),
+        section="validation",
+        metavar="HOW",
+        by_default="the latest period if the rows come in date order, otherwise random",
+        traits=Trait.CHOOSES_VALIDATION,
+    )
+    time_column: str | None = option(
+        "Validate on the latest period of this column.",
+        parsers.Name(),
+        section="validation",
+        metavar="COL",
+        traits=Trait.CHOOSES_VALIDATION,
+    )
+    group_column: str | None = option(
+        "Keep all rows with one value of this column together, in training or in validation.",
+        parsers.Name(),
+        section="validation",
+        metavar="COL",
+        traits=Trait.CHOOSES_VALIDATION,
+    )
+
+    # Where and how training runs.
+
+    memory_limit: int | None = option(
+        "The memory for rows, such as 1GB. A larger table is streamed from disk.",
+        parsers.ByteSize(),
+        section="running",
+        metavar="SIZE",
+        by_default="half of the machine's",
+        traits=Trait.RUNTIME,
+    )
+    checkpoint_dir: str | None = option(
+        "A folder to save progress in, and to resume from.",
+        parsers.FilePath(),
+        section="running",
+        metavar="DIR",
+        traits=Trait.RUNTIME | Trait.PATH | Trait.NOT_FOR_ESTIMATORS,
+    )
+    cluster: Any = option(
+        "A Dask scheduler whose workers do the training: its address, or in Python also a client.",
+        parsers.Unchecked(),
+        section="running",
+        metavar="ADDRESS",
+        by_default="this machine alone",
+        traits=Trait.RUNTIME,
+    )
+    device: str = option(
+        "What to compute on: auto, cpu or gpu.",
+        parsers.Choice("auto", "cpu", "gpu"),
+        section="running",
+        metavar="NAME",
+        default="auto",
+        by_default="auto",
+        traits=Trait.RUNTIME,
+    )
+    log_dir: str | None = option(
+        "A folder for TensorBoard event files.",
+        parsers.FilePath(),
+        section="running",
+        metavar="DIR",
+        traits=Trait.RUNTIME | Trait.PATH,
+    )
+    progress: bool = option(
+        "Show the progress of training.",
+        parsers.Switch(),
+        section="running",
+        default=True,
+        by_default="on",
+        traits=Trait.RUNTIME,
+    )
+    callbacks: tuple[Any, ...] = option(
+        "Functions that get each epoch's entry of the history. One that returns True stops training.",
+        parsers.Functions(),
+        section="running",
+        default=(),
+        traits=Trait.RUNTIME,
+        has_flag=False,
+    )
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> "Options":
-        """Check options by name. None stands for the default."""
-        for name in given:
-            if name not in FIELDS:
-                raise BroadloomError(f"There is no option {name!r}. {suggest(name, FIELDS)}")
-        made = cls(**{n: FIELDS[n].metadata["parse"](n, value) for n, value in given.items() if value is not None})
-        ways = [name for name in ("valid", "split", "time_column", "group_column") if getattr(made, name) is not None]
-        if len(ways) > 1 and ways not in (["split", "time_column"], ["valid", "time_column"]):
-            raise BroadloomError(f"{ways[0]} and {ways[1]} each choose the validation rows. Give only one of them.")
-        return made
+    def parse(cls, given: Mapping[str, Any], quote: str = "`") -> Self:
+        """Check and convert options.
+
+        Args:
+            given: Values by name. None stands for the default.
+            quote: What errors put around a name. The command line shows a name in backticks as its flag.
+        """
+        values = {}
+        for name, value in given.items():
+            if name not in OPTIONS:
+                raise BroadloomError(f"There is no option {name!r}. {suggest(name, OPTIONS)}")
+            if value is not None:
+                values[name] = OPTIONS[name].parser(f"{quote}{name}{quote}", value)
+
+        ways = [name for name in options_with(Trait.CHOOSES_VALIDATION) if name in values]
+        if len(ways) > 1 and ways not in _COMPATIBLE_VALIDATION:
+            both = " and ".join(f"{quote}{name}{quote}" for name in ways[:2])
+            raise BroadloomError(f"{both} each choose the validation rows. Give only one of them.")
+        return cls(**values)
+
+    def given(self, trait: Trait = Trait.NONE) -> dict[str, Any]:
+        """The options that are not at their defaults, by name. With a trait, only those that have it."""
+        values = {name: getattr(self, name) for name in options_with(trait)}
+        return {name: value for name, value in values.items() if not _is_default(name, value)}
 
     def plain(self) -> dict[str, Any]:
-        """The options that were set and are not Python objects or places on this machine."""
-        values = {name: getattr(self, name) for name in FIELDS}
-        return {
-            name: value
-            for name, value in values.items()
-            if FIELDS[name].metadata["group"] not in (None, "running")
-            and name not in ("valid", "warm_start")
-            and isinstance(value, str | int | float | tuple | dict)
-            and not (isinstance(value, tuple) and any(map(callable, value)))  # Optax's, or a module with its state
-            and value != FIELDS[name].default
-        }
+        """The given options that a model records: no Python objects, no places on this machine, and no `RUNTIME` ones.
+
+        Checkpoints hold these as a fingerprint, so the result must stay the same from release to release.
+        """
+        unrecorded = {*options_with(Trait.RUNTIME), *options_with(Trait.PATH), "columns"}  # the schema has `columns`
+        return {name: value for name, value in self.given().items() if name not in unrecorded and _is_plain(value)}
 
 
+OPTIONS: dict[str, Option] = {field.name: field.metadata["option"] for field in dataclasses.fields(Options)}
 FIELDS = {field.name: field for field in dataclasses.fields(Options)}
+
+
+def options_with(trait: Trait) -> list[str]:
+    """The names of the options that have a trait, in their declared order."""
+    return [name for name, declared in OPTIONS.items() if trait in declared.traits]
+
+
+def _is_default(name: str, value: Any) -> bool:
+    """A frame or an array is never compared, since that would give an array."""
+    return value is None or (_is_plain(value) and value == OPTIONS[name].default)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return not any(map(callable, value))  # an Optax optimizer is a tuple, and so is a module with its state
+    return isinstance(value, str | int | float | dict)

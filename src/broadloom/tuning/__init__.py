@@ -1,5 +1,12 @@
-"""Searching for the options that train the best model, with Optuna."""
+"""Searching for the options that train the best model, with Optuna.
 
-from broadloom.tuning.search import tune
+- `entry`: `tune`, its checks, and saving its result.
+- `search`: running the trials, and resuming.
+- `spaces`: which options vary, and over which values.
+- `sampling`: what Optuna decides.
+- `trials`: the record of a trial.
+"""
+
+from broadloom.tuning.entry import tune
 
 __all__ = ["tune"]

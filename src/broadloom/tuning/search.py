@@ -2,251 +2,216 @@
 
 import hashlib
 import math
-import os
 import re
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from broadloom import metrics, tables
 from broadloom.api.training import run_training
-from broadloom.errors import (
-    BroadloomError,
-    DivergedError,
-    check_choice,
-    check_count,
-    each_notice_once,
-    notice,
-    progress,
-)
-from broadloom.host import forks, signals
+from broadloom.errors import BroadloomError, DivergedError, notice, progress
+from broadloom.host import signals
 from broadloom.model import Model, load
 from broadloom.options import Options
-from broadloom.options.input_files import files_read
 from broadloom.runtime import user_code
-from broadloom.spec import options_from
 from broadloom.training.fingerprint import OWN_CODE, run_fingerprint
-from broadloom.tuning import sampling, spaces, specs
+from broadloom.tuning import spaces
+from broadloom.tuning.sampling import Proposal
+from broadloom.tuning.trials import Point, Trial, as_json_values, describe_options
 
-_TRIALS = 20
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+"""In the `repr` of an object. It differs from process to process."""
 
 
-def tune(
-    data: tables.Source,
-    target: str | None = None,
-    *,
-    trials: int | None = None,
-    space: Any = None,
-    metric: str | None = None,
-    out: str | os.PathLike[str] | None = None,
-    **options: Any,
-) -> Model:
-    """Train models with different options, and return the best on the validation rows.
+class Search:
+    """Runs trials one after another. Its checkpoint is one file: the best model so far, with the trials in its extras.
 
-    The search ends after `trials` or `time_limit` seconds, or else after 20 trials. `space` gives each option's
-    choices, or a range such as {"low": 1e-4, "high": 1e-2, "log": True}. With `checkpoint_dir`, it resumes. With
-    `out`, the model is saved there, beside a spec that trains it again. The other options are those of `train`.
+    Args:
+        table: The training rows.
+        options: Those that hold for every trial.
+        space: The user's space, or None for the default one.
+        metric: What to choose by, or None for the task's main metric.
+        deadline: When to stop, by `time.time()`.
     """
-    options = {"target": target, **options}
-    if out is not None:
-        check_outputs(out, data, space, options)
-    best = find_best(data, trials, space, metric, options)
-    if out is not None:
-        best.save(out)
-    return best.model
-
-
-@dataclass(frozen=True)
-class Best:
-    """The model that a search chose, with the options that train it again."""
-
-    model: Model
-    options: Options
-    spec: Any
-    """The path of the spec that the search began with, if any."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, and its spec beside it."""
-        self.model.save(path)
-        specs.write(specs.path_beside(path), self.options, self.spec)
-
-
-def check_outputs(out: str | os.PathLike[str], data: tables.Source, space: Any, options: dict[str, Any]) -> None:
-    """Refuse, before any work, a place for the model or its spec that cannot be written or is an input."""
-    inputs = [*files_read(data, options_from(options), options.get("spec")), space]
-    for path in (out, specs.path_beside(out)):
-        tables.check_output(path, inputs)
-
-
-def find_best(data: tables.Source, trials: int | None, space: Any, metric: str | None, options: dict[str, Any]) -> Best:
-    """Run a search. The arguments are those of `tune`, with the target among the options."""
-    started, given = time.time(), options_from(options)
-    if trials is not None:
-        check_count("trials", trials)
-    if metric is not None:
-        check_choice("metric", metric, metrics.NAMED)
-    if given.split == "none":
-        raise BroadloomError("Tuning chooses on validation rows, and split is 'none'. Drop that option.")
-    if given.log_dir is not None:
-        raise BroadloomError("log_dir would mix the curves of all trials. Drop it, and train from the tuned spec.")
-    forks.require("polars")
-    table = tables.open_table(
-        data, names=given.names, skip_rows=given.skip_rows, encoding=given.encoding, sheet=given.sheet
-    )
-    search = _Search(table, given, space, metric, started + (given.time_limit or math.inf))
-    with each_notice_once():
-        model = search.run(trials or (math.inf if given.time_limit else _TRIALS))
-    return Best(model, search.options_of(search.trials[search.best]["point"]), options.get("spec"))
-
-
-class _Search:
-    """Its checkpoint is one file: the best model so far, with the trials among its extras."""
 
     def __init__(self, table: tables.Table, options: Options, space: Any, metric: str | None, deadline: float) -> None:
-        self.table, self.metric, self.deadline, self.own_space = table, metric, deadline, space is not None
-        self.space = spaces.parse(space) if self.own_space else spaces.usual(options)
-        # A time limit would bend a trial's schedule, and the spec would then train another model.
-        self.options = replace(options, time_limit=None, checkpoint_dir=None)
-        self.trials: list[dict[str, Any]] = []
-        self.model: Model | None = None
-        self.file: Path | None = None
-        self.best = 0
-        self.identity = self.code = ""
-        """Fingerprints of the data and the options, and of the user's own code among those."""
+        self._table = table
+        self._metric = metric
+        self._deadline = deadline
+        self._space = spaces.default_space(options) if space is None else spaces.parse(space)
+        self._starts_with_defaults = space is None
+        """So that tuning the default space never ends worse than training does."""
+        # A time limit would change a trial's schedule, and the spec would then train another model.
+        self._options = replace(options, time_limit=None, checkpoint_dir=None)
+
+        self._trials: list[Trial] = []
+        self._best_model: Model | None = None
+        self._best_index = 0
+
+        self._checkpoint: Path | None = None
+        self._fingerprint = ""
+        """Of the data, the options and the space."""
+        self._code_fingerprint = ""
+        """Of the user's own code among those."""
         if options.checkpoint_dir is not None:
-            self._resume(Path(options.checkpoint_dir).expanduser())
-
-    def _resume(self, folder: Path) -> None:
-        self.file, options = folder / "tuning.blm", replace(self.options, checkpoint_dir=str(folder))
-        fixed = run_fingerprint(self.table, self.table, options, "")
-        self.code = fixed.pop(OWN_CODE, "") + user_code.fingerprint(self.space)
-        described = repr((fixed, self.space, self.metric))
-        self.identity = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", described).encode()).hexdigest()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise BroadloomError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
-        if self.file.exists():
-            self.model = load(self.file)
-            saved = self.model.extras.get("tuning", {})
-            if saved.get("identity") != self.identity or saved.get("code", self.code) != self.code:
-                raise BroadloomError(
-                    f"{folder} holds a search with other data, options or space. Choose another folder, or empty it."
-                )
-            self.trials, self.best, self.metric = [dict(t) for t in saved["trials"]], saved["best"], saved["metric"]
-            notice(f"Resuming after trial {len(self.trials)}.")
-
-    def options_of(self, point: dict[str, Any]) -> Options:
-        return replace(self.options, **sampling.values(self.space, point))
-
-    def run(self, most: float) -> Model:
-        while len(self.trials) < most and not self.signal and (self.model is None or self._has_time()):
-            proposal = sampling.Proposal(self.space, self.trials, self.options.seed, self._sign)
-            if proposal.point is None:
-                break
-            # The usual space starts with the defaults, so that tuning never ends below them.
-            self._try(proposal, proposal.point if self.trials or self.own_space else {})
-            if self.model is None and time.time() > self.deadline:
-                break
-        if self.model is None and self.signal:
-            raise signals.exception_for(self.signal)
-        if self.model is None:
-            raise BroadloomError("Training diverged in every trial. Search lower learning rates.")
-        return replace(self._described(), record=replace(self.model.record, signal=self.signal))
+            self._open_checkpoint(Path(options.checkpoint_dir).expanduser())
 
     @property
-    def signal(self) -> int | None:
-        """The signal that asks the command line to make do with the trials so far."""
-        stop = signals.current_graceful_stop()
-        return stop.received[0] if stop and stop.received else None
+    def best_options(self) -> Options:
+        return self._options_at(self._trials[self._best_index]["point"])
+
+    def run(self, most_trials: float) -> Model:
+        """Search until there are so many trials, or time or the space runs out, and return the best model."""
+        while len(self._trials) < most_trials and not _stop_signal() and self._has_time():
+            proposal = Proposal(self._space, self._trials, self._options.seed, self._sign)
+            if proposal.point is None:
+                break
+            uses_defaults = self._starts_with_defaults and not self._trials
+            self._record(*self._train({} if uses_defaults else proposal.point, proposal))
+
+        signal = _stop_signal()
+        if self._best_model is None and signal:
+            raise signals.exception_for(signal)
+        if self._best_model is None:
+            raise BroadloomError("Training diverged in every trial. Search lower learning rates.")
+        return replace(self._with_trials(self._best_model), record=replace(self._best_model.record, signal=signal))
+
+    def _has_time(self) -> bool:
+        """Whether a typical trial would still end in time. Without a model yet, any time left is worth a try."""
+        if not self._trials:
+            return True
+        if self._best_model is None:
+            return time.time() <= self._deadline
+        typical_seconds = statistics.median(trial["seconds"] for trial in self._trials)
+        return time.time() + typical_seconds < self._deadline
+
+    def _options_at(self, point: Point) -> Options:
+        return replace(self._options, **spaces.values_at(self._space, point))
 
     @property
     def _sign(self) -> int:
-        return -1 if self.metric and metrics.NAMED[self.metric].higher_is_better else 1
+        """What a score is multiplied by, so that lower is better."""
+        return -1 if self._metric and metrics.NAMED[self._metric].higher_is_better else 1
 
-    def _has_time(self) -> bool:
-        usual = statistics.median(trial["seconds"] for trial in self.trials)
-        return time.time() + usual < self.deadline
+    # One trial.
 
-    def _try(self, proposal: sampling.Proposal, point: dict[str, Any]) -> None:
-        options, started, curve = self.options_of(point), time.time(), []
-        trial: dict[str, Any] = {"point": point, "state": "complete", "score": None}
+    def _train(self, point: Point, proposal: Proposal) -> tuple[Trial, Model | None]:
+        """Train at a point, unless the trial is pruned or time runs out first. One that diverges has no model."""
+        started = time.time()
+        searched = as_json_values(spaces.values_at(self._space, point))
+        trial = Trial(point=point, state="complete", score=None, options=searched, curve=[], seconds=0)
 
-        def watch(entry: dict[str, Any]) -> bool:
+        def should_stop(entry: dict[str, Any]) -> bool:
             if entry.get("valid_loss") is not None:
-                curve.append(entry["valid_loss"])
-                if proposal.is_weak(curve):
+                trial["curve"].append(entry["valid_loss"])
+                if proposal.should_prune(trial["curve"]):
                     trial["state"] = "pruned"
-            if time.time() > self.deadline:
+            if time.time() > self._deadline:
                 trial["state"] = "cut short"
-            return bool(trial["state"] != "complete")
+            return trial["state"] != "complete"
 
+        options = replace(self._options_at(point), callbacks=(*self._options.callbacks, should_stop))
         try:
-            model = run_training(self.table, replace(options, callbacks=(*options.callbacks, watch)), started).model
+            model = run_training(self._table, options, started).model
         except DivergedError:
+            model = None
             trial["state"] = "diverged"
-        else:
-            if model.record.signal and model.validation is None:
+        if model and model.record.signal:
+            trial["state"] = "cut short"
+        trial["seconds"] = time.time() - started
+        return trial, model
+
+    def _record(self, trial: Trial, model: Model | None) -> None:
+        """Score a trial, keep its model if that is the best so far, and save the checkpoint."""
+        if model is not None:
+            if model.record.signal and model.validation is None:  # it was stopped before it had a score
                 return
-            trial["score"] = self._score(model)
-            if model.record.signal or trial["state"] == "cut short":
-                # It is not recorded, so a resumed search repeats it.
-                if self.model is None:
-                    notice("The first trial was cut short, so the spec would train further than this model did.")
-                    self.model, self.file = model, None
-                    self.trials.append(trial | {"state": "cut short", "options": {}, "curve": curve, "seconds": 0})
-                    self.best = len(self.trials) - 1
+            score = trial["score"] = self._score(model)
+            if trial["state"] == "cut short":
+                self._keep_as_last_resort(trial, model)
                 return
-            if trial["state"] == "complete" and (
-                self.model is None or self._sign * (trial["score"] - self.trials[self.best]["score"]) < 0
-            ):
-                self.model, self.best = model, len(self.trials)
-        shown = {name: _shown(value) for name, value in sampling.values(self.space, point).items()}
-        self.trials.append(trial | {"options": shown, "curve": curve, "seconds": time.time() - started})
-        if options.progress:
-            result = f"{self.metric} {trial['score']:.5g}" if trial["state"] == "complete" else trial["state"]
-            progress(f"Trial {len(self.trials)}: {result}, with {_listed(shown)}.")
-        if self.file and self.model:
-            self._described().save(self.file)
+            if trial["state"] == "complete" and self._beats_best(score):
+                self._best_model = model
+                self._best_index = len(self._trials)
+
+        self._trials.append(trial)
+        if self._options.progress:
+            result = f"{self._metric} {trial['score']:.5g}" if trial["state"] == "complete" else trial["state"]
+            progress(f"Trial {len(self._trials)}: {result}, with {describe_options(trial)}.")
+        if self._checkpoint and self._best_model:
+            self._with_trials(self._best_model).save(self._checkpoint)
+
+    def _keep_as_last_resort(self, trial: Trial, model: Model) -> None:
+        """An unfinished trial counts only if there is no other model. No checkpoint has it, so resuming repeats it."""
+        if self._best_model is not None:
+            return
+        notice("The first trial was cut short, so the spec would train further than this model did.")
+        self._best_model = model
+        self._best_index = len(self._trials)
+        self._trials.append(trial)
+        self._checkpoint = None
 
     def _score(self, model: Model) -> float:
         if model.validation is None:
             raise BroadloomError("Tuning chooses on validation rows, and there are none. Give more rows, or `valid`.")
-        scores, self.metric = model.validation.metrics, self.metric or model.predictor.task.main_metric
-        if not math.isfinite(scores.get(self.metric, math.nan)):
-            defined = ", ".join(name for name, score in scores.items() if math.isfinite(score))
-            raise BroadloomError(f"These validation rows have no {self.metric}. Choose a metric from {defined}.")
-        return scores[self.metric]
+        self._metric = self._metric or model.predictor.task.main_metric
+        scores = {name: score for name, score in model.validation.metrics.items() if math.isfinite(score)}
+        if self._metric not in scores:
+            raise BroadloomError(
+                f"These validation rows have no {self._metric}. Choose a `metric` from {', '.join(scores)}."
+            )
+        return scores[self._metric]
 
-    def _described(self) -> Model:
-        assert self.model is not None
-        about = {"metric": self.metric, "best": self.best, "trials": self.trials, "identity": self.identity}
-        about["code"] = self.code
-        return replace(self.model, extras={**self.model.extras, "tuning": about})
+    def _beats_best(self, score: float) -> bool:
+        if self._best_model is None:
+            return True
+        best_score = self._trials[self._best_index]["score"]
+        assert best_score is not None
+        return self._sign * score < self._sign * best_score
+
+    # The checkpoint.
+
+    def _with_trials(self, model: Model) -> Model:
+        search = {
+            "metric": self._metric,
+            "best": self._best_index,
+            "trials": self._trials,
+            "identity": self._fingerprint,
+            "code": self._code_fingerprint,
+        }
+        return replace(model, extras={**model.extras, "tuning": search})
+
+    def _open_checkpoint(self, folder: Path) -> None:
+        """Make the folder, or resume the search that it holds."""
+        run = run_fingerprint(self._table, self._table, replace(self._options, checkpoint_dir=str(folder)), "")
+        self._code_fingerprint = run.pop(OWN_CODE, "") + user_code.fingerprint(self._space)
+        description = _ADDRESS.sub("", repr((run, self._space, self._metric)))
+        self._fingerprint = hashlib.sha256(description.encode()).hexdigest()
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BroadloomError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
+        self._checkpoint = folder / "tuning.blm"
+        if self._checkpoint.exists():
+            self._resume(load(self._checkpoint), folder)
+
+    def _resume(self, best_model: Model, folder: Path) -> None:
+        saved = best_model.extras.get("tuning", {})
+        saved_code = saved.get("code", self._code_fingerprint)  # a file of format version 1 has none
+        if saved.get("identity") != self._fingerprint or saved_code != self._code_fingerprint:
+            raise BroadloomError(
+                f"{folder} holds a search with other data, options or space. Choose another folder, or empty it."
+            )
+        self._best_model = best_model
+        self._best_index = saved["best"]
+        self._trials = list(saved["trials"])
+        self._metric = saved["metric"]
+        notice(f"Resuming after trial {len(self._trials)}.")
 
 
-def summary(model: Model) -> str:
-    """A sentence on the search that a model came from."""
-    about = model.extras["tuning"]
-    best, pruned = about["trials"][about["best"]], sum(trial["state"] == "pruned" for trial in about["trials"])
-    return (
-        f"The best of {len(about['trials'])} trials ({pruned} pruned) is trial {about['best'] + 1}, with "
-        f"{_listed(best['options'])}. Its validation scores chose it, so they are optimistic."
-    )
-
-
-def _shown(value: Any) -> Any:
-    return (
-        value if isinstance(value, str | int | float | tuple) and not hasattr(value, "_fields") else repr(value)[:200]
-    )
-
-
-def _listed(options: dict[str, Any]) -> str:
-    def word(value: Any) -> str:
-        return (
-            "-".join(map(str, value)) if isinstance(value, tuple) else f"{value:.3g}" if type(value) is float else value
-        )
-
-    return ", ".join(f"{name} {word(value)}" for name, value in options.items()) or "the defaults"
+def _stop_signal() -> int | None:
+    """The signal that asks the command line to make do with the trials so far, if one has come."""
+    stop = signals.current_graceful_stop()
+    return stop.received[0] if stop and stop.received else None

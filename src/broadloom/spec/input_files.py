@@ -1,17 +1,17 @@
 """The files that a training run reads, which none of its outputs may replace."""
 
-import os
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from broadloom.options import Options
+from broadloom.spec.reader import FEATURE_COLUMN_KEYS, SpecPath, load_document
 
 _SAVED_PROGRESS = ("checkpoint.blc", "tuning.blm")
+"""What training and tuning keep in `checkpoint_dir`."""
 
 
-def files_read(data: Any, options: Options, spec: str | os.PathLike[str] | None) -> list[Any]:
+def files_read(data: Any, options: Options, spec: SpecPath | None) -> list[Any]:
     """The sources of a run, for `tables.check_output`. A warm start is not among them: the new model may replace it.
 
     Args:
@@ -23,9 +23,9 @@ def files_read(data: Any, options: Options, spec: str | os.PathLike[str] | None)
     if options.checkpoint_dir is not None:
         found += [Path(options.checkpoint_dir, name) for name in _SAVED_PROGRESS]
     if spec is not None:
-        path = Path(spec).expanduser()
-        settings = tomllib.loads(path.read_text("utf-8-sig"))
-        found += [path.parent / name for name in _vocabulary_files([settings.get("wide"), settings.get("deep")])]
+        document = load_document(spec)
+        feature_columns = [document.get(key) for key in FEATURE_COLUMN_KEYS]
+        found += [Path(spec).expanduser().parent / name for name in _vocabulary_files(feature_columns)]
     return found
 
 

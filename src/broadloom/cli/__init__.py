@@ -69,8 +69,8 @@ def build_parser() -> Parser:
     """The parser of the whole command line. Its `commands`, and their `arguments`, list everything in `--help`."""
     parser = Parser(
         prog="broadloom",
-        description="Neural networks for tables: a CSV goes in; a tested, explained, deployable model comes out.",
-        epilog="Start with `broadloom demo`. `broadloom COMMAND --help` shows a command's options.",
+        description="Neural networks for tables.",
+        epilog="Start with `broadloom demo`, or see `broadloom COMMAND --help`.",
     )
     parser.add_argument("--version", action="version", version=f"broadloom {__version__}", help="Show the version.")
     for module in (demo, training, prediction, analysis, tuning, deploy):

@@ -39,7 +39,9 @@ def add_commands(parser: Parser) -> None:
 def report(given: Namespace) -> None:
     """Write one page on whether to trust a model, and what drives it.
 
-    For example: broadloom report price.blm test.csv --out report.html
+    For example:
+
+      broadloom report price.blm test.csv --out report.html
     """
     if given.out is None and not given.json:
         raise BroadloomError("The report needs somewhere to go. Give --out FILE.html, or --json.")
@@ -61,7 +63,9 @@ def report(given: Namespace) -> None:
 def explain(given: Namespace) -> None:
     """Write what each column contributes to each row's prediction.
 
-    The contributions are Shapley values. For example: broadloom explain price.blm new.csv --top 3
+    The contributions are Shapley values. For example:
+
+      broadloom explain price.blm new.csv --top 3
     """
     from broadloom.explain.shapley import Explainer
     from broadloom.prediction.batches import open_rows

@@ -31,7 +31,9 @@ def add_commands(parser: Parser) -> None:
 def export(given: Namespace) -> None:
     """Write a model as an ONNX graph that takes raw columns.
 
-    The graph is checked against `predict` first. For example: broadloom export price.blm --out price.onnx
+    The graph is checked against `predict` first. For example:
+
+      broadloom export price.blm --out price.onnx
     """
     from broadloom.deploy.onnx.export import export as export_graph
     from broadloom.formatting import harmless
@@ -49,7 +51,8 @@ def export(given: Namespace) -> None:
 def serve(given: Namespace) -> None:
     """Serve predictions over HTTP, in TensorFlow Serving's protocol.
 
-    If the environment variable BROADLOOM_TOKEN is set, requests must carry it as their bearer token.
+    If the environment variable BROADLOOM_TOKEN is set, requests must carry it
+    as their bearer token.
     """
     from broadloom.deploy.serving import server
 

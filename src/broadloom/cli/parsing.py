@@ -29,7 +29,9 @@ class Parser(argparse.ArgumentParser):
     """
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, add_help=False, **settings)
+        super().__init__(
+            allow_abbrev=False, add_help=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings
+        )
         self.commands: dict[str, Parser] = {}
         self.arguments: list[Argument] = []
         self._add_parser: Callable[..., Parser] | None = None
@@ -42,6 +44,8 @@ class Parser(argparse.ArgumentParser):
 
     def add_command(self, run: Callable[[argparse.Namespace], int | None], *positionals: str) -> "Parser":
         """Add a command that is named after the function that runs it, and described by that function's docstring.
+
+        The docstring is shown as it is written, so its lines should fit a terminal.
 
         Args:
             run: Takes the parsed arguments, and returns the exit status or None.
@@ -77,7 +81,7 @@ class Parser(argparse.ArgumentParser):
                 action = section.add_argument(flag_of(name), action=argparse.BooleanOptionalAction)
             else:
                 action = section.add_argument(flag_of(name), metavar=declared.metavar)
-            action.help = declared.description
+            action.help = declared.describe(for_python=False)
             self.arguments.append(Argument(declared.section, action))
 
     def shorten_usage(self) -> None:

@@ -44,7 +44,9 @@ def add_table_output(command: Parser) -> None:
 def evaluate(given: Namespace) -> None:
     """Score a model on labelled rows, beside a baseline.
 
-    For example: broadloom evaluate price.blm test.csv
+    For example:
+
+      broadloom evaluate price.blm test.csv
     """
     from broadloom.formatting import harmless
 
@@ -55,7 +57,9 @@ def evaluate(given: Namespace) -> None:
 def predict(given: Namespace) -> None:
     """Write a prediction for each row, in order.
 
-    A model of classes also writes each class's probability. For example: broadloom predict price.blm new.csv --keep id
+    A model of classes also writes each class's probability. For example:
+
+      broadloom predict price.blm new.csv --keep id
     """
     from broadloom.prediction.batches import open_rows
     from broadloom.prediction.frames import prediction_frames

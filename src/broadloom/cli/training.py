@@ -36,7 +36,9 @@ def add_commands(parser: Parser) -> None:
 def inspect(given: Namespace) -> None:
     """Show what each column of a table is taken for, and why.
 
-    Training reads the table in the same way. For example: broadloom inspect train.csv --target price
+    Training reads the table in the same way. For example:
+
+      broadloom inspect train.csv --target price
     """
     from broadloom import spec
     from broadloom.api.inspection import inspect_with
@@ -57,8 +59,10 @@ def inspect(given: Namespace) -> None:
 def train(given: Namespace) -> int:
     """Train a model and save it.
 
-    It prints the model's scores on validation rows, beside a baseline's. Most tables need no options beyond these:
-    broadloom train train.csv --target price --out price.blm
+    It prints the model's scores on validation rows, beside a baseline's.
+    Most tables need no options beyond these:
+
+      broadloom train train.csv --target price --out price.blm
     """
     started = time.time()
     from broadloom import spec

@@ -38,8 +38,10 @@ def add_commands(parser: Parser) -> None:
 def tune(given: Namespace) -> int:
     """Search for the best options; save that model and its spec.
 
-    An option that is given holds for every trial, and --time-limit bounds the whole search. For example:
-    broadloom tune train.csv --target price --model dnn --out price.blm
+    An option that is given holds for every trial, and --time-limit bounds the
+    whole search. For example:
+
+      broadloom tune train.csv --target price --model dnn --out price.blm
     """
     started = time.time()
     from broadloom.cli.summary import print_summary

@@ -154,8 +154,9 @@ class Options:
     # The networks.
 
     model: Any = option(
-        "The model: auto, linear, dnn or wide-deep. In Python also an object such as bl.DNN(), or your own network.",
+        "The model: auto, linear, dnn or wide-deep.",
         parsers.Unchecked("str | Auto | Architecture | Callable[..., Any] | tuple[Any, ...]"),
+        in_python="It may also be an object such as `bl.DNN(hidden=[32])`, or your own network.",
         section="model",
         metavar="NAME",
         default="auto",
@@ -213,8 +214,9 @@ class Options:
     # What training minimises, and how a class is decided.
 
     loss: Any = option(
-        "The loss: mse, mae, huber, quantile, poisson or cross_entropy. In Python also a function.",
+        "The loss: mse, mae, huber, quantile, poisson or cross_entropy.",
         parsers.LossChoice(),
+        in_python="It may also be a function.",
         section="loss",
         metavar="NAME",
         by_default="mse for a number, cross_entropy for classes",
@@ -237,7 +239,7 @@ class Options:
         traits=Trait.DEFINES_LOSS,
     )
     class_weights: Any = option(
-        "The weight of each class in the loss: balanced, or weights by label, such as no=1,yes=5.",
+        "Each class's weight in the loss: balanced, or such as no=1,yes=5. Probabilities keep the true base rate.",
         parsers.ClassWeights(),
         section="loss",
         metavar="WEIGHTS",
@@ -279,8 +281,9 @@ class Options:
         traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
     )
     optimizer: Any = option(
-        "The optimizer: adamw, adam, adagrad, ftrl or sgd. In Python also a bl.Optimizer, or one of Optax.",
+        "The optimizer: adamw, adam, adagrad, ftrl or sgd.",
         parsers.OptimizerChoice(*OPTIMIZERS),
+        in_python="It may also be a `bl.Optimizer`, or one of Optax.",
         section="training",
         metavar="NAME",
         by_default="Muon and Adam for auto; ftrl for linear; otherwise adamw",
@@ -295,12 +298,12 @@ class Options:
         traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
     )
     wide_optimizer: Any = option(
-        "The optimizer of a model's wide (linear) part.",
+        "The optimizer of the wide part of wide-deep, or of linear.",
         parsers.OptimizerChoice(*OPTIMIZERS),
         section="training",
         metavar="NAME",
         by_default="ftrl",
-        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+        traits=Trait.WIDE_PART | Trait.SEARCHABLE,
     )
     wide_learning_rate: float | None = option(
         "The learning rate of the wide part.",
@@ -308,7 +311,7 @@ class Options:
         section="training",
         metavar="X",
         by_default="by its optimizer, such as 0.05 for ftrl in wide-deep",
-        traits=Trait.REPLACES_PRESETS | Trait.SEARCHABLE,
+        traits=Trait.WIDE_PART | Trait.SEARCHABLE,
     )
     weight_decay: float | None = option(
         "The weight decay of adamw.",
@@ -359,7 +362,7 @@ class Options:
         traits=Trait.READS_TABLE,
     )
     warm_start: Any = option(
-        "An earlier model, or its file, to train further.",
+        "An earlier model to train further.",
         parsers.Unchecked("Model | str | os.PathLike[str]"),
         section="training",
         metavar="MODEL",
@@ -417,8 +420,9 @@ class Options:
         traits=Trait.RUNTIME | Trait.PATH | Trait.NOT_FOR_ESTIMATORS,
     )
     cluster: Any = option(
-        "A Dask scheduler whose workers do the training: its address, or in Python also a client.",
+        "The address of a Dask scheduler, whose workers then do the training.",
         parsers.Unchecked(),
+        in_python="It may also be a Dask client.",
         section="running",
         metavar="ADDRESS",
         by_default="this machine alone",

@@ -24,6 +24,8 @@ class Trait(enum.Flag):
     """It is part of the loss, which a warm start inherits as a whole."""
     REPLACES_PRESETS = enum.auto()
     """Given it, the default model skips its search of presets, and trains two members as the options say."""
+    WIDE_PART = enum.auto()
+    """It says how to train a wide part. The default model has none, and refuses it."""
     CHOOSES_VALIDATION = enum.auto()
     """It is one of the ways to choose the validation rows."""
     SEARCHABLE = enum.auto()
@@ -42,6 +44,7 @@ class Option:
 
     Attributes:
         help: Its meaning, in a sentence.
+        in_python: A sentence on the objects that only Python can give, if there are any.
         parser: Checks and converts its value.
         section: Its heading in `--help` and in the manual, which decides nothing else.
         metavar: What stands for its value in `--help`.
@@ -52,6 +55,7 @@ class Option:
     """
 
     help: str
+    in_python: str
     parser: ValueParser
     section: str
     metavar: str
@@ -60,10 +64,11 @@ class Option:
     traits: Trait
     has_flag: bool
 
-    @property
-    def description(self) -> str:
+    def describe(self, *, for_python: bool) -> str:
         """Its whole documentation: the meaning, the default, and what it does to the default model."""
         sentences = [self.help]
+        if for_python and self.in_python:
+            sentences.append(self.in_python)
         if self.by_default:
             sentences.append(f"Default: {self.by_default}.")
         if Trait.REPLACES_PRESETS in self.traits:
@@ -81,6 +86,7 @@ def option(
     help: str,
     parser: ValueParser,
     *,
+    in_python: str = "",
     section: str,
     metavar: str = "",
     by_default: str = "",
@@ -89,6 +95,6 @@ def option(
     has_flag: bool = True,
 ) -> Any:
     """Declare a field of `Options`. The arguments are the attributes of `Option`."""
-    declared = Option(help, parser, section, metavar, by_default, default, traits, has_flag)
+    declared = Option(help, in_python, parser, section, metavar, by_default, default, traits, has_flag)
     group = section if has_flag else None
     return dataclasses.field(default=default, metadata={"option": declared, "group": group})

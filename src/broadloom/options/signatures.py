@@ -41,7 +41,7 @@ def docstring_with_options(docstring: str | None, names: Iterable[str]) -> str:
     """A docstring with an entry for each option in place of its line `**options: ...`."""
     entries = [
         textwrap.fill(
-            f"{name}: {OPTIONS[name].description}",
+            f"{name}: {OPTIONS[name].describe(for_python=True)}",
             _DOCSTRING_WIDTH,
             initial_indent="    ",
             subsequent_indent="        ",

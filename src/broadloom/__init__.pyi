@@ -24,7 +24,7 @@ from .columns import vocabulary as vocabulary
 from .columns import weighted as weighted
 from .errors import BroadloomError as BroadloomError
 from .evaluation import Evaluation as Evaluation
-from .explain.shapley import Explanation as Explanation
+from .explain.explanation import Explanation as Explanation
 from .loops.conversion import to_model as to_model
 from .loops.dataset import Dataset as Dataset
 from .loops.trainer import Trainer as Trainer

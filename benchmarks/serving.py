@@ -1,8 +1,9 @@
-"""`broadloom serve` under one-row requests on 32 connections: beside CatBoost behind FastAPI, or for a long time.
+"""`broadloom serve` under one-row requests on 32 connections.
 
     python benchmarks/serving.py SUITE_DIR {speed,soak} [--work DIR] [--seconds N] [--tables A,B]
 
-The soak replaces the model file every two seconds, each fifth time with a damaged one, and checks every reply.
+`speed` compares it with CatBoost behind FastAPI. `soak` runs for a long time and checks every reply, while it replaces
+the model file every two seconds, each fifth time with a damaged one.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ import time
 from array import array
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -23,102 +25,190 @@ from harness import BROADLOOM, HERE, peer_python, print_table, timed
 from predicting import arguments, prepared
 
 CONNECTIONS = 32
+"""Enough to keep the server busy at all times."""
+SPEED_SECONDS = 8
+"""The default. It gives even the slower server some 25,000 requests, enough for a steady 99th percentile."""
+SOAK_SECONDS = 600
+"""The default. It gives 300 replacements, over which a leak of memory would show."""
+WARM_UP_SECONDS = 0.5
+"""The first requests fill caches, and are not measured."""
+REPLACEMENT_SECONDS = 2
+"""Long enough for the server to notice a file, load it and serve from it."""
+TOLERANCE = 1e-5
+"""A row's probability differs by float32 rounding between batches of different sizes."""
+REQUEST_HEAD = b"POST /v1/models/model:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
 
 
 class Load:
-    """Each connection sends its next request as soon as it has the reply to the last."""
+    """Clients that each send their next request as soon as they have the reply to the last.
 
-    def __init__(self, port, rows, check=lambda row, body: True):
-        head = b"POST /v1/models/model:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    They speak HTTP by hand, because they run on the server's cores, and a library would take more time than it does.
+
+    Args:
+        port: The server's, on 127.0.0.1.
+        rows: Each is sent as a request of its own, in turn and again and again.
+        is_right: Judges a reply, from the index of its row and its body. By default only the status counts.
+    """
+
+    def __init__(self, port, rows, is_right=lambda index, body: True):
         bodies = [json.dumps({"instances": [row]}).encode() for row in rows]
-        self._requests = itertools.cycle(enumerate(head % len(body) + body for body in bodies))
-        self._port, self._check, self.latencies, self.failures = port, check, array("f"), 0
+        requests = [REQUEST_HEAD % len(body) + body for body in bodies]
+        self._requests = itertools.cycle(enumerate(requests))
+        self._port = port
+        self._is_right = is_right
+        self.latencies = array("f")
+        self.failures = 0
 
-    async def _client(self, timer):
+    def run_during(self, coroutine):
+        """Send requests until the coroutine ends."""
+
+        async def run():
+            task = asyncio.create_task(coroutine)
+            clients = [self._client(until=task) for _ in range(CONNECTIONS)]
+            await asyncio.gather(task, *clients)
+
+        uvloop.run(run())
+
+    async def _client(self, until):
         reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
-        while not timer.done():
+        while not until.done():
             start = time.perf_counter()
-            row, request = next(self._requests)
+            index, request = next(self._requests)
             writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")  # a dropped connection ends the benchmark here
-            body = await reader.readexactly(int(head.partition(b"content-length: ")[2].partition(b"\r")[0]))
+            body = await reader.readexactly(content_length(head))
             self.latencies.append(time.perf_counter() - start)
-            self.failures += not (head.startswith(b"HTTP/1.1 200") and self._check(row, body))
+            if not (head.startswith(b"HTTP/1.1 200") and self._is_right(index, body)):
+                self.failures += 1
         writer.close()
 
-    def run(self, during):
-        async def together():
-            timer = asyncio.create_task(during)
-            await asyncio.gather(timer, *(self._client(timer) for _ in range(CONNECTIONS)))
 
-        uvloop.run(together())
-        return self
+def content_length(head):
+    _, _, rest = head.partition(b"content-length: ")
+    digits, _, _ = rest.partition(b"\r")
+    return int(digits)
+
+
+class Server(NamedTuple):
+    port: int
+    process: psutil.Process
 
 
 @contextmanager
 def running(*command):
-    """A server, whose last argument is a free port."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    """Run a server's command, with a free port added as its last argument."""
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        _, port = placeholder.getsockname()
     with subprocess.Popen([*map(str, command), str(port)], stderr=subprocess.DEVNULL) as process:
         try:
-            while True:
-                with socket.socket() as client:
-                    if client.connect_ex(("127.0.0.1", port)) == 0:
-                        break
+            while not is_listening(port):
                 if process.poll() is not None:
                     raise RuntimeError(f"{command} ended at once")
                 time.sleep(0.05)
-            yield port, psutil.Process(process.pid)
+            yield Server(port, psutil.Process(process.pid))
         finally:
             process.terminate()
 
 
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Speed(NamedTuple):
+    requests_per_second: float
+    p99_ms: float
+
+
+def measure_speed(command, rows, seconds):
+    with running(*command) as server:
+        Load(server.port, rows).run_during(asyncio.sleep(WARM_UP_SECONDS))
+        load = Load(server.port, rows)
+        load.run_during(asyncio.sleep(seconds))
+    if load.failures:
+        raise RuntimeError(f"{command} failed {load.failures} requests")
+    return Speed(len(load.latencies) / seconds, 1000 * np.quantile(load.latencies, 0.99))
+
+
+SPEED_HEADER = ["table", "Broadloom, requests/s", "CatBoost", "ratio", "Broadloom, p99 ms", "CatBoost"]
+
+
 def speed(table, folder, seconds):
-    rows, found = json.loads((folder / "rows.json").read_text()), []
-    peer = (peer_python("trees"), HERE / "peers" / "catboost_server.py", folder / "model.cbm")
-    for command in ((BROADLOOM, "serve", folder / "model.blm", "--port"), peer):
-        with running(*command) as (port, _):
-            Load(port, rows).run(asyncio.sleep(0.5))
-            load = Load(port, rows).run(asyncio.sleep(seconds))
-        if load.failures:
-            raise RuntimeError(f"{command} failed {load.failures} requests")
-        found.append((len(load.latencies) / seconds, 1000 * np.quantile(load.latencies, 0.99)))
-    (own, own_p99), (other, other_p99) = found
-    return table, f"{own:,.0f}", f"{other:,.0f}", f"{own / other:.1f}x", f"{own_p99:.1f}", f"{other_p99:.1f}"
+    """A line under `SPEED_HEADER`."""
+    rows = json.loads((folder / "rows.json").read_text())
+    broadloom = measure_speed([BROADLOOM, "serve", folder / "model.blm", "--port"], rows, seconds)
+    catboost_command = [peer_python("trees"), HERE / "peers" / "catboost_server.py", folder / "model.cbm"]
+    catboost = measure_speed(catboost_command, rows, seconds)
+    return (
+        table,
+        f"{broadloom.requests_per_second:,.0f}",
+        f"{catboost.requests_per_second:,.0f}",
+        f"{broadloom.requests_per_second / catboost.requests_per_second:.1f}x",
+        f"{broadloom.p99_ms:.1f}",
+        f"{catboost.p99_ms:.1f}",
+    )
+
+
+class ReplyChecker:
+    """Checks that each reply is that of one of some binary models, and counts whose."""
+
+    def __init__(self, models, rows):
+        probabilities = [model.predict_proba(rows)[:, 1] for model in models]
+        self._probabilities_by_row = np.transpose(probabilities).tolist()
+        self.replies_by_model = [0] * len(models)
+
+    def is_right(self, index, body):
+        (prediction,) = json.loads(body)["predictions"]
+        _, probability = prediction["probabilities"]
+        errors = [abs(probability - expected) for expected in self._probabilities_by_row[index]]
+        self.replies_by_model[errors.index(min(errors))] += 1
+        return min(errors) < TOLERANCE
+
+
+SOAK_HEADER = ["table", "requests", "failed", "swaps", "replies by model", "MB in each tenth of the time"]
 
 
 def soak(table, folder, seconds, suite):
+    """A line under `SOAK_HEADER`."""
     import broadloom as bl
 
-    rows, first = json.loads((folder / "rows.json").read_text()), bl.load(folder / "model.blm")
-    second = folder / "second.blm"
-    timed(
-        BROADLOOM, "train", suite / table / "train.csv.gz", "--target", first.target.name, "--seed", 1, "--out", second
+    rows = json.loads((folder / "rows.json").read_text())
+    first_path = folder / "model.blm"
+    second_path = folder / "second.blm"
+    first_model = bl.load(first_path)
+    training_rows = suite / table / "train.csv.gz"
+    timed(BROADLOOM, "train", training_rows, "--target", first_model.target.name, "--seed", 1, "--out", second_path)
+    checker = ReplyChecker([first_model, bl.load(second_path)], rows)
+
+    first = first_path.read_bytes()
+    second = second_path.read_bytes()
+    damaged = first[:-1000]
+    contents = itertools.cycle([first, second, first, second, damaged])
+    served_path = Path(tempfile.mkdtemp(dir=folder), "model.blm")
+    served_path.write_bytes(first)
+    megabytes = []
+
+    async def keep_replacing(server):
+        scratch = served_path.with_suffix(".new")
+        for content in itertools.islice(contents, int(seconds / REPLACEMENT_SECONDS)):
+            scratch.write_bytes(content)
+            scratch.replace(served_path)
+            await asyncio.sleep(REPLACEMENT_SECONDS)
+            megabytes.append(server.process.memory_info().rss / 2**20)
+
+    with running(BROADLOOM, "serve", served_path, "--port") as server:
+        load = Load(server.port, rows, checker.is_right)
+        load.run_during(keep_replacing(server))
+
+    tenths = np.array_split(np.array(megabytes), min(10, len(megabytes)))
+    return (
+        table,
+        f"{len(load.latencies):,}",
+        load.failures,
+        len(megabytes),
+        " / ".join(f"{count:,}" for count in checker.replies_by_model),
+        ", ".join(f"{tenth.max():.0f}" for tenth in tenths),
     )
-    expected = np.array([model.predict_proba(rows)[:, 1] for model in (first, bl.load(second))]).T.tolist()
-    good = [(folder / "model.blm").read_bytes(), second.read_bytes()]
-    contents, by_model, memory = itertools.cycle([*good, *good, good[0][:-1000]]), [0, 0], []
-
-    def check(row, body):
-        probability = json.loads(body)["predictions"][0]["probabilities"][1]
-        gaps = [abs(probability - each) for each in expected[row]]
-        by_model[gaps[1] < gaps[0]] += 1
-        return min(gaps) < 1e-5
-
-    async def swap():
-        for _ in range(int(seconds / 2)):
-            served.with_suffix(".new").write_bytes(next(contents))
-            served.with_suffix(".new").replace(served)
-            await asyncio.sleep(2)
-            memory.append(process.memory_info().rss / 2**20)
-
-    served = Path(tempfile.mkdtemp(dir=folder), "model.blm")
-    served.write_bytes(good[0])
-    with running(BROADLOOM, "serve", served, "--port") as (port, process):
-        load = Load(port, rows, check).run(swap())
-    tenths = ", ".join(f"{part.max():.0f}" for part in np.array_split(np.array(memory), min(10, len(memory))))
-    return table, f"{len(load.latencies):,}", load.failures, len(memory), f"{by_model[0]:,} / {by_model[1]:,}", tenths
 
 
 def main():
@@ -126,13 +216,15 @@ def main():
     parser.add_argument("--seconds", type=float)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        ready = {name: prepared(given.suite, name, given.work or Path(scratch))[0] for name in given.tables.split(",")}
+        folders = {}
+        for table in given.tables.split(","):
+            folders[table], _ = prepared(given.suite, table, given.work or Path(scratch))
         if given.part == "speed":
-            header = ["table", "Broadloom, requests/s", "CatBoost", "ratio", "Broadloom, p99 ms", "CatBoost"]
-            print_table(header, (speed(name, ready[name], given.seconds or 8) for name in ready))
+            seconds = given.seconds or SPEED_SECONDS
+            print_table(SPEED_HEADER, (speed(table, folder, seconds) for table, folder in folders.items()))
         else:
-            header = ["table", "requests", "failed", "swaps", "replies by model", "MB in each tenth of the time"]
-            print_table(header, (soak(name, ready[name], given.seconds or 600, given.suite) for name in ready))
+            seconds = given.seconds or SOAK_SECONDS
+            print_table(SOAK_HEADER, (soak(table, folder, seconds, given.suite) for table, folder in folders.items()))
 
 
 if __name__ == "__main__":

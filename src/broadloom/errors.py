@@ -15,7 +15,10 @@ from contextvars import ContextVar
 
 _LOG = logging.getLogger("broadloom")
 _ALREADY_SAID: ContextVar[set[str] | None] = ContextVar("already_said", default=None)
-_NO_MEMORY = (
+"""The notices that were given within `each_notice_once`, or None outside it."""
+_MAX_LISTED_CHOICES = 12
+"""More would bury the rest of a message."""
+_OUT_OF_MEMORY_PHRASES = (
     "RESOURCE_EXHAUSTED",  # JAX
     "Out of memory",
     "bad_alloc",  # C++
@@ -26,10 +29,22 @@ _NO_MEMORY = (
 
 
 class BroadloomError(ValueError):
-    """Bad input. The message gives the place, the cause and the remedy."""
+    """Raised for bad input: data, options or files. The message gives the place, the cause and the remedy.
+
+    It is a `ValueError`, so code that catches those catches it too.
+
+    Example:
+        >>> try:
+        ...     bl.nn.Dense(8, "rleu")
+        ... except bl.BroadloomError as error:
+        ...     print(error)
+        Dense(8): Unknown activation 'rleu'. Did you mean 'relu'?
+    """
 
 
 class DivergedError(BroadloomError):
+    """Training gave no usable weights. It has a class of its own, so that a caller can try a lower learning rate."""
+
     def __str__(self) -> str:
         return "Training diverged: the loss grew without bound. Lower the learning rate, or scale the number columns."
 
@@ -38,7 +53,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether an error says that memory ran out. Each library has its own way to."""
     if isinstance(error, BroadloomError):  # these quote the user's cells, which may hold any words
         return isinstance(error.__cause__, MemoryError)
-    return isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY)
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in _OUT_OF_MEMORY_PHRASES)
 
 
 def notice(message: str) -> None:
@@ -85,29 +100,38 @@ def needs_extra(extra: str, what: str) -> Iterator[None]:
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
-    """Return a sentence that offers the closest of `choices`, or else lists them."""
+    """A sentence that offers the one of `choices` that is closest to a misspelt word, or else lists them."""
     known = list(choices)
-    by_case = {choice.lower(): choice for choice in known}
-    if closest := difflib.get_close_matches(str(word).lower(), by_case, n=1):
-        return f"Did you mean {by_case[closest[0]]!r}?"
-    more = f" and {len(known) - 12} more" if len(known) > 12 else ""
-    return f"Choose from {', '.join(map(repr, known[:12]))}{more}."
+    by_lowercase = {choice.lower(): choice for choice in known}
+    closest = difflib.get_close_matches(str(word).lower(), by_lowercase, n=1)
+    if closest:
+        return f"Did you mean {by_lowercase[closest[0]]!r}?"
+    listed = ", ".join(map(repr, known[:_MAX_LISTED_CHOICES]))
+    n_unlisted = len(known) - _MAX_LISTED_CHOICES
+    return f"Choose from {listed} and {n_unlisted} more." if n_unlisted > 0 else f"Choose from {listed}."
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:
+    """Refuse anything but one of `choices`. `what` is the message's word for the value."""
     if not isinstance(value, str) or value not in choices:
         raise BroadloomError(f"Unknown {what} {value!r}. {suggest(value, choices)}")
 
 
 def check_count(what: str, value: object, least: int = 1, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
-        raise BroadloomError(f"{what} is {value!r}. Give a whole number {span}.")
+    """Refuse anything but a whole number from `least` to `most`. `what` is the message's word for the value."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return
+    allowed = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
+    raise BroadloomError(f"{what} is {value!r}. Give a whole number {allowed}.")
 
 
 def check_number(what: str, value: object, *, zero: bool = False, below: float = math.inf) -> None:
     """Refuse anything but a positive number under `below`, or 0 if `zero` allows it."""
-    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not real or not (0 < float(value) < below or (zero and value == 0)):  # type: ignore[arg-type]
-        span = ("of at least 0" if zero else "above 0") + (f" and below {below:g}" if below < math.inf else "")
-        raise BroadloomError(f"{what} is {value!r}. Give a number {span}.")
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if 0 < number < below or (zero and number == 0):
+            return
+    allowed = "of at least 0" if zero else "above 0"
+    if below < math.inf:
+        allowed += f" and below {below:g}"
+    raise BroadloomError(f"{what} is {value!r}. Give a number {allowed}.")

@@ -1,28 +1,60 @@
-"""Running metrics: `update` with each batch, then ask for the `result`. Memory does not grow with the rows."""
+"""Streaming metrics: call `update` with each batch, then ask for the `result`. Memory does not grow with the rows.
+
+Like the losses, a metric takes the predictions first and the labels second, and (rows, 1) counts as (rows,).
+"""
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from broadloom import losses
 from broadloom.errors import BroadloomError
-from broadloom.losses import as_vector, quantile
+from broadloom.losses import as_vector
+
+__all__ = ["AUC", "MAE", "R2", "RMSE", "Accuracy", "LogLoss", "Mean", "Metric", "QuantileLoss"]
+
+_PROBABILITY_TOLERANCE = 1e-4
+"""Rounding may carry a float32 probability this far below 0 or above 1."""
+_SMALLEST_LIKELIHOOD = np.finfo(np.float64).eps
+"""As in scikit-learn. It keeps the log loss of a sure but wrong prediction finite."""
+_MAX_AUC_BINS = 1 << 20
+"""About a million: 24 MB, and so many that merging neighbours changes the AUC by about a millionth."""
 
 
 class Mean:
-    """The weighted mean of all values so far."""
+    """The weighted mean of all values so far, such as the losses of an epoch's batches.
+
+    Example:
+        >>> mean = bl.metrics.Mean()
+        >>> mean.update(1.0, 30)  # the loss of a batch of 30 rows
+        >>> mean.update(5.0, 10)
+        >>> mean.result()
+        2.0
+    """
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self.total = self.weight = 0.0
+        """Forget all values."""
+        self.total = 0.0
+        self.weight = 0.0
 
-    def update(self, values: Any, weights: Any = None) -> None:
-        if type(values) is float and (weights is None or type(weights) is int):  # a batch's loss, in a hot loop
-            self.total += values if weights is None else values * weights
-            self.weight += 1 if weights is None else weights
+    def update(self, values: ArrayLike, weights: ArrayLike | None = None) -> None:
+        """Add values.
+
+        Args:
+            values: A number, or an array of any shape.
+            weights: One for all the values, or one for each. The default is 1.
+        """
+        if type(values) is float and (weights is None or type(weights) is int):
+            # A batch's loss comes once a step, and NumPy would take several times as long.
+            weight = 1 if weights is None else weights
+            self.total += values * weight
+            self.weight += weight
             return
         values = np.asarray(values)
         if weights is None:
@@ -34,11 +66,26 @@ class Mean:
             self.weight += float(weights.sum())
 
     def result(self) -> float:
+        """The mean, or NaN before any values."""
         return float(self.total / self.weight) if self.weight else math.nan
 
 
 class Metric(ABC):
-    """Compares predictions with labels, in the order that losses take them."""
+    """The base class of the metrics that compare predictions with labels.
+
+    Attributes:
+        name: Its key in histories and evaluations, such as "log_loss".
+        title: What reports and figures call it.
+        meaning: A few words that explain it in a report.
+        higher_is_better: Whether a greater result is a better one.
+
+    Example:
+        >>> metric = bl.metrics.MAE()
+        >>> for predictions, labels in [([1.0, 2.0], [1.0, 4.0]), ([3.0], [7.0])]:
+        ...     metric.update(predictions, labels)
+        >>> metric.result()
+        2.0
+    """
 
     name: ClassVar[str]
     title: ClassVar[str]
@@ -49,10 +96,19 @@ class Metric(ABC):
         self.reset()
 
     def reset(self) -> None:
+        """Forget all rows, as at the start of an epoch."""
         self._mean = Mean()
 
-    def update(self, predictions: Any, labels: Any, weights: Any = None) -> None:
-        predictions, labels = np.asarray(predictions), as_vector(np.asarray(labels), "labels")
+    def update(self, predictions: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> None:
+        """Add a batch of rows.
+
+        Args:
+            predictions: (rows,), or (rows, classes) where the metric says so.
+            labels: Numbers or class indices, (rows,).
+            weights: How much each row counts, (rows,).
+        """
+        predictions = np.asarray(predictions)
+        labels = as_vector(np.asarray(labels), "labels")
         if predictions.shape[:1] != labels.shape:
             raise BroadloomError(
                 f"{type(self).__name__} got predictions of shape {predictions.shape} for {len(labels)} labels. "
@@ -61,14 +117,27 @@ class Metric(ABC):
         self._add(predictions, labels, None if weights is None else np.ravel(weights))
 
     @abstractmethod
-    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None: ...
+    def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
+        """`update` for checked arrays. Most metrics add a term for each row to `_mean`."""
 
     def result(self) -> float:
+        """The metric of all rows so far, or NaN before any."""
         return self._mean.result()
 
 
 class RMSE(Metric):
-    name, title, meaning = "rmse", "RMSE", "root mean squared error; lower is better"
+    """The root mean squared error of predicted numbers (rows,).
+
+    Example:
+        >>> rmse = bl.metrics.RMSE()
+        >>> rmse.update([1.0, 2.0], [4.0, 5.0])
+        >>> rmse.result()
+        3.0
+    """
+
+    name = "rmse"
+    title = "RMSE"
+    meaning = "root mean squared error; lower is better"
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self._mean.update(_errors(predictions, labels) ** 2, weights)
@@ -78,124 +147,233 @@ class RMSE(Metric):
 
 
 class MAE(Metric):
-    name, title, meaning = "mae", "MAE", "mean absolute error; lower is better"
+    """The mean absolute error of predicted numbers (rows,).
+
+    Example:
+        >>> mae = bl.metrics.MAE()
+        >>> mae.update([1.0, 2.0], [1.0, 5.0])
+        >>> mae.result()
+        1.5
+    """
+
+    name = "mae"
+    title = "MAE"
+    meaning = "mean absolute error; lower is better"
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         self._mean.update(np.abs(_errors(predictions, labels)), weights)
 
 
 class QuantileLoss(Metric):
-    name, title, meaning = "quantile_loss", "quantile loss", "lower is better"
+    """The mean pinball loss of predicted quantiles (rows,), as in `bl.losses.quantile`.
+
+    Args:
+        quantile: The fraction of the labels that should lie below the predictions.
+
+    Example:
+        >>> loss = bl.metrics.QuantileLoss(0.75)
+        >>> loss.update([4.0], [5.0])
+        >>> loss.result()
+        0.75
+    """
+
+    name = "quantile_loss"
+    title = "quantile loss"
+    meaning = "lower is better"
 
     def __init__(self, quantile: float = 0.5) -> None:
         super().__init__()
         self._quantile = quantile
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
-        self._mean.update(quantile(predictions, labels, reduce=False, quantile=self._quantile), weights)
+        self._mean.update(losses.quantile(predictions, labels, reduce=False, quantile=self._quantile), weights)
 
 
 class R2(Metric):
-    """The share of the labels' variance that the predictions explain; NaN if there is none."""
+    """The fraction of the labels' variance that predicted numbers (rows,) explain. NaN if the labels do not vary.
 
-    name, title, meaning = "r2", "R²", "share of variance explained; 1 is best"
+    Example:
+        >>> r2 = bl.metrics.R2()
+        >>> r2.update([1.0, 3.0], [0.0, 4.0])
+        >>> r2.result()
+        0.75
+    """
+
+    name = "r2"
+    title = "R²"
+    meaning = "fraction of variance explained; 1 is best"
     higher_is_better = True
 
     def reset(self) -> None:
-        self._mean, self._first, self._second = Mean(), Mean(), Mean()
-        self._origin: float | None = None  # moments about one label keep their digits when labels are large
+        self._squared_error = Mean()
+        # The moments are taken about the first label, so that the variance of large labels keeps its digits.
+        self._origin: float | None = None
+        self._first_moment = Mean()
+        self._second_moment = Mean()
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
-        if not len(labels):
+        if len(labels) == 0:
             return
-        self._origin = float(labels[0]) if self._origin is None else self._origin
-        self._mean.update(_errors(predictions, labels) ** 2, weights)
-        self._first.update(labels - self._origin, weights)
-        self._second.update((labels - self._origin) ** 2, weights)
+        if self._origin is None:
+            self._origin = float(labels[0])
+        deviations = labels - self._origin
+        self._squared_error.update(_errors(predictions, labels) ** 2, weights)
+        self._first_moment.update(deviations, weights)
+        self._second_moment.update(deviations**2, weights)
 
     def result(self) -> float:
-        variance = self._second.result() - self._first.result() ** 2
-        return 1 - self._mean.result() / variance if variance > 0 else math.nan
+        variance = self._second_moment.result() - self._first_moment.result() ** 2
+        return 1 - self._squared_error.result() / variance if variance > 0 else math.nan
 
 
 class Accuracy(Metric):
-    """Takes a score for each class, or predicted classes, or probabilities of class 1."""
+    """The fraction of rows whose class is predicted correctly.
 
-    name, title, meaning = "accuracy", "accuracy", "share of rows with the right class"
+    The predictions are scores (rows, classes), or class indices (rows,), or probabilities of class 1 (rows,).
+
+    Example:
+        >>> accuracy = bl.metrics.Accuracy()
+        >>> accuracy.update([0.9, 0.2, 0.6, 0.4], [1, 0, 0, 0])
+        >>> accuracy.result()
+        0.75
+    """
+
+    name = "accuracy"
+    title = "accuracy"
+    meaning = "fraction of rows with the right class"
     higher_is_better = True
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
-        if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
+        if labels.dtype.kind == "f" and not _are_whole(labels):
             raise BroadloomError("Accuracy got fractions as labels. Give the predictions first, then the classes.")
-        if predictions.ndim == 2 and predictions.shape[1] > 1:
-            predictions = predictions.argmax(axis=1)
-        elif (predictions := as_vector(predictions, "predictions")).dtype.kind == "f":
-            scores, predictions = predictions, np.rint(predictions)
-            if (np.abs(scores - 0.5) > 0.5001).any() and (scores != predictions).any():
-                raise BroadloomError(
-                    "Accuracy got values outside 0 to 1. Turn logits into probabilities: bl.nn.sigmoid."
-                )
-        self._mean.update(predictions == labels, weights)
+        self._mean.update(_predicted_classes(predictions) == labels, weights)
 
 
 class LogLoss(Metric):
-    """Takes probabilities: (rows, classes), or those of class 1."""
+    """The mean of the negative logarithm of the probability that each row's true class gets.
 
-    name, title, meaning = "log_loss", "log loss", "error of the probabilities; lower is better"
+    The predictions are probabilities (rows, classes), or those of class 1 (rows,).
+
+    Example:
+        >>> log_loss = bl.metrics.LogLoss()
+        >>> log_loss.update([[0.5, 0.5], [0.0, 1.0]], [0, 1])
+        >>> round(log_loss.result(), 3)
+        0.347
+    """
+
+    name = "log_loss"
+    title = "log loss"
+    meaning = "error of the probabilities; lower is better"
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
-        if predictions.ndim == 2 and predictions.shape[1] > 1:
-            likelihood = predictions[np.arange(len(labels)), labels.astype(np.intp)]
+        if _has_column_per_class(predictions):
+            likelihoods = predictions[np.arange(len(labels)), labels.astype(np.intp)]
         else:
-            likelihood = 1 - np.abs(_errors(predictions, labels))
-        self._mean.update(-np.log(np.maximum(likelihood, np.finfo(np.float64).eps)), weights)
+            likelihoods = 1 - np.abs(_errors(predictions, labels))  # p for label 1, and 1 - p for label 0
+        self._mean.update(-np.log(np.maximum(likelihoods, _SMALLEST_LIKELIHOOD)), weights)
+
+
+class _ScoreBins(NamedTuple):
+    """Rows binned by score. Each field is float64 (bins,)."""
+
+    scores: np.ndarray
+    negatives: np.ndarray
+    """The total weight of each bin's rows with label 0."""
+    positives: np.ndarray
+
+    def merged(self, starts: np.ndarray) -> "_ScoreBins":
+        """With one bin, at the first one's score, for each run of bins from one of `starts` up to the next."""
+        negatives = np.add.reduceat(self.negatives, starts)
+        positives = np.add.reduceat(self.positives, starts)
+        return _ScoreBins(self.scores[starts], negatives, positives)
 
 
 class AUC(Metric):
-    """The area under the ROC curve, from scores of class 1 or of both classes; NaN with one class only.
+    """The area under the ROC curve: the chance that a row of class 1 scores higher than one of class 0.
 
-    It is exact up to a million distinct scores. Beyond that, neighbouring scores are pooled.
+    The predictions are scores of class 1 (rows,), or of both classes (rows, 2). The result is NaN with one class only.
+    It is exact up to a million distinct scores. Beyond that, neighbouring scores are merged and count as ties.
+
+    Example:
+        >>> auc = bl.metrics.AUC()
+        >>> auc.update([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+        >>> auc.result()
+        0.75
     """
 
-    name, title, meaning = "auc", "AUC", "quality of the ranking; 1 is best"
+    name = "auc"
+    title = "AUC"
+    meaning = "quality of the ranking; 1 is best"
     higher_is_better = True
-    _EXACT = 1 << 20
 
     def reset(self) -> None:
-        self._parts = [np.empty((3, 0))]  # rows: score, weight of negatives, weight of positives
-        self._held = 0
+        self._batches = [_ScoreBins(np.empty(0), np.empty(0), np.empty(0))]
+        self._n_bins = 0
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         scores = predictions[:, 1] if predictions.shape[1:] == (2,) else as_vector(predictions, "scores")
-        part = np.array([scores, labels == 0, labels == 1], np.float64)
-        if np.count_nonzero(part[1:]) != len(labels):
+        batch = _ScoreBins(*np.array([scores, labels == 0, labels == 1], np.float64))  # a bin for each row
+        if np.count_nonzero(batch.negatives) + np.count_nonzero(batch.positives) != len(labels):
             raise BroadloomError("AUC got labels other than 0 and 1. Give the scores first, then the labels.")
         if weights is not None:
-            part[1:] *= weights
-        self._parts.append(part)
-        self._held += len(labels)
-        if self._held > 2 * self._EXACT:
-            pooled = self._by_score()
-            self._parts = [_pool(pooled, np.arange(0, pooled.shape[1], -(-pooled.shape[1] // self._EXACT)))]
-            self._held = self._parts[0].shape[1]
-
-    def _by_score(self) -> np.ndarray:
-        rows = np.concatenate(self._parts, axis=1)
-        rows = rows.take(np.argsort(rows[0]), axis=1)
-        return _pool(rows, np.flatnonzero(np.diff(rows[0], prepend=np.nan) != 0))
+            batch.negatives[:] *= weights
+            batch.positives[:] *= weights
+        self._batches.append(batch)
+        self._n_bins += len(labels)
+        if self._n_bins > 2 * _MAX_AUC_BINS:  # waiting for twice the limit keeps sorting rare
+            self._shrink()
 
     def result(self) -> float:
-        _, negative, positive = self._by_score()
-        pairs = negative.sum() * positive.sum()
-        return float((positive * (np.cumsum(negative) - negative / 2)).sum() / pairs) if pairs else math.nan
+        bins = self._sorted_bins()
+        pairs = bins.negatives.sum() * bins.positives.sum()
+        if not pairs:
+            return math.nan
+        negatives_below = np.cumsum(bins.negatives) - bins.negatives / 2  # a tie counts half
+        return float((bins.positives * negatives_below).sum() / pairs)
+
+    def _sorted_bins(self) -> _ScoreBins:
+        """One bin for each distinct score so far, in rising order."""
+        bins = _ScoreBins(*(np.concatenate(field) for field in zip(*self._batches, strict=True)))
+        order = np.argsort(bins.scores)
+        bins = _ScoreBins(*(field.take(order) for field in bins))
+        is_new_score = np.diff(bins.scores, prepend=np.nan) != 0
+        return bins.merged(np.flatnonzero(is_new_score))
+
+    def _shrink(self) -> None:
+        """Merge equally many neighbours at a time, so that at most `_MAX_AUC_BINS` remain."""
+        bins = self._sorted_bins()
+        run_length = math.ceil(len(bins.scores) / _MAX_AUC_BINS)
+        bins = bins.merged(np.arange(0, len(bins.scores), run_length))
+        self._batches = [bins]
+        self._n_bins = len(bins.scores)
 
 
-def _pool(rows: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    return np.vstack([rows[0, starts], np.add.reduceat(rows[1:], starts, axis=1)])
+NAMED: dict[str, type[Metric]] = {kind.name: kind for kind in (RMSE, MAE, R2, Accuracy, LogLoss, AUC, QuantileLoss)}
 
 
 def _errors(predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return as_vector(predictions, "predictions").astype(np.float64) - labels
 
 
-NAMED: dict[str, type[Metric]] = {kind.name: kind for kind in (RMSE, MAE, R2, Accuracy, LogLoss, AUC, QuantileLoss)}
+def _has_column_per_class(predictions: np.ndarray) -> bool:
+    return predictions.ndim == 2 and predictions.shape[1] > 1
+
+
+def _predicted_classes(predictions: np.ndarray) -> np.ndarray:
+    """(rows,) from any form of predictions that `Accuracy` takes."""
+    if _has_column_per_class(predictions):
+        return predictions.argmax(axis=1)
+    predictions = as_vector(predictions, "predictions")
+    if predictions.dtype.kind != "f":
+        return predictions
+    if _any_outside_0_to_1(predictions) and not _are_whole(predictions):  # neither probabilities nor class indices
+        raise BroadloomError("Accuracy got values outside 0 to 1. Turn logits into probabilities: bl.nn.sigmoid.")
+    return np.rint(predictions)
+
+
+def _any_outside_0_to_1(values: np.ndarray) -> bool:
+    return bool((np.abs(values - 0.5) > 0.5 + _PROBABILITY_TOLERANCE).any())
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((values == np.rint(values)).all())

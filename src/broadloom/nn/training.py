@@ -1,4 +1,7 @@
-"""What a forward pass may use while it trains. In prediction, layers get None instead."""
+"""What a forward pass gets in training mode: random numbers, and a place for new moving averages.
+
+Random numbers are a hash of a counter. That is several times cheaper than JAX's generator, and equal in NumPy and JAX.
+"""
 
 import math
 import zlib
@@ -9,18 +12,40 @@ import numpy as np
 
 from broadloom.arrays import Array, Params, namespace
 
+__all__ = ["Training", "with_moved"]
+
+MOVING_PREFIX = "moving_"
+"""Starts the name of each parameter that follows the data instead of the gradient."""
 _GOLDEN_RATIO = np.uint32(0x9E3779B9)
-"""Its fractional part in 32 bits. Multiples of it spread evenly, so runs with neighbouring seeds share no step."""
+"""Its fractional part in 32 bits. Multiples of it spread evenly, so runs with neighbouring seeds have no step alike."""
+_COMPARED_BITS = 24
+"""A float32 probability has this many significant bits."""
 
 
 @dataclass(frozen=True)
 class Training:
+    """Switches a forward pass to training mode. In prediction, layers get None in its place.
+
+    With it, `Dropout` drops inputs and `BatchNorm` standardises over the batch. Make a new one for each step.
+
+    Args:
+        seed: An integer, or a scalar array, that differs for every step. The step's number will do.
+        hyperparameters: Settings that differ between the members of an ensemble without a new compilation.
+        moved: Filled in by the forward pass: new values, by path, for parameters that follow the data instead of the
+            gradient, such as moving averages. `with_moved` merges them into the parameters.
+        path: Where the current layer's parameters are, such as "deep/2/". `Sequential` sets it.
+
+    Example:
+        >>> dropout, ones = bl.nn.Dropout(0.5), np.ones((100, 10), np.float32)
+        >>> np.unique(dropout({}, ones))
+        array([1.], dtype=float32)
+        >>> np.unique(dropout({}, ones, bl.nn.Training(seed=0)))
+        array([0., 2.], dtype=float32)
+    """
+
     seed: Array
-    """An integer, or an array of one, that differs for every step."""
     hyperparameters: Mapping[str, Array] = field(default_factory=dict)
-    """Settings that differ between the members of an ensemble without a new compilation."""
     moved: dict[str, Array] = field(default_factory=dict)
-    """New values, by path, for parameters that follow the data instead of the gradient."""
     path: str = ""
 
     def __post_init__(self) -> None:
@@ -28,32 +53,88 @@ class Training:
             object.__setattr__(self, "seed", np.uint32(self.seed % 2**32))
 
     def within(self, name: str) -> "Training":
-        """For the layer whose parameters lie under `name`."""
+        """The `Training` for an inner layer, which has random numbers of its own but writes to the same `moved`.
+
+        Args:
+            name: The key of that layer's parameters.
+        """
         return replace(self, path=f"{self.path}{name}/")
 
     def move(self, **values: Array) -> None:
+        """Record new values for parameters of the current layer.
+
+        Args:
+            values: By the parameters' names, which should start with `moving_`.
+        """
         self.moved.update({self.path + name: value for name, value in values.items()})
 
     def bits(self, shape: tuple[int, ...]) -> Array:
-        """Random uint32, by step and layer: a hash of a counter, several times cheaper than JAX's generator."""
-        xp = namespace(self.seed)
-        start = scramble(xp.astype(xp.reshape(self.seed, (1,)), xp.uint32) ^ np.uint32(zlib.crc32(self.path.encode())))
-        return xp.reshape(scramble(xp.arange(math.prod(shape), dtype=xp.uint32) + start), shape)
+        """Random bits, which depend only on the seed and on the layer's path.
 
-    def chance(self, shape: tuple[int, ...], rate: Array) -> Array:
-        """True with probability `rate`."""
+        Args:
+            shape: Of the result.
+
+        Returns:
+            A uint32 array.
+        """
+        xp = namespace(self.seed)
+        seed = xp.astype(xp.reshape(self.seed, (1,)), xp.uint32)  # NumPy warns of overflow in scalars, not in arrays
+        path_hash = np.uint32(zlib.crc32(self.path.encode()))
+        start = scramble(seed ^ path_hash)
+        counter = xp.arange(math.prod(shape), dtype=xp.uint32) + start
+        return xp.reshape(scramble(counter), shape)
+
+    def bernoulli(self, shape: tuple[int, ...], rate: Array) -> Array:
+        """A random mask.
+
+        Args:
+            shape: Of the result.
+            rate: The probability of True.
+
+        Returns:
+            A boolean array.
+        """
         return below(self.bits(shape), rate)
 
     def dropout(self, x: Array, rate: Array) -> Array:
-        return namespace(x).where(self.chance(x.shape, rate), 0.0, x * (1 / (1 - rate)))
+        """Zero values at random, and scale up the others so that the mean stays.
+
+        Args:
+            x: An array of any shape.
+            rate: The probability that a value becomes 0.
+
+        Returns:
+            An array of the shape of `x`.
+        """
+        is_dropped = self.bernoulli(x.shape, rate)
+        return namespace(x).where(is_dropped, 0.0, x * (1 / (1 - rate)))
 
 
 def with_moved(params: Params, moved: Mapping[str, Array], path: str = "") -> Params:
-    """The parameters under `path`, with the new values that `Training.moved` has for some of them."""
-    return {
-        name: with_moved(item, moved, f"{path}{name}/") if isinstance(item, dict) else moved.get(path + name, item)
-        for name, item in params.items()
-    }
+    """Merge the moving averages that a forward pass has updated into the parameters.
+
+    Args:
+        params: A network's parameters. They are not changed.
+        moved: `Training.moved` after the forward pass.
+        path: Where `params` lie within the paths of `moved`, if they are only a part of the network's.
+
+    Returns:
+        Parameters of the same structure.
+
+    Example:
+        >>> network = bl.nn.Sequential(bl.nn.BatchNorm(momentum=0.5))
+        >>> params, training = network.init(1), bl.nn.Training(0)
+        >>> outputs = network(params, np.array([[3.0], [5.0]]), training)
+        >>> bl.nn.training.with_moved(params, training.moved)["0"]["moving_mean"]
+        array([2.])
+    """
+    merged = {}
+    for name, item in params.items():
+        if isinstance(item, dict):
+            merged[name] = with_moved(item, moved, f"{path}{name}/")
+        else:
+            merged[name] = moved.get(path + name, item)
+    return merged
 
 
 def step_seed(seed: Array, step: Array) -> Array:
@@ -62,13 +143,15 @@ def step_seed(seed: Array, step: Array) -> Array:
 
 
 def below(bits: Array, rate: Array) -> Array:
-    """Whether random uint32 fall in the lowest share `rate` of their range."""
+    """Whether each random uint32 falls in the lowest fraction `rate` of their range."""
     xp = namespace(bits)
-    return xp.astype(bits >> 8, xp.int32) < xp.astype(xp.asarray(rate * 2.0**24), xp.int32)
+    drawn = xp.astype(bits >> (32 - _COMPARED_BITS), xp.int32)
+    threshold = xp.astype(xp.asarray(rate * 2.0**_COMPARED_BITS), xp.int32)
+    return drawn < threshold
 
 
 def scramble(x: Array) -> Array:
-    """MurmurHash3's finalizer."""
+    """A hash of each uint32: the finalizer of MurmurHash3, with its constants."""
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
     return x ^ (x >> 16)

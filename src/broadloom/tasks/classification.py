@@ -29,6 +29,7 @@ from broadloom.tasks.classification_losses import (
 )
 from broadloom.tasks.leak_check import ClassLeakCheck
 from broadloom.tasks.linear_fit import LinearModel, linear_discriminant
+from broadloom.tasks.user_loss import check_user_loss
 from broadloom.tasks.loss import LossArguments, check_loss_options
 from broadloom.tasks.presentation import BinaryPresentation, MulticlassPresentation
 
@@ -63,7 +64,7 @@ class Classification(Task):
     def _loss_for(cls, target: Target, stats: DatasetStats, given: Any) -> ClassificationLoss:
         """The loss that the `loss` option stands for."""
         if callable(given):
-            losses.check_own(given, len(target.classes), stats.labels)
+            check_user_loss(given, len(target.classes), stats.labels)
             return UserClassificationLoss()
         name = cls.default_loss.name
         if given not in (None, "cross_entropy", name):

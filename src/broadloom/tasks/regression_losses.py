@@ -17,6 +17,7 @@ from broadloom.options import Options
 from broadloom.storage import stored
 from broadloom.tables import LABEL
 from broadloom.tasks import linear_fit
+from broadloom.tasks.user_loss import check_user_loss
 from broadloom.tasks.loss import Loss, LossArguments, apply_by_row
 
 _MEDIAN = 0.5
@@ -247,7 +248,7 @@ class UserRegressionLoss(RegressionLoss):
 
     @classmethod
     def fit(cls, stats: DatasetStats, options: Options) -> Self:
-        losses.check_own(options.loss, 0, stats.labels)
+        check_user_loss(options.loss, 0, stats.labels)
         return cls()
 
     def for_training(self, given: Any) -> Loss:

@@ -1,5 +1,8 @@
 """Losses, metrics and decisions, alone and in training."""
 
+import inspect
+import pickle
+
 import numpy as np
 import pytest
 from sklearn import metrics as reference
@@ -89,3 +92,26 @@ def test_class_weights_leave_the_base_rate_and_the_threshold_is_stored(tmp_path)
     assert chances.mean() == pytest.approx(rows["y"].mean(), rel=0.08) and chances.max() < 0.5
     assert model.predict(rows).any() and (model.predict(rows) == (chances >= 0.1)).all()
     assert np.abs(bl.train(rows, "y", **LINEAR).predict_proba(rows)[:, 1] - chances).max() > 1e-3
+
+
+@pytest.mark.parametrize("name", bl.losses.__all__)
+def test_a_loss_shows_its_real_signature(name):
+    own = {"huber": ["delta"], "quantile": ["quantile"]}.get(name, ["from_logits"] if "entropy" in name else [])
+    assert list(inspect.signature(getattr(bl.losses, name)).parameters) == [
+        "output",
+        "labels",
+        "weights",
+        "reduce",
+        *own,
+    ]
+
+
+def test_the_auc_merges_neighbouring_scores_to_stay_small(monkeypatch):
+    monkeypatch.setattr(bl.metrics, "_MAX_AUC_BINS", 200)
+    rng, auc = np.random.default_rng(0), bl.metrics.AUC()
+    scores, weights = rng.random((2, 5000))
+    labels = (rng.random(5000) < scores).astype(int)
+    for batch in np.split(np.arange(5000), 50):
+        auc.update(scores[batch], labels[batch], weights[batch])
+    assert len(pickle.dumps(auc)) < scores.nbytes / 2
+    assert auc.result() == pytest.approx(reference.roc_auc_score(labels, scores, sample_weight=weights), abs=0.005)

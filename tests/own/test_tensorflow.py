@@ -15,7 +15,7 @@ COLUMNS, LOSSES, LAYERS, STEPS = (TF[part] for part in ("columns", "losses", "la
 
 class Given(bl.nn.initializers.Initializer):
     def draw(self, shape, rng):
-        return np.array([[0, 0], [0, 0], *COLUMNS["table"]])  # the blank and the unknown value come first
+        return np.array([[0, 0], [0, 0], *COLUMNS["table"]])  # the missing and the unknown value come first
 
 
 def transform(column, rows):

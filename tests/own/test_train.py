@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 @pytest.fixture(scope="module")
 def numbers():
-    """Made-up rows. `same` is constant, `store` looks like a code, and `b` has blanks."""
+    """Made-up rows. `same` is constant, `store` looks like a code, and `b` has missing values."""
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(2, 600))
     chance = 1 / (1 + np.exp(-2 * a))

@@ -19,46 +19,58 @@ _Settings = TypeVar("_Settings", bound=Any)
 
 
 class FirstLayer(NamedTuple):
-    """A network cut after its first product: its logits are `rest(terms(blocks) @ kernel)`, plus `Blocks.wide`.
+    """A network split after its first matrix product: its logits are `rest(terms(blocks) @ kernel) + blocks.wide`.
 
-    Each term comes from one input, so a change of one column costs only that column's part of the product.
+    Each term comes from one input. So when an explanation changes one column, only that column's part of the product
+    has to be computed again.
     """
 
     terms: Callable[[Blocks], Array]
+    """Gives (rows, terms)."""
     inputs: np.ndarray
-    """For each term, the position of its input among those of `Blocks.deep()` and then `Blocks.wide_numbers`."""
+    """(terms,): the position of each term's input in `Blocks.deep_and_wide_numbers()`."""
     kernel: np.ndarray
+    """(terms, units)"""
     rest: Callable[[np.ndarray], np.ndarray]
+    """From the product (rows, units) to logits (rows, outputs)."""
 
 
 class Network(ABC):
-    """A frozen, hashable dataclass with a pure forward pass against the Array API.
+    """A pure function from parameters and blocks to logits, written against the Array API.
 
-    The top level of its parameters is `deep` and `wide`: the parts, each with its own optimizer.
+    A subclass is a frozen, hashable dataclass, because equal networks use the same compiled program. The top level of
+    its parameters has the keys "deep" and "wide", or one of them, and each of these parts has its own optimizer.
+    Lookup tables are no parameters of the network: it gets their rows in its blocks.
     """
 
     transposed: ClassVar[bool] = False
-    """Whether each row of the table is a column inside."""
+    """Whether it computes with arrays (units, rows) inside, and transposes its logits at the end."""
 
     @property
     def frozen(self) -> tuple[str, ...]:
-        """The names of the parameters under `deep` that no optimizer may change."""
+        """The names of the parameters under "deep" that no optimizer may change."""
         return ()
 
     @abstractmethod
     def init(self, sample: Blocks, task: Task, rng: np.random.Generator) -> Params:
-        """float32 NumPy parameters, for blocks like those of some training rows."""
+        """Draw the first parameters, as float32 NumPy arrays.
+
+        Args:
+            sample: The blocks of some training rows, which give the widths.
+            task: Gives the number of logits, and where the last bias starts.
+            rng: The source of all random values.
+        """
 
     @abstractmethod
     def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
-        """Logits (rows, outputs)."""
+        """Logits (rows, outputs). `training` is None in prediction."""
 
     def penalty(self, params: Params) -> Array:
-        """What regularisation adds to the loss."""
+        """The scalar that regularisation adds to the loss."""
         return 0.0
 
     def widened(self, params: Params, bounds: np.ndarray) -> Params:
-        """Parameters whose logits can reach the least and the greatest of these scaled labels."""
+        """For a network that limits its logits: parameters with which they can reach these `Task.logit_bounds`."""
         return params
 
     def first_layer(self, params: Params) -> FirstLayer | None:
@@ -76,20 +88,24 @@ class Design:
 
 
 class Architecture(ABC):
-    """A frozen dataclass. Its fields that are named like options, such as `hidden`, can be set by those."""
+    """A kind of model with its settings, before it has seen a table.
+
+    A subclass is a frozen dataclass. An option such as `hidden` sets the field of the same name.
+    """
 
     name: ClassVar[str]
+    """What the `model` option and a trained model call it."""
     holds_code: ClassVar[bool] = False
     """Its network may hold a user's code, which a checkpoint cannot."""
 
     @property
     def declared(self) -> tuple[Column, ...]:
-        """The columns that the user chose."""
+        """The feature columns that the user chose."""
         return ()
 
     @property
     def chooses(self) -> bool:
-        """Whether it picks columns of its own."""
+        """Whether it chooses feature columns of its own."""
         return not self.declared
 
     @abstractmethod
@@ -98,12 +114,12 @@ class Architecture(ABC):
 
 
 def with_model_options(settings: _Settings, options: Options) -> _Settings:
-    """An architecture, or the default model's settings, with the options that shape a model applied to its fields."""
+    """A copy of an architecture, or of the default model's settings, with the model options that the user gave."""
     names = [name for name, field in FIELDS.items() if field.metadata["group"] == "model" and name != "model"]
     given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
-    foreign = given.keys() - {field.name for field in dataclasses.fields(settings)}
-    if foreign:
-        name = min(foreign)
+    inapplicable = given.keys() - {field.name for field in dataclasses.fields(settings)}
+    if inapplicable:
+        name = min(inapplicable)
         remedy = "auto" if name == "effort" else "dnn or wide-deep"
         raise BroadloomError(f"`{name}` does not apply to the {settings.name} model. Drop it, or choose {remedy}.")
     return dataclasses.replace(settings, **given)

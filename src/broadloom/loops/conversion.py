@@ -1,7 +1,7 @@
 """From a network that was trained in a user's own loop to an ordinary `Model`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from broadloom.architectures.custom import CustomNetwork
+from broadloom.architectures.custom.network import ALWAYS_ZERO
 from broadloom.arrays import Params, leaves
 from broadloom.columns import ColumnRef, Encoder, FrameInputs
 from broadloom.columns.copies import COPY_ID, with_copy_ids
@@ -19,9 +20,11 @@ from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
 from broadloom.loops.dataset import Dataset
+from broadloom.loops.packing import Packing
 from broadloom.model import Model
 from broadloom.model.assembly import assemble_model
 from broadloom.nn import Sequential
+from broadloom.nn.sequential import INPUT_KEY
 from broadloom.nn.user_modules import UserModule
 from broadloom.options import MIN_COUNT, Options
 from broadloom.prediction.members import Member
@@ -29,18 +32,39 @@ from broadloom.prediction.predictor import Predictor
 from broadloom.tasks import Task, task_type
 from broadloom.training.info import TrainingInfo
 
+History = Sequence[Mapping[str, float]] | Mapping[str, Sequence[float]]
+"""A dictionary of figures for each epoch, or a list of epochs for each figure."""
+
 _OPTIONS_BY_KEYWORD = {"delta": "huber_delta", "quantile": "quantile"}
-"""For the parameters of `bl.losses`."""
+"""The option that stands for each parameter of a function in `bl.losses`."""
 
 
 def to_model(
-    network: Any, dataset: Dataset, params: Params | None = None, *, history: Any = (), loss: Any = None
+    network: Any, dataset: Dataset, params: Params | None = None, *, history: History = (), loss: Any = None
 ) -> Model:
-    """An ordinary `Model` of a network that was trained on `dataset`, whose columns it takes over.
+    """Turn a network that you trained in your own loop into an ordinary `Model`.
 
-    A `Sequential` needs its trained `params`; an Equinox module holds its own. `history` has a dict of figures for
-    each epoch. `loss` matters if it was "poisson", for the network's output is then the logarithm of its prediction.
-    What the columns learnt from fewer distinct rows than the dataset's `min_count`, by default 3, is left out.
+    The model takes over the dataset's fitted columns, so it predicts from tables. It leaves out what those learnt
+    from fewer distinct rows than the dataset's `min_count`, by default 3.
+
+    Args:
+        network: A `Sequential`, or a trained Equinox module.
+        dataset: The packed rows that it was trained on.
+        params: The trained parameters of a `Sequential`. An Equinox module holds its own.
+        history: A dictionary of figures for each epoch, such as `[{"loss": 0.7}, {"loss": 0.4}]`, or a list for
+            each figure.
+        loss: The loss that it was trained with, as for `train`. It matters most for "poisson", with which the
+            network's result is the logarithm of the prediction.
+
+    Returns:
+        A model to save, report on and serve. It has no validation rows, and so no prediction intervals.
+
+    Example:
+        >>> dataset = bl.Dataset({"x": [0.5, 1.5, 2.5, 3.5], "y": [1.1, 2.9, 5.2, 6.8]}, "y").pack()
+        >>> network = bl.nn.Sequential(bl.nn.Dense(1))
+        >>> params = {"0": {"kernel": np.array([[2.0]]), "bias": np.array([0.0])}}
+        >>> bl.to_model(network, dataset, params).predict({"x": [1.0, 3.0]})
+        array([2., 6.])
     """
     forks.require("polars")
     layers = Sequential(network)
@@ -50,67 +74,25 @@ def to_model(
             "A model cannot hold the function given to map, so it would see other inputs than training did. Compute "
             "those features in the table. If map only adds noise, call bl.to_model with the dataset from before it."
         )
-    if params is None and not all(isinstance(layer, UserModule) for layer in layers.layers):
-        raise BroadloomError("to_model needs the trained parameters of a Sequential. Give them as `params`.")
-    start = layers.init(packing := dataset.packing_for(layers))
-    check_alike(start if params is None else params, start, "parameters")
-    trained = jax.tree.map(lambda value: np.array(value, np.float32), start if params is None else params)
-    if not all(np.isfinite(value).all() for value in jax.tree.leaves(trained)):
-        raise BroadloomError("Training diverged: some parameters are not finite. Lower the learning rate.")
-    tables, deep = (trained["0"], trained | {"0": {}}) if layers.columns is not None else ({}, trained)
+    packing = dataset.packing_for(layers)
+    params = _trained_params(layers, packing, params)
+    lookup_tables = {}
+    if layers.columns is not None:  # in a model, the lookup tables belong to the encoder and not to the `Input` layer
+        lookup_tables = params[INPUT_KEY]
+        params[INPUT_KEY] = {}
+
+    # The dataset's columns may hold rare values, which a model must not.
     min_count = dataset.fitted_rows.min_count or MIN_COUNT
     stats = replace(dataset.fitted_rows.stats(packing.declared), min_count=min_count)
     encoder = packing.encoder.trim(stats)
-    tables = _safe_tables(tables, packing.encoder, encoder, dataset.fitted_rows.frame(stats.schema), min_count)
-    order = _remaining_inputs(packing.encoder, encoder)[packing.order]
-    made = CustomNetwork.around(layers, packing.width, task).fed(order, len(encoder.inputs_of("deep")))
-    entries = _entries(history)
-    epoch = entries[-1]["epoch"] if entries else 0
-    options = {} if min_count == MIN_COUNT else {"min_count": min_count}
-    record = TrainingInfo("own", dataset.rows, "no rows", history=entries, epoch=epoch, options=options)
-    schema = encoder.publishable(packing.schema, stats)
-    predictor = Predictor(encoder, task, [Member(made, {"deep": deep}, tables)])
-    return assemble_model(schema, predictor, record, stats)
+    lookup_tables = _trimmed_tables(lookup_tables, packing.encoder, encoder)
+    _clear_rare_ids(lookup_tables, encoder, dataset.fitted_rows.frame(stats.schema), min_count)
 
-
-def _safe_tables(tables: Params, fitted: Encoder, trimmed: Encoder, frame: pl.DataFrame, min_count: int) -> Params:
-    """The tables for the trimmed encoder, with zeros in the rows that too few distinct rows of `frame` use."""
-    frame = (
-        with_copy_ids(frame, [part.key for part in trimmed.parts if isinstance(part, ColumnRef)]) if tables else frame
-    )
-    safe = {}
-    for name, group in trimmed.lookup_tables.items():
-        by_column = fitted.lookup_tables[name].split(tables[name])
-        safe[name] = group.stack(
-            {key: by_column[key][: column.source.size] for key, (column, _) in group.spans.items()}
-        )
-        distinct = DistinctRows(group.rows, min_count)
-        for piece in bounded_slices(frame, PIECE_CELLS, frame.width):
-            distinct.add(group.spec.ids(group.encode(FrameInputs(piece))), piece[COPY_ID].to_numpy().astype(np.int32))
-        safe[name][guarded_ids(group) & (distinct.counts < min_count) & (min_count > 1)] = 0
-    return safe
-
-
-def _remaining_inputs(fitted: Encoder, trimmed: Encoder) -> np.ndarray:
-    """For each input of the fitted encoder, its position among the trimmed one's, or -1."""
-
-    def inputs(encoder: Encoder) -> list[tuple[int, str]]:
-        places = {id(column): place for place, column in enumerate(encoder.deep)}
-        return [(places[id(column)], name) for column, name in encoder.inputs_of("deep")]
-
-    positions = {key: position for position, key in enumerate(inputs(trimmed))}
-    return np.array([positions.get(key, -1) for key in inputs(fitted)])
-
-
-def loss_options(loss: Any) -> Options:
-    """The options that stand for a loss. A function of `bl.losses` counts as its name, also with its parameter bound."""
-    if isinstance(loss, partial) and not loss.args and loss.keywords.keys() <= _OPTIONS_BY_KEYWORD.keys():
-        name = Options.parse({"loss": loss.func}).loss
-        if isinstance(name, str):
-            return Options.parse(
-                {"loss": name} | {_OPTIONS_BY_KEYWORD[key]: value for key, value in loss.keywords.items()}
-            )
-    return Options.parse({"loss": loss})
+    order = _positions_after_trimming(packing.encoder, encoder)[packing.order]
+    custom = CustomNetwork.around(layers, packing.width, task).with_inputs(order, len(encoder.inputs_of("deep")))
+    info = _training_info(dataset.rows, history, min_count)
+    predictor = Predictor(encoder, task, [Member(custom, {"deep": params}, lookup_tables)])
+    return assemble_model(encoder.publishable(packing.schema, stats), predictor, info, stats)
 
 
 def task_for(dataset: Dataset, loss: Any) -> Task:
@@ -122,29 +104,103 @@ def task_for(dataset: Dataset, loss: Any) -> Task:
     return task_type(dataset.target).fit(dataset.target, dataset.stats, loss_options(loss)).unscaled()
 
 
+def loss_options(loss: Any) -> Options:
+    """The options that stand for a loss. A function of `bl.losses` counts as its name, even within a `partial`."""
+    if isinstance(loss, partial) and not loss.args and loss.keywords.keys() <= _OPTIONS_BY_KEYWORD.keys():
+        name = Options.parse({"loss": loss.func}).loss
+        if isinstance(name, str):
+            parameters = {_OPTIONS_BY_KEYWORD[keyword]: value for keyword, value in loss.keywords.items()}
+            return Options.parse({"loss": name, **parameters})
+    return Options.parse({"loss": loss})
+
+
 def check_alike(given: Any, expected: Params, what: str) -> None:
-    found = {name: np.shape(value) for name, value in leaves(given).items()} if isinstance(given, dict) else {}
-    wanted = {name: value.shape for name, value in leaves(expected).items()}
-    for name in wanted | found:
-        if found.get(name) != wanted.get(name):
+    """Refuse parameters or gradients whose names or shapes are not the expected ones. `what` says which they are."""
+    given_arrays = leaves(given) if isinstance(given, dict) else {}
+    given_shapes = {name: np.shape(array) for name, array in given_arrays.items()}
+    expected_shapes = {name: array.shape for name, array in leaves(expected).items()}
+    for name in expected_shapes | given_shapes:
+        if given_shapes.get(name) != expected_shapes.get(name):
             raise BroadloomError(
-                f"The {what} do not fit the network and its columns: {name!r} has shape {found.get(name)} instead of "
-                f"{wanted.get(name)}. Use the network and the packed dataset that they were made with."
+                f"The {what} do not fit the network and its columns: {name!r} has shape {given_shapes.get(name)} "
+                f"instead of {expected_shapes.get(name)}. "
+                "Use the network and the packed dataset that they were made with."
             )
 
 
-def _entries(history: Any) -> tuple[dict[str, Any], ...]:
-    """Plain entries from a dict for each epoch, or from a list for each figure."""
+def _trained_params(layers: Sequential, packing: Packing, given: Params | None) -> Params:
+    """A checked float32 NumPy copy of the given parameters, or of the weights that the user's modules hold."""
+    if given is None and not all(isinstance(layer, UserModule) for layer in layers.layers):
+        raise BroadloomError("to_model needs the trained parameters of a Sequential. Give them as `params`.")
+    params = layers.init(packing)
+    if given is not None:
+        check_alike(given, params, "parameters")
+        params = given
+    params = jax.tree.map(lambda array: np.array(array, np.float32), params)
+    if not all(np.isfinite(array).all() for array in jax.tree.leaves(params)):
+        raise BroadloomError("Training diverged: some parameters are not finite. Lower the learning rate.")
+    return params
+
+
+def _trimmed_tables(lookup_tables: Params, fitted: Encoder, trimmed: Encoder) -> Params:
+    """The lookup tables for the trimmed encoder. Trimming drops the last ids of a column, which are its rarest."""
+    trimmed_tables = {}
+    for name, lookup in trimmed.lookup_tables.items():
+        by_column = fitted.lookup_tables[name].split(lookup_tables[name])
+        shortened = {key: by_column[key][: column.source.size] for key, (column, _) in lookup.spans.items()}
+        trimmed_tables[name] = lookup.stack(shortened)
+    return trimmed_tables
+
+
+def _clear_rare_ids(lookup_tables: Params, encoder: Encoder, rows: pl.DataFrame, min_count: int) -> None:
+    """Zero the vectors of the ids, such as hash buckets, that fewer than `min_count` distinct training rows use."""
+    if not lookup_tables or min_count <= 1:
+        return
+    rows = with_copy_ids(rows, [part.key for part in encoder.parts if isinstance(part, ColumnRef)])
+    for name, lookup in encoder.lookup_tables.items():
+        distinct = DistinctRows(lookup.rows, min_count)
+        for piece in bounded_slices(rows, PIECE_CELLS, rows.width):
+            ids = lookup.spec.ids(lookup.encode(FrameInputs(piece)))
+            distinct.add(ids, piece[COPY_ID].to_numpy().astype(np.int32))
+        lookup_tables[name][guarded_ids(lookup) & (distinct.counts < min_count)] = 0
+
+
+def _positions_after_trimming(fitted: Encoder, trimmed: Encoder) -> np.ndarray:
+    """For each input of the fitted encoder, its position among the trimmed one's, or else `ALWAYS_ZERO`."""
+    positions = {key: position for position, key in enumerate(_input_keys(trimmed))}
+    return np.array([positions.get(key, ALWAYS_ZERO) for key in _input_keys(fitted)])
+
+
+def _input_keys(encoder: Encoder) -> list[tuple[int, str]]:
+    """What identifies each input before and after trimming: its column's number, and its own name."""
+    column_numbers = {id(column): number for number, column in enumerate(encoder.deep)}
+    return [(column_numbers[id(column)], name) for column, name in encoder.inputs_of("deep")]
+
+
+def _training_info(rows: int, history: History, min_count: int) -> TrainingInfo:
+    entries = _history_entries(history)
+    last_epoch = entries[-1]["epoch"] if entries else 0
+    options = {} if min_count == MIN_COUNT else {"min_count": min_count}
+    return TrainingInfo("own", rows, "no rows", history=entries, epoch=last_epoch, options=options)
+
+
+def _history_entries(history: History) -> tuple[dict[str, Any], ...]:
+    """A dictionary of JSON values for each epoch. Epochs are numbered from 1, unless the history numbers them."""
     try:
         if isinstance(history, Mapping):
             history = [dict(zip(history, values, strict=True)) for values in zip(*history.values(), strict=True)]
-        return tuple(
-            {"epoch": number} | {name: _plain(name, float(value)) for name, value in entry.items()}
-            for number, entry in enumerate(history, 1)
-        )
+        entries = []
+        for epoch, figures in enumerate(history, 1):
+            plain = {name: _json_number(name, float(value)) for name, value in figures.items()}
+            entries.append({"epoch": epoch, **plain})
     except (TypeError, ValueError, AttributeError) as error:
-        raise BroadloomError("history takes a dict of numbers for each epoch, such as {'loss': 0.4}.") from error
+        raise BroadloomError("`history` takes a dict of numbers for each epoch, such as {'loss': 0.4}.") from error
+    return tuple(entries)
 
 
-def _plain(name: str, value: float) -> float | None:
-    return None if not math.isfinite(value) else int(value) if name == "epoch" and value.is_integer() else value
+def _json_number(name: str, value: float) -> float | None:
+    if not math.isfinite(value):
+        return None
+    if name == "epoch" and value.is_integer():
+        return int(value)
+    return value

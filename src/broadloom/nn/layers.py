@@ -13,7 +13,7 @@ from broadloom.arrays import Array, Params, namespace
 from broadloom.errors import BroadloomError, check_count, check_number
 from broadloom.initializers import Initializer
 from broadloom.nn import activations
-from broadloom.nn.activations import ACTIVATIONS, ActivationLike
+from broadloom.nn.activations import ACTIVATIONS
 from broadloom.nn.protocols import holds_ids
 from broadloom.nn.training import Training
 from broadloom.storage import stored
@@ -103,7 +103,7 @@ class Dense(Layer):
     """
 
     units: int
-    activation: ActivationLike = "linear"
+    activation: Any = "linear"  # an `ActivationLike`, which is replaced by its name
     kernel_initializer: str | Initializer = "glorot_uniform"
     bias_initializer: str | Initializer = "zeros"
     l1: float = 0.0
@@ -126,7 +126,7 @@ class Dense(Layer):
 
     def __call__(self, params: Params, x: Array, training: Training | None = None) -> Array:
         _check_width(x, params["kernel"].shape[-2])
-        activation = ACTIVATIONS[str(self.activation)]
+        activation = ACTIVATIONS[self.activation]
         return activation(x @ params["kernel"] + params["bias"])
 
     def penalty(self, params: Params) -> Array:
@@ -158,14 +158,14 @@ class Activation(Layer):
         array([[0., 2.]])
     """
 
-    activation: ActivationLike
+    activation: Any  # an `ActivationLike`, which is replaced by its name
 
     def __post_init__(self) -> None:
         with _errors_named("Activation"):
             object.__setattr__(self, "activation", activations.name_of(self.activation))
 
     def __call__(self, params: Params, x: Array, training: Training | None = None) -> Array:
-        return ACTIVATIONS[str(self.activation)](x)
+        return ACTIVATIONS[self.activation](x)
 
     @property
     def label(self) -> str:

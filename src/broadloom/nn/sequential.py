@@ -200,7 +200,7 @@ class Sequential(Layer):
         last = self.layers[self._last_position()]
         if isinstance(last, UserModule):
             return None
-        return str(last.activation) if isinstance(last, Dense | Activation) else "linear"
+        return last.activation if isinstance(last, Dense | Activation) else "linear"
 
     def until_logits(self) -> "Sequential":
         """This network without its final sigmoid or softmax. It takes the same parameters."""

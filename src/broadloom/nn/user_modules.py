@@ -89,8 +89,8 @@ class UserModule(Layer):
             return self.code(params, x, training)
         if not isinstance(x, np.ndarray | jax.Array):
             raise BroadloomError("it is JAX code")  # completes the message of a failed export to ONNX
-        is_numpy = all(isinstance(array, np.ndarray) for array in (x, *params.values()))
-        if is_numpy and not training:
+        params_are_numpy = all(isinstance(array, np.ndarray) for array in params.values())
+        if isinstance(x, np.ndarray) and params_are_numpy and not training:
             return self._predict_compiled(params, x)
         return self._apply_to_rows(params, x, training)
 

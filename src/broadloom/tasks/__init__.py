@@ -4,6 +4,7 @@
 - `regression`, `classification`: the tasks.
 - `loss`, `regression_losses`, `classification_losses`: losses as objects, built on the functions of `bl.losses`.
 - `conformal` with `error_scale`, and `temperature`: calibration of intervals and probabilities, from `held_out` rows.
+- `user_loss`: the check of a user's own loss function.
 - `offsets`: a known part of the logits.
 - `linear_fit`: linear models in closed form.
 - `leak_check`, `association`: when a column gives the target away, and the statistics that tell.

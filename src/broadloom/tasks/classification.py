@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from broadloom import losses
 from broadloom.arrays import Array, namespace, sigmoid, softmax
 from broadloom.columns import DatasetStats
 from broadloom.columns.target_encoding import TargetTransform
@@ -29,9 +28,9 @@ from broadloom.tasks.classification_losses import (
 )
 from broadloom.tasks.leak_check import ClassLeakCheck
 from broadloom.tasks.linear_fit import LinearModel, linear_discriminant
-from broadloom.tasks.user_loss import check_user_loss
 from broadloom.tasks.loss import LossArguments, check_loss_options
 from broadloom.tasks.presentation import BinaryPresentation, MulticlassPresentation
+from broadloom.tasks.user_loss import check_user_loss
 
 _DEFAULT_THRESHOLD = 0.5
 _ROWS_OF_AN_ABSENT_CLASS = 0.5

@@ -17,8 +17,8 @@ from broadloom.options import Options
 from broadloom.storage import stored
 from broadloom.tables import LABEL
 from broadloom.tasks import linear_fit
-from broadloom.tasks.user_loss import check_user_loss
 from broadloom.tasks.loss import Loss, LossArguments, apply_by_row
+from broadloom.tasks.user_loss import check_user_loss
 
 _MEDIAN = 0.5
 _LARGEST_EXPONENT = 80.0

@@ -164,7 +164,7 @@ class Executor:
         by_bytes = _CHUNK_BYTES // (np.dtype(np.int32).itemsize * width)
         if self.gpu:
             return min(_GPU_CHUNK_ROWS, by_bytes)
-        return min(_CHUNK_ROWS, by_bytes, _CHUNK_MULTIPLICATIONS // n_weights)
+        return min(_CHUNK_ROWS, by_bytes, _CHUNK_MULTIPLICATIONS // max(n_weights, 1))
 
     def _compile(self, function: Any, *args: Any, donate: bool = False) -> Future[list[Any]]:
         """The function for each device, compiled in the background."""

@@ -103,7 +103,7 @@ def _part(name: str, params: Params, spec: MemberSpec) -> tuple[Part, dict[str, 
         return Part(name, UpdateRule.of(Optimizer("sgd")), flat), _as_float32({"learning_rate": 0})
     optimizer = spec.optimizers[name]
     rule, settings = UpdateRule.of(optimizer), _as_float32(optimizer.settings)
-    if rule.decays_weights:
+    if rule.decays_weights and flat.shapes:  # a part is empty if embeddings are all that its network learns
         decayed = jax.tree.map(lambda array, decays: np.full(array.shape, decays), params, decay_mask(params))
         [is_decayed] = flat.flatten(decayed, np)
         settings["weight_decay"] = settings["weight_decay"] * is_decayed

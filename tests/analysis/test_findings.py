@@ -5,6 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 from made_up import houses
+from scipy import stats
 from sklearn.datasets import load_iris, load_wine
 
 import broadloom as bl
@@ -13,6 +14,8 @@ from broadloom.explain import sample
 from broadloom.prediction.batches import open_rows
 from broadloom.profile.leaks import leaks
 from broadloom.report import findings
+from broadloom.report.drift import chi_squared_p_value, drift
+from broadloom.report.overfitting import judge_overfitting
 
 PRICE, SOLD, AREA = pl.col("price"), pl.col("sold") == "yes", pl.col("area")
 NOISE = pl.Series(np.random.default_rng(1).normal(size=1000))
@@ -79,7 +82,7 @@ def test_train_flags_a_leak_keeps_the_column_and_stores_no_rows(cli, tmp_path):
 
 
 def drifted(model, frame):
-    return findings.drift(model, sample.sample(model, open_rows(model, frame)))
+    return drift(model, sample.sample(model, open_rows(model, frame)))
 
 
 def test_fresh_rows_do_not_drift(prices):
@@ -92,7 +95,7 @@ def test_fresh_rows_do_not_drift(prices):
     ("change", "words"),
     [
         (AREA * 10.76, "The median of 'area' is 1,3"),
-        (pl.when(pl.col("rooms") > 3).then(AREA), "'area' is blank in 5"),
+        (pl.when(pl.col("rooms") > 3).then(AREA), "'area' is missing in 5"),
         (pl.col("city").replace("York", "Derby"), "'city' is a rare or new value in 2"),
         (PRICE * 2, "The median of 'price'"),
     ],
@@ -101,6 +104,15 @@ def test_drift_names_the_column_and_the_change(prices, change, words):
     (found,) = drifted(prices, houses(500, seed=3).with_columns(change))
     assert len(found.columns) == 1
     assert words in found.message
+
+
+def test_the_chi_squared_test_is_scipys_but_forgives_one_row_in_a_rare_bin():
+    two_bins = np.array([[300, 700], [45, 55]])
+    assert chi_squared_p_value(*two_bins) == pytest.approx(stats.chi2_contingency(two_bins).pvalue)
+    many_rows = np.array([[30_000, 50_000, 20_000], [30_400, 49_700, 19_900]])
+    assert chi_squared_p_value(*many_rows) == pytest.approx(stats.chi2_contingency(many_rows).pvalue, rel=0.02)
+    one_odd_row = np.array([[1000, 1000, 0], [2, 2, 1]])
+    assert stats.chi2_contingency(one_odd_row).pvalue < 1e-9 < 0.5 < chi_squared_p_value(*one_odd_row)
 
 
 def test_training_rows_among_the_test_rows_are_found_beyond_chance(prices):
@@ -126,6 +138,6 @@ def test_training_rows_among_the_test_rows_are_found_beyond_chance(prices):
 )
 def test_the_verdict_on_overfitting(prices, valid, kept, verdict, harmed):
     history = tuple({"epoch": i, "loss": 1 / i, "valid_loss": loss} for i, loss in enumerate(valid, 1))
-    found = findings.overfitting(replace(prices, record=replace(prices.record, history=history, epoch=kept)))
-    assert verdict in found[0]
-    assert found[1] == harmed
+    found = judge_overfitting(replace(prices, record=replace(prices.record, history=history, epoch=kept)))
+    assert verdict in found.verdict
+    assert found.is_harmful == harmed

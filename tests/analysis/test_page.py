@@ -1,11 +1,15 @@
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from xml.etree import ElementTree
 
+import matplotlib
 import pytest
 from bs4 import BeautifulSoup
 from made_up import houses
 
 import broadloom as bl
+from broadloom.report.findings import Finding
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 
@@ -28,6 +32,21 @@ def test_names_and_values_stay_text(report, page):
     assert {"<script>", "$\\frac$", "$x_{$", "$a^$", "_[/red]", "[bold]", "_\\x1b[31m東京"} <= drawn
     assert "\x1b" not in page + str(report)
     assert "<script>" in str(report)
+
+
+def test_an_option_in_a_finding_is_shown_as_code(report):
+    finding = Finding("entities", "Related rows", "Train with `group_column='<i>id'`.")
+    shown = BeautifulSoup(replace(report, findings=[finding]).to_html(), "html.parser").select_one(".finding")
+    assert shown.code.text == "group_column='<i>id'"
+    assert "`" not in shown.text
+
+
+def test_threads_draw_the_same_figures_and_leave_matplotlibs_settings_alone(report):
+    before = dict(matplotlib.rcParams.find_all("svg"))
+    with ThreadPoolExecutor(4) as pool:
+        drawn = set(pool.map(lambda figure: figure.to_svg(), [bl.plots.roc(report) for _ in range(12)]))
+    assert len(drawn) == 1
+    assert dict(matplotlib.rcParams.find_all("svg")) == before
 
 
 def test_a_notebook_gets_the_page_in_a_frame(report, page):

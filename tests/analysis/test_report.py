@@ -6,16 +6,18 @@ import numpy as np
 import polars as pl
 import pytest
 from made_up import houses
+from scipy import stats
 from sklearn import metrics
 
 import broadloom as bl
+from broadloom import tasks
 from broadloom.api.training import run_training
 from broadloom.arrays import leaves
 from broadloom.explain import sample
 from broadloom.explain.structure import structure
 from broadloom.options import Options
 from broadloom.prediction.batches import open_rows
-from broadloom.report import scores
+from broadloom.report import confidence, scores
 
 
 def test_classification_figures_equal_scikit_learns(sales):
@@ -41,7 +43,7 @@ def test_confidence_intervals_are_as_wide_as_fresh_samples_vary(name, request):
     model = request.getfixturevalue(name)
     every = sample.sample(model, open_rows(model, houses(12_000, seed=1)))
     parts = (sample.Rows(every.frame[i::20], every.answers[i::20], 600, "") for i in range(20))
-    found = [scores.scores(model, part)[0] for part in parts]
+    found = [scores.score(model, part).estimates for part in parts]
     for metric in found[0]:
         values, widths = (
             [each[metric].value for each in found],
@@ -49,6 +51,95 @@ def test_confidence_intervals_are_as_wide_as_fresh_samples_vary(name, request):
         )
         assert np.mean(widths) == pytest.approx(3.92 * np.std(values, ddof=1), rel=0.45)
         assert sum(each[metric].low <= np.mean(values) <= each[metric].high for each in found) >= 16
+
+
+def test_wilsons_interval_and_the_bootstrap_equal_scipys():
+    for right, rows in [(0, 7), (12, 40), (999, 1000)]:
+        expected = stats.binomtest(right, rows).proportion_ci(method="wilson")
+        assert confidence.wilson_interval(right / rows, rows) == pytest.approx(tuple(expected), abs=1e-4)
+    values = np.random.default_rng(0).exponential(size=300)
+    resampled = confidence.GroupBootstrap(np.arange(300), np.ones(300)).means(values)
+    expected = stats.bootstrap([values], np.mean, method="percentile", rng=0).confidence_interval
+    assert confidence.percentile_interval(resampled) == pytest.approx(tuple(expected), abs=0.015)
+
+
+class Bias(bl.metrics.Metric):
+    name, title, meaning = "bias", "bias", "the mean error"
+
+    def _add(self, predictions, labels, weights):
+        self._mean.update(predictions - labels, weights)
+
+
+def test_any_metric_of_a_task_gets_a_confidence_interval(prices, monkeypatch):
+    monkeypatch.setattr(tasks.Regression, "metric_types", (*tasks.Regression.metric_types, Bias))
+    test = houses(1000, seed=1)
+    bias = prices.report(test, examples=0).scores["bias"]
+    expected = stats.ttest_1samp(prices.predict(test) - test["price"].to_numpy(), 0).confidence_interval()
+    assert (bias.low + bias.high) / 2 == pytest.approx(np.mean(expected))
+    assert bias.high - bias.low == pytest.approx(expected.high - expected.low, rel=0.4)
+
+
+def frauds(rate, seed, rare="yes", usual="no"):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=8000)
+    risk = 1.5 * x + rng.logistic(size=8000)
+    return pl.DataFrame({"x": x, "y": np.where(risk > np.quantile(risk, 1 - rate), rare, usual)})
+
+
+@pytest.mark.parametrize(("rate", "rare", "usual"), [(0.005, "yes", "no"), (0.07, "yes", "no"), (0.02, "no", "yes")])
+def test_a_rare_class_leads_with_its_ranking_and_gets_thresholds_where_its_scores_are(rate, rare, usual):
+    model = bl.train(frauds(rate, 0, rare, usual), "y", model="linear", epochs=5, learning_rate=0.1)
+    test = frauds(rate, 1, rare, usual)
+    report = model.report(test, examples=0)
+    is_rare = (test["y"] == rare).to_numpy()
+    probabilities = model.predict_proba(test)[:, model.classes.index(rare)]
+
+    found = report.classification.rare_class
+    assert (found.label, found.base_rate) == (rare, pytest.approx(rate))
+    assert found.average_precision == pytest.approx(metrics.average_precision_score(is_rare, probabilities))
+    top = np.argsort(-probabilities)[: round(found.budget * test.height)]
+    assert found.recall_at_budget == pytest.approx(is_rare[top].sum() / is_rare.sum())
+    assert "AUC" in report.summary[2]
+    assert "is right for" not in str(report)
+    assert [tile.title for tile in report.presentation.tiles(report)][:2] == ["AUC", "average precision"]
+
+    lines = [line for line in report.classification.thresholds if line["threshold"] != 0.5]
+    assert len(lines) >= 6
+    for line in lines:  # a threshold from the table does, as the model's own, what the table says
+        flagged = model.using(threshold=line["threshold"]).predict(test) == rare
+        assert line["recall"] == pytest.approx(metrics.recall_score(is_rare, flagged))
+        assert line["lift"] == pytest.approx(metrics.precision_score(is_rare, flagged) / rate)
+    assert "undefined" not in report.to_html()
+
+    axes = bl.plots.calibration(report).axes[0]
+    predicted, observed = np.transpose(report.classification.calibration)
+    across = (axes.transScale + axes.transLimits).transform(np.column_stack([predicted, observed]))[:, 0]
+    assert np.ptp(across) > 0.5
+    assert observed.min() > 0
+
+
+def test_imbalanced_classes_lead_with_balanced_accuracy():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=4000)
+    rows = pl.DataFrame({"x": x, "y": np.array(list("abc"))[np.digitize(x + rng.normal(0, 0.3, 4000), [1.5, 2.3])]})
+    model = bl.train(rows, "y", model="linear", epochs=10, learning_rate=0.1)
+    report = model.report(rows, examples=0)
+    expected = metrics.balanced_accuracy_score(rows["y"], model.predict(rows))
+    assert report.classification.balanced_accuracy == pytest.approx((expected, 1 / 3))
+    assert f"balanced accuracy, the mean recall of the classes, is {expected:.1%}" in report.summary[1]
+    assert report.classification.rare_class.label == "c"
+    assert len({line["share"] for line in report.classification.thresholds}) >= 6
+
+
+def test_balanced_classes_lead_with_accuracy_and_the_json_keeps_its_keys(sales):
+    report = sales.report(houses(500, seed=1), examples=0)
+    assert "it is right for" in report.summary[1]
+    values = json.loads(json.dumps(report.to_dict(), allow_nan=False))
+    assert (values["regression"], values["classification"]["rare_class"]) == (None, None)
+    assert [line["threshold"] for line in values["classification"]["thresholds"]] == [i / 10 for i in range(1, 10)]
+    assert values["classification"]["curves"][0]["share"] in values["columns"][0]["shares"]
+    assert values["columns"][0]["blanks"] == 0
+    assert not {"presentation", "diagnostics"} & set(values)
 
 
 def test_drivers_are_the_planted_causes(prices):

@@ -1,68 +1,138 @@
-"""A diagram of a model's wide and deep parts."""
+"""A diagram of a model's wide and deep parts. Its lengths are in inches, from the top left corner."""
+
+from __future__ import annotations
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch
 
 from broadloom import formatting
-from broadloom.explain.structure import Step, structure
-from broadloom.plots.canvas import BLUE, GREY, INK, ORANGE, SIZE, Figure, text
-from broadloom.plots.evaluation import checked
+from broadloom.explain.structure import LayerSummary, Structure, structure
+from broadloom.plots.canvas import (
+    BLUE,
+    DPI,
+    FONT_SIZE,
+    GREY,
+    HALF_PAGE,
+    INK,
+    ORANGE,
+    SMALL_FONT_SIZE,
+    Figure,
+    plain_text,
+)
+from broadloom.plots.checks import check_report
 
-_WIDTH, _LINE, _GAP, _MOST_STEPS = 4.2, 0.155, 0.2, 14  # inches
+if TYPE_CHECKING:
+    from broadloom.model import Model
+    from broadloom.report.report import Report
+
+_WIDTH = HALF_PAGE.width
+_FULL_BOX_WIDTH = 3.4
+_HALF_BOX_WIDTH = 1.95
+"""Two fit side by side."""
+_TITLE_HEIGHT = 0.28
+_LINE_HEIGHT = 0.155
+_PADDING = 0.05
+"""Above and below a box's text."""
+_ARROW_LENGTH = 0.2
+_LETTERS_AN_INCH = 15
+"""At `SMALL_FONT_SIZE`."""
+_MOST_BOXES = 14
+"""Of one part. More would not fit on a screen."""
 
 
-def architecture(source: Any) -> Figure:
-    """The inputs and layers of a `Model` or a `Report`, with their shapes, activations and parameter counts."""
-    found = structure(source) if hasattr(source, "predictor") else checked(source).structure
-    parts = [part for part in (("wide", found.wide, ORANGE), ("deep", found.deep, BLUE)) if part[1]]
-    made = Figure(dpi=150)
+class _Part(NamedTuple):
+    title: str
+    layers: list[LayerSummary]
+    colour: str
+
+
+def architecture(source: Model | Report) -> Figure:
+    """Draw a model's inputs and layers, with their shapes, activations and numbers of parameters.
+
+    Of an ensemble, it shows the member with the most weight.
+
+    Args:
+        source: A model, or its report.
+
+    Returns:
+        A Matplotlib figure.
+
+    Example:
+        >>> model = bl.train({"x": np.arange(200.0), "y": np.arange(200.0) * 2.5}, "y", model="linear")
+        >>> bl.plots.architecture(model).savefig("architecture.png")
+    """
+    found = _structure_of(source)
+    parts = [_Part("wide part", found.wide, ORANGE), _Part("deep part", found.deep, BLUE)]
+    parts = [part for part in parts if part.layers]
+    box_width = _FULL_BOX_WIDTH if len(parts) == 1 else _HALF_BOX_WIDTH
+    centres = [_WIDTH * (index + 0.5) / len(parts) for index in range(len(parts))]
+
+    made = Figure(dpi=DPI)
     axes = made.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    width, ends = (_WIDTH / 2 - 0.15 if len(parts) == 2 else 3.4), []
-    for i, (name, steps, colour) in enumerate(parts):
-        x, y = _WIDTH * (i + 0.5) / len(parts), 0.28
-        axes.text(x, 0.14, f"{name} part", ha="center", va="center", color=colour, fontsize=SIZE, weight="bold")
-        for j, step in enumerate(_fewer(steps)):
-            if j:
-                _arrow(axes, x, y, y := y + _GAP)
-            y = _box(axes, step, x, y, width, colour)
-        ends.append((x, y))
-    top = max(y for _, y in ends) + _GAP
-    for x, y in ends:
-        _arrow(axes, x, y, top)
-    height = _box(axes, found.output, _WIDTH / 2, top, 3.4, GREY) + 0.05
+    bottoms = [_draw_part(axes, part, centre, box_width) for part, centre in zip(parts, centres, strict=True)]
+    output_top = max(bottoms) + _ARROW_LENGTH
+    for centre, bottom in zip(centres, bottoms, strict=True):
+        _draw_arrow(axes, centre, bottom, output_top)
+    height = _draw_box(axes, found.output, _WIDTH / 2, output_top, _FULL_BOX_WIDTH, GREY) + _PADDING
     axes.set(xlim=(0, _WIDTH), ylim=(height, 0))
     made.set_size_inches(_WIDTH, height)
     return made
 
 
-def _fewer(steps: list[Step]) -> list[Step]:
-    if len(steps) <= _MOST_STEPS:
-        return steps
-    hidden = steps[_MOST_STEPS - 2 : -1]
-    more = Step(f"{len(hidden)} more", "", None, sum(step.parameters for step in hidden))
-    return [*steps[: _MOST_STEPS - 2], more, steps[-1]]
+def _structure_of(source: Model | Report) -> Structure:
+    if hasattr(source, "predictor"):
+        return structure(cast("Model", source))
+    check_report(source)
+    return source.structure
 
 
-def _box(axes: Axes, step: Step, x: float, top: float, width: float, colour: str) -> float:
-    """Draw a step, and return where it ends."""
-    letters = int(15 * width)
-    detail = ", ".join(
-        filter(None, [step.detail, formatting.count(step.parameters, "parameter") if step.parameters else ""])
-    )
-    lines = [step.name + (f"  (rows, {step.width:,})" if step.width else ""), *textwrap.wrap(detail, letters)]
-    height = _LINE * len(lines) + 0.1
-    outline = FancyBboxPatch((x - width / 2, top), width, height, "round,pad=0,rounding_size=0.05")
+def _draw_part(axes: Axes, part: _Part, centre: float, width: float) -> float:
+    """Draw a column of boxes, and return its bottom."""
+    font = {"color": part.colour, "fontsize": FONT_SIZE, "weight": "bold"}
+    axes.text(centre, _TITLE_HEIGHT / 2, part.title, font, ha="center", va="center")
+    first, *others = _abridged(part.layers)
+    bottom = _draw_box(axes, first, centre, _TITLE_HEIGHT, width, part.colour)
+    for layer in others:
+        top = bottom + _ARROW_LENGTH
+        _draw_arrow(axes, centre, bottom, top)
+        bottom = _draw_box(axes, layer, centre, top, width, part.colour)
+    return bottom
+
+
+def _abridged(layers: list[LayerSummary]) -> list[LayerSummary]:
+    """Of too many layers, one box stands for those between the first ones and the last."""
+    if len(layers) <= _MOST_BOXES:
+        return layers
+    n_first = _MOST_BOXES - 2
+    *hidden, last = layers[n_first:]
+    summary = LayerSummary(f"{len(hidden)} more", parameters=sum(layer.parameters for layer in hidden))
+    return [*layers[:n_first], summary, last]
+
+
+def _draw_box(axes: Axes, layer: LayerSummary, centre: float, top: float, width: float, colour: str) -> float:
+    """Draw a layer, and return its bottom."""
+    title = f"{layer.name}  (rows, {layer.width:,})" if layer.width else layer.name
+    details = [layer.detail] if layer.detail else []
+    if layer.parameters:
+        details.append(formatting.count(layer.parameters, "parameter"))
+    letters = int(_LETTERS_AN_INCH * width)
+    lines = [title, *textwrap.wrap(", ".join(details), letters)]
+
+    height = _LINE_HEIGHT * len(lines) + 2 * _PADDING
+    outline = FancyBboxPatch((centre - width / 2, top), width, height, "round,pad=0,rounding_size=0.05")
     outline.set(edgecolor=colour, facecolor=(colour, 0.08))
     axes.add_artist(outline)
-    for i, line in enumerate(lines):
-        font: Any = {"fontsize": SIZE - 1, "weight": "normal" if i else "bold", "color": INK}
-        axes.text(x, top + 0.055 + _LINE * (i + 0.5), text(line, letters), ha="center", va="center", **font)
+    for index, line in enumerate(lines):
+        middle = top + _PADDING + _LINE_HEIGHT * (index + 0.5)
+        font = {"color": INK, "fontsize": SMALL_FONT_SIZE, "weight": "bold" if index == 0 else "normal"}
+        axes.text(centre, middle, plain_text(line, letters), font, ha="center", va="center")
     return top + height
 
 
-def _arrow(axes: Axes, x: float, start: float, end: float) -> None:
-    axes.plot([x, x], [start + 0.01, end - 0.04], color=GREY, linewidth=1, marker="v", markersize=4, markevery=[1])
+def _draw_arrow(axes: Axes, x: float, start: float, end: float) -> None:
+    ends = [start + 0.01, end - 0.04]  # clear of the boxes' outlines
+    axes.plot([x, x], ends, color=GREY, linewidth=1, marker="v", markersize=4, markevery=[1])

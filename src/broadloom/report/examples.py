@@ -1,5 +1,6 @@
 """Single predictions to look at, each with its reasons."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +10,13 @@ from broadloom.explain.importance import MOST_COLUMNS
 from broadloom.explain.sample import NUMBER, Rows
 from broadloom.explain.shapley import Explainer
 from broadloom.profile.bins import some
-from broadloom.report.curves import usual_bounds
-from broadloom.report.scores import errors_of
-from broadloom.tasks.classification import likelihoods
+from broadloom.report.residuals import prediction_intervals
 
 if TYPE_CHECKING:
     from broadloom.model import Model
 
-_CLASSES, _REASONS = 3, 4
+_REASONS = 4
+"""The columns that a card names. The others are summed."""
 
 
 @dataclass(frozen=True)
@@ -29,45 +29,48 @@ class Example:
     probabilities: list[tuple[Any, float]]
     """Of the likeliest classes, and of the actual one."""
     interval: list[float] | None
+    """The ends of its 90% prediction interval."""
     explained: Any
-    """The class whose probability `baseline` and `reasons` are about."""
+    """The class whose probability `baseline` and `reasons` are about, if the outputs are probabilities."""
     baseline: float | None
+    """The mean output for typical rows. None if the model has too many columns to explain."""
     reasons: list[tuple[str, float]]
+    """Shapley values, which lead from `baseline` to this row's output."""
 
 
-def examples(model: "Model", rows: Rows, new: Rows | None, count: int) -> dict[str, list[Example]]:
-    """`count` rows drawn at `random`, as many of the `worst` misses, and all the `new` rows."""
+def choose_examples(model: "Model", rows: Rows, new: Rows | None, count: int) -> dict[str, list[Example]]:
+    """All the "new" rows, the `count` "worst" misses, and as many "random" rows. A kind without rows is left out."""
     labelled = rows.labelled()
-    errors = errors_of(model, labelled)
-    badness = errors * (1 - likelihoods(labelled.answers, labelled.labels)) if model.classes else errors
+    severity = model.predictor.task.presentation.severity(labelled.answers, labelled.labels, model.threshold)
+    n_worst = min(count, np.count_nonzero(severity))
     chosen = {
-        "new": (new, np.arange(new.frame.height if new else 0)),
-        "worst": (labelled, np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness))]),
-        "random": (rows, some(rows.frame.height, count)),
+        "new": new,
+        "worst": _take(labelled, np.argsort(-severity, kind="stable")[:n_worst]),
+        "random": _take(rows, some(rows.frame.height, count)),
     }
     explainer = Explainer(model) if len(model.schema.fields_by_column) <= MOST_COLUMNS else None
-    return {name: _examples(model, own, at, explainer) for name, (own, at) in chosen.items() if own and len(at)}
+    return {kind: _examples(model, own, explainer) for kind, own in chosen.items() if own and own.frame.height}
 
 
-def _examples(model: "Model", source: Rows, places: np.ndarray, explainer: Explainer | None) -> list[Example]:
-    rows, found = Rows(source.frame[places], source.answers[places], len(places), source.origin), []
-    why, ends = explainer and explainer(rows.frame), usual_bounds(model, rows)
-    for i, (prediction, label) in enumerate(
-        zip(model.predictor.task.predictions(rows.answers, model.threshold).tolist(), rows.labels, strict=True)
-    ):
-        actual: Any = None if np.isnan(label) else model.classes[int(label)] if model.classes else float(label)
-        likeliest = np.argsort(-rows.answers[i], kind="stable")[:_CLASSES].tolist() if model.classes else []
-        likeliest += [int(label)] if model.classes and actual is not None and label not in likeliest else []
-        found.append(
-            Example(
-                rows.frame[NUMBER][i],
-                prediction,
-                actual,
-                [(model.classes[k], float(rows.answers[i, k])) for k in likeliest],
-                None if ends is None else ends[i].tolist(),
-                why.classes[i] if why and why.classes else None,
-                float(why.baseline[i]) if why else None,
-                why.reasons(i, _REASONS) if why else [],
-            )
+def _take(rows: Rows, positions: np.ndarray) -> Rows:
+    return Rows(rows.frame[positions], rows.answers[positions], len(positions), rows.origin)
+
+
+def _examples(model: "Model", rows: Rows, explainer: Explainer | None) -> list[Example]:
+    task = model.predictor.task
+    predictions = task.predictions(rows.answers, model.threshold).tolist()
+    intervals = prediction_intervals(model, rows)
+    explanation = explainer(rows.frame) if explainer else None
+    return [
+        Example(
+            row=rows.frame[NUMBER][i],
+            prediction=predictions[i],
+            actual=None if math.isnan(label) else task.presentation.shown_label(label),
+            probabilities=task.presentation.probabilities(rows.answers[i], label),
+            interval=None if intervals is None else intervals[i].tolist(),
+            explained=explanation.classes[i] if explanation and explanation.classes else None,
+            baseline=float(explanation.baseline[i]) if explanation else None,
+            reasons=explanation.reasons(i, _REASONS) if explanation else [],
         )
-    return found
+        for i, label in enumerate(rows.labels.tolist())
+    ]

@@ -1,22 +1,28 @@
 """A report as one HTML page, with its figures inline. Jinja escapes all else."""
 
+import re
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from broadloom import __version__, formatting, metrics, plots
 from broadloom.explain.importance import MOST_COLUMNS
+from broadloom.plots.classification import SMALL_MATRIX_CLASSES
+from broadloom.plots.drivers import IMPORTANCE_BARS
 from broadloom.report.report import Report
+
+_OPTION = re.compile(r"`([a-z][a-z_0-9]*(?:=[^`]+)?)`")
+"""As messages name one: `ignore`, or `group_column='patient'`."""
 
 
 def page(report: Report) -> str:
-    def plot(name: str, *arguments: Any) -> Markup:
-        return Markup(getattr(plots, name)(report, *arguments)._repr_svg_())  # Matplotlib escapes its own text
+    def plot(name: str, *arguments: str) -> Markup:
+        figure = getattr(plots, name)(report, *arguments)
+        return Markup(figure.to_svg())  # Matplotlib escapes its own text
 
-    return _template().render(r=report, plot=plot, version=__version__, most_columns=MOST_COLUMNS)
+    return _template().render(report=report, presentation=report.presentation, plot=plot)
 
 
 @cache
@@ -27,15 +33,32 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: formatting.harmless(value) if type(value) is str else value,
+        finalize=_without_control_characters,
     )
     environment.filters |= {
-        name: getattr(formatting, name) for name in ("figure", "percent", "short", "listed", "beside")
-    }
-    environment.filters |= {
-        "number": "{:,}".format,
+        "figure": formatting.figure,
+        "percent": formatting.percent,
+        "short": formatting.short,
+        "listed": formatting.listed,
         "counted": formatting.count,
-        "named": lambda key, names: names[key],
+        "number": "{:,}".format,
+        "look_up": lambda key, mapping: mapping[key],
+        "options_as_code": _options_as_code,
     }
-    environment.globals |= {"score": formatting.score, "metrics": metrics.NAMED}
+    environment.globals |= {
+        "metrics": metrics.NAMED,
+        "version": __version__,
+        "most_measured_columns": MOST_COLUMNS,
+        "importance_bars": IMPORTANCE_BARS,
+        "small_matrix_classes": SMALL_MATRIX_CLASSES,
+    }
     return environment.get_template("report.html")
+
+
+def _without_control_characters(value: object) -> object:
+    return formatting.harmless(value) if type(value) is str else value  # Markup is a subclass, and stays as it is
+
+
+def _options_as_code(message: str) -> Markup:
+    escaped = str(escape(formatting.harmless(message)))
+    return Markup(_OPTION.sub(r"<code>\1</code>", escaped))

@@ -1,30 +1,29 @@
-"""Metrics with their uncertainty, and the slices of rows where a model does worst."""
+"""The metrics with their confidence intervals, and whether the model beats its baseline."""
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-import polars as pl
 
-from broadloom import formatting
-from broadloom.columns.copies import first_copies
 from broadloom.columns.row_groups import RowGroups
-from broadloom.evaluation import RunningEvaluation
+from broadloom.evaluation import Evaluation, RunningEvaluation
 from broadloom.explain.sample import Rows
-from broadloom.profile.bins import Bins, amounts, pooled
-from broadloom.tables import Field
+from broadloom.metrics import AUC, MAE, R2, RMSE, Accuracy, LogLoss, QuantileLoss
+from broadloom.report import confidence
+from broadloom.report.confidence import NO_INTERVAL, GroupBootstrap, Interval
 
 if TYPE_CHECKING:
     from broadloom.model import Model
 
-_Z, _RESAMPLES = 1.96, 1000
-_SLICES, _SLICE_ROWS = 6, 20
+Comparison = Literal["better", "unclear", "worse"]
+"""The model beside its baseline, allowing for chance."""
 
 
 @dataclass(frozen=True)
-class Score:
-    """A metric, its 95% confidence interval, and the baseline's value."""
+class MetricEstimate:
+    """A metric's value, the ends of its 95% confidence interval (NaN if it has none), and the baseline's value."""
 
     value: float
     low: float
@@ -32,146 +31,135 @@ class Score:
     baseline: float
 
 
-@dataclass(frozen=True)
-class Slice:
-    name: str
-    rows: int
-    error: float
-    """The mean absolute error, or the share of rows with the wrong class."""
-    actual: float | None
-    predicted: float | None
-    """Means of the target, or shares of the positive class."""
+class Scores(NamedTuple):
+    estimates: dict[str, MetricEstimate]
+    comparison: Comparison
 
 
-def scores(model: "Model", rows: Rows) -> tuple[dict[str, Score], str, int]:
-    """The scores, the baseline's name, and 1 or -1 if the model is better or worse than that beyond chance, else 0.
+def score(model: "Model", rows: Rows) -> Scores:
+    """Score the labelled rows. Those of a class that the model lacks count as wrong."""
+    scored = _ScoredRows(model, rows)
+    evaluation = scored.evaluate(np.arange(len(scored.weights)))
+    estimates = {}
+    for name, value in evaluation.metrics.items():
+        interval = _interval(scored, name, value)
+        estimates[name] = MetricEstimate(value, interval.low, interval.high, evaluation.baseline[name])
+    return Scores(estimates, _compare_with_baseline(scored, estimates))
 
-    Rows of a class that the model lacks count as wrong. The intervals treat related rows as one draw.
+
+class _ScoredRows:
+    """The labelled rows, followed by those of a class that the model lacks. Related rows count as one draw."""
+
+    def __init__(self, model: "Model", rows: Rows) -> None:
+        self.task = model.predictor.task
+        self.threshold = model.threshold
+        self.labelled = rows.labelled()
+        unseen = rows.of_unseen_classes()
+        self.weights = np.append(self.labelled.weights, unseen.weights)
+        self.groups = RowGroups(np.append(self.labelled.blocks.values, unseen.blocks.values), rows.by_time)
+        self.bootstrap = GroupBootstrap(self.groups.independent(), self.weights)
+
+    def evaluate(self, positions: np.ndarray) -> Evaluation:
+        """The task's metrics on some of the rows."""
+        is_labelled = positions < len(self.labelled.labels)
+        known = positions[is_labelled]
+        running = RunningEvaluation(self.task, self.threshold)
+        if len(known):
+            running.update(self.labelled.answers[known], self.labelled.labels[known], self.weights[known])
+        running.count_as_wrong(self.weights[positions[~is_labelled]])
+        return running.result(data="", weight=None)
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """Values of the labelled rows, with 0 for the others."""
+        return np.pad(values, (0, len(self.weights) - len(values)))
+
+    def by_group(self, metric: str) -> np.ndarray:
+        """(groups,): a metric's value on each of the bootstrap's groups."""
+        return np.array([evaluation.metrics[metric] for evaluation in self._group_evaluations])
+
+    @cached_property
+    def _group_evaluations(self) -> list[Evaluation]:
+        return [self.evaluate(positions) for positions in self.bootstrap.rows_of_groups()]
+
+
+def _interval(scored: _ScoredRows, metric: str, value: float) -> Interval:
+    if metric == Accuracy.name:
+        return _accuracy_interval(scored, value)
+    if not scored.bootstrap.can_vary or not math.isfinite(value):
+        return NO_INTERVAL
+    with np.errstate(all="ignore"):  # a resample may lack a class, or have one label only
+        resampled = _resampled(scored, metric, value)
+    if resampled is not None:
+        return confidence.percentile_interval(resampled)
+    return confidence.jackknife_interval(
+        lambda positions: scored.evaluate(positions).metrics[metric], value, scored.groups.independent()
+    )
+
+
+def _resampled(scored: _ScoredRows, metric: str, value: float) -> np.ndarray | None:
+    """A metric on each resample, if it is a function of means. Any other would need a pass over the rows for each."""
+    bootstrap = scored.bootstrap
+    match metric:
+        case MAE.name | LogLoss.name | QuantileLoss.name:
+            return bootstrap.means_of_groups(scored.by_group(metric))
+        case RMSE.name:
+            return np.sqrt(_resampled_squared_error(scored))
+        case R2.name:
+            centred = scored.labelled.labels - scored.labelled.labels.mean()
+            variances = bootstrap.means(centred**2) - bootstrap.means(centred) ** 2
+            return 1 - _resampled_squared_error(scored) / variances
+        case AUC.name:
+            return _resampled_auc(scored, value)
+    return None
+
+
+def _resampled_squared_error(scored: _ScoredRows) -> np.ndarray:
+    return scored.bootstrap.means_of_groups(scored.by_group(RMSE.name) ** 2)
+
+
+def _resampled_auc(scored: _ScoredRows, auc: float) -> np.ndarray:
+    """To first order, AUC moves as the mean placements of the two classes do (DeLong et al., 1988).
+
+    A row's placement is the fraction of the other class with which it is in the right order.
     """
-    task, known, unseen = model.predictor.task, rows.labelled(), rows.of_unseen_classes()
-    tally = RunningEvaluation(task, model.threshold)
-    tally.update(known.answers, known.labels, known.weights)
-    tally.count_as_wrong(unseen.weights)
-    evaluation = tally.result(rows.origin, None)
-    own, baseline, baseline_name = evaluation.metrics, evaluation.baseline, evaluation.baseline_name
+    rows = scored.labelled
+    ranks = np.unique_inverse(rows.answers[:, 1]).inverse_indices
 
-    terms = _terms(model, known)
-    wrong = {"log_loss": -np.log(np.finfo(float).eps)}
-    terms = {name: np.append(term, np.full(len(unseen.weights), wrong.get(name, 0.0))) for name, term in terms.items()}
-    weights = np.append(known.weights, unseen.weights)
-    blocks = RowGroups(np.append(known.blocks.values, unseen.blocks.values), rows.by_time)
-    means = _resampled(terms, weights, blocks)
-    with np.errstate(all="ignore"):
-        if model.task == "regression":
-            means["r2"] = 1 - means["rmse"] / (means["square"] - means["centred"] ** 2)
-            means["rmse"] = np.sqrt(means["rmse"])
-        elif model.task == "binary":
-            sides = means["above"] / means["positive"] + means["below"] / means["negative"]
-            means["auc"] = (sides - own["auc"]).clip(0, 1)
-    found, can_vary = {}, blocks.independent().max() > 0
-    for name, value in own.items():
-        low, high = math.nan, math.nan
-        if name == "accuracy":
-            low, high = _wilson(value, weights.sum() ** 2 / (weights**2).sum() / blocks.design_effect(terms["right"]))
-        elif name in means and can_vary and math.isfinite(value) and np.isfinite(means[name]).any():
-            low, high = np.quantile(means[name][np.isfinite(means[name])], [0.025, 0.975]).tolist()
-        found[name] = Score(value, low, high, baseline[name])
-    low, high = np.quantile(means["gain"], [0.025, 0.975]).tolist()
-    # One confident miss can hide a small sample's gain in log-loss, but not in accuracy.
-    better = low > 0 or (high >= 0 and "accuracy" in found and found["accuracy"].low > found["accuracy"].baseline)
-    return found, baseline_name, int(better) - (high < 0) if can_vary else 0
+    def fraction_below(of_class: np.ndarray) -> np.ndarray:
+        at_rank = np.bincount(ranks, rows.weights * of_class)
+        return ((np.cumsum(at_rank) - at_rank / 2) / at_rank.sum())[ranks]
+
+    def class_means(placements: np.ndarray, of_class: np.ndarray) -> np.ndarray:
+        means = scored.bootstrap.means
+        return means(scored.padded(placements * of_class)) / means(scored.padded(of_class))
+
+    positive = rows.labels
+    negative = 1 - rows.labels
+    of_positives = class_means(fraction_below(negative), positive)
+    of_negatives = class_means(1 - fraction_below(positive), negative)
+    return np.clip(of_positives + of_negatives - auc, 0, 1)
 
 
-def _terms(model: "Model", rows: Rows) -> dict[str, np.ndarray]:
-    """Figures for each row, of whose means the metrics are functions."""
-    task, labels, answers = model.predictor.task, rows.labels, rows.answers
-    errors = task.row_errors(answers, labels)
-    constant = np.broadcast_to(np.array(task.baseline), answers.shape)
-    found = {task.main_metric: errors, "gain": task.row_errors(constant, labels) - errors}
-    if model.task == "regression":
-        centred = labels - labels.mean()
-        found |= {"rmse": (answers - labels) ** 2, "mae": np.abs(answers - labels)}
-        return found | {"centred": centred, "square": centred**2}
-    found["right"] = 1 - errors_of(model, rows)
-    if model.task == "binary":
-        # DeLong's placements: the share of the other class that a row is rightly ordered with.
-        places = np.unique(answers[:, 1], return_inverse=True)[1]
-        for name, side in (("above", labels), ("below", 1 - labels)):
-            other = np.bincount(places, rows.weights * (1 - side))
-            lower = ((np.cumsum(other) - other / 2) / (other.sum() or 1))[places]
-            found[name] = side * (lower if name == "above" else 1 - lower)
-        found |= {"positive": labels, "negative": 1 - labels}
-    return found
+def _accuracy_interval(scored: _ScoredRows, accuracy: float) -> Interval:
+    """Wilson's, for as many independent rows as these weighted and related ones are worth."""
+    rows = scored.labelled
+    is_right = scored.task.decisions(rows.answers, scored.threshold) == rows.labels
+    design_effect = scored.groups.design_effect(scored.padded(is_right.astype(float)))
+    effective_rows = scored.weights.sum() ** 2 / (scored.weights**2).sum() / design_effect
+    return confidence.wilson_interval(accuracy, effective_rows)
 
 
-def _resampled(terms: dict[str, np.ndarray], weights: np.ndarray, blocks: RowGroups) -> dict[str, np.ndarray]:
-    """Bootstrap means, in which whole blocks of related rows are drawn."""
-    numbers = blocks.independent()
-    count = numbers.max() + 1
-    draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
-    totals = np.bincount(numbers, weights)[draws].sum(axis=1)
-    return {name: np.bincount(numbers, weights * term)[draws].sum(axis=1) / totals for name, term in terms.items()}
-
-
-def _wilson(share: float, rows: float) -> tuple[float, float]:
-    """Unlike the bootstrap, this leaves room for errors where a small sample had none."""
-    centre, reach = share * rows + _Z**2 / 2, _Z * math.sqrt(max(0, share * (1 - share)) * rows + _Z**2 / 4)
-    return max(0.0, (centre - reach) / (rows + _Z**2)), min(1.0, (centre + reach) / (rows + _Z**2))
-
-
-def errors_of(model: "Model", rows: Rows) -> np.ndarray:
-    if model.task == "regression":
-        return np.abs(rows.answers - rows.labels)
-    return 1.0 * (model.predictor.task.decisions(rows.answers, model.threshold) != rows.labels)
-
-
-def slices(model: "Model", rows: Rows) -> list[Slice]:
-    """Each column's group of rows with the largest error, where chance does not explain it; the worst first."""
-    errors, weights = errors_of(model, rows), rows.weights
-    min_count, is_distinct = model.record.min_count, first_copies(rows.frame)
-    found: list[tuple[float, int, str, np.ndarray]] = []
-    overall, least = np.average(errors, weights=weights), max(_SLICE_ROWS, min_count, is_distinct.sum() // 100)
-    for field, *_ in model.schema.fields_by_column.values():
-        column = rows.frame[field.key]
-        count = 100 if field.kind == "category" else 10 if len(errors) >= 500 else 4
-        bins = Bins.of(rows.distinct[field.key], count, min_count)
-        groups = bins(column)
-        totals = np.maximum(np.bincount(groups, weights), 1e-300)
-        means = np.bincount(groups, weights * errors) / totals
-        noise = errors.std() * np.sqrt(np.bincount(groups, weights**2)) / totals
-        stands_out = (
-            (np.bincount(groups, is_distinct) >= least) & (means > 1.2 * overall) & (means > overall + 3.5 * noise)
-        )
-        if stands_out.any():
-            worst = int(np.argmax(np.where(stands_out, means, -1)))
-            name = _group_name(field, rows.distinct[field.key], bins, worst, min_count)
-            found.append((-means[worst], len(found), name, groups == worst))
-    shown: list[tuple[Slice, np.ndarray]] = []
-    for error, _, name, inside in sorted(found):
-        # Related columns pick nearly the same rows, which one line tells as well as several.
-        if len(shown) < _SLICES and all((inside & seen).sum() < 0.6 * (inside | seen).sum() for _, seen in shown):
-            pair = rows.labels, rows.answers[:, 1] if model.classes else rows.answers
-            actual, predicted = (
-                None if model.task == "multiclass" else float(np.average(each[inside], weights=weights[inside]))
-                for each in pair
-            )
-            shown.append((Slice(name, int(inside.sum()), float(-error), actual, predicted), inside))
-    return [each for each, _ in shown]
-
-
-def _group_name(field: Field, column: pl.Series, bins: Bins, group: int, min_count: int) -> str:
-    name = formatting.short(field.name)
-    if not group:
-        return f"{name} is blank"
-    if field.kind == "category":
-        return (
-            f"{name} = {formatting.short(bins.values[group - 1])}"
-            if group < bins.size - 1
-            else f"{name} is a rare value"
-        )
-    inside = pooled(amounts(column)[bins(column) == group], min_count)
-    low, high = (formatting.cell(float(end), field.kind) for end in (inside.min(), inside.max()))
-    span = low if low == high else f"{low} to {high}"
-    if field.kind in ("list", "text"):
-        return f"{name} has {span} {'word' if field.kind == 'text' else 'value'}{'' if span == '1' else 's'}"
-    return f"{name} = {span}" if low == high else f"{name} from {span}"
+def _compare_with_baseline(scored: _ScoredRows, estimates: dict[str, MetricEstimate]) -> Comparison:
+    """By the confidence interval of the gain in the task's main metric."""
+    if not scored.bootstrap.can_vary:
+        return "unclear"
+    task, rows = scored.task, scored.labelled
+    baseline_errors = task.row_errors(task.baseline_outputs(len(rows.labels)), rows.labels)
+    gains = baseline_errors - task.row_errors(rows.answers, rows.labels)
+    gain = confidence.percentile_interval(scored.bootstrap.means(scored.padded(gains)))
+    if gain.high < 0:
+        return "worse"
+    # One confident miss can hide a small sample's gain in log loss, but not in accuracy.
+    accuracy = estimates.get(Accuracy.name)
+    is_more_accurate = accuracy is not None and accuracy.low > accuracy.baseline
+    return "better" if gain.low > 0 or is_more_accurate else "unclear"

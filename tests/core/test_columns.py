@@ -13,7 +13,8 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import broadloom as bl
 from broadloom import tables
 from broadloom.arrays import tally
-from broadloom.columns import PARTS, DatasetStats, Encoder, FrameInputs, RowInputs, request_for
+from broadloom.columns import PARTS, DatasetStats, Encoder, FrameInputs, RowInputs, dataset_stats, request_for
+from broadloom.columns.dataset_stats import StatsCollector
 from broadloom.columns.inputs import Values
 
 
@@ -45,12 +46,12 @@ def test_large_values_with_a_small_spread_keep_their_information():
     assert np.corrcoef(vector([bl.numeric("x")], {"x": 1e12 + noise})[:, 0], noise)[0, 1] > 0.9999
 
 
-def test_one_wild_value_does_not_flatten_the_rest():
+def test_one_extreme_outlier_does_not_flatten_the_rest():
     found = vector([bl.numeric("x")], {"x": [1.0, 2.0, 3.0, 4.0, 5.0, 1e30]})[:, 0]
     np.testing.assert_allclose(found, [*((np.arange(1, 6) - 3) / np.sqrt(2)), 30], atol=1e-6)
 
 
-def test_a_blank_is_typical_and_is_flagged_if_training_had_blanks():
+def test_a_missing_number_is_typical_and_is_flagged_if_training_had_some():
     assert vector([bl.numeric("x", "none")], {"x": [30.0, 40.0, 50.0]}, {"x": [None, 35.0]}).tolist() == [[40], [35]]
     assert vector([bl.numeric("x")], {"x": [30.0, None, 50.0]}).tolist() == [[-1, 0], [0, 1], [1, 0]]
 
@@ -244,24 +245,37 @@ def test_frames_and_plain_rows_are_looked_up_and_hashed_alike(lists):
         np.testing.assert_array_equal(FrameInputs(frame).lookup(key, values), RowInputs(cells).lookup(key, values))
 
 
-def test_merged_summaries_equal_one_of_all_rows():
+def test_merged_stats_equal_those_of_all_rows():
     rng = np.random.default_rng(0)
     data = {"x": np.where(rng.random(300) < 0.1, np.nan, rng.normal(size=300)), "c": rng.choice(list("abcd"), 300)}
     schema, frame = tables.load(tables.open_table(data), tables.Request())
-    whole, merged = (
-        DatasetStats.of(schema, frame),
-        DatasetStats.of(schema, frame[:100]).merge(DatasetStats.of(schema, frame[100:])),
-    )
+    whole = DatasetStats.of(schema, frame)
+    merged = DatasetStats.of(schema, frame[:100]).merge(DatasetStats.of(schema, frame[100:]))
+    assert merged.sample.equals(whole.sample)
     assert (merged.rows, merged.missing_counts, merged.ranges) == (whole.rows, whole.missing_counts, whole.ranges)
     assert merged.counts("category:c").equals(whole.counts("category:c"))
 
 
-def test_a_full_tally_keeps_the_commonest_values():
-    schema, total = tables.Schema((tables.Field("c", "category"),)), None
+def test_a_large_sample_is_the_rows_with_the_lowest_keys_however_they_arrive(monkeypatch):
+    monkeypatch.setattr(dataset_stats, "_MOST_SAMPLE_ROWS", 1000)
+    frame = pl.DataFrame({dataset_stats.POSITION: np.arange(9000.0)})
+    expected = np.sort(np.random.default_rng(5).random(9000).argsort()[:1000])
+
+    rng = np.random.default_rng(5)
+    even, odd = (StatsCollector(tables.Schema(()), seed=rng) for _ in range(2))
+    for number, batch in enumerate(frame.iter_slices(700)):
+        (odd if number % 2 else even).add(batch)
+    merged = odd.stats().merge(even.stats())
+    assert merged.rows == 9000
+    np.testing.assert_array_equal(merged.sample[dataset_stats.POSITION], expected)
+    np.testing.assert_array_equal(merged.reservoir_keys, np.random.default_rng(5).random(9000)[expected])
+
+
+def test_full_value_counts_keep_the_commonest_values():
+    collector = StatsCollector(tables.Schema((tables.Field("c", "category"),)), capacity=50)
     for batch in range(30):
-        frame = pl.DataFrame({"category:c": ["often"] * 5 + [f"once {batch} {i}" for i in range(40)]})
-        stats = DatasetStats.of(schema, frame, capacity=50)
-        total = total.merge(stats) if total else stats
+        collector.add(pl.DataFrame({"category:c": ["often"] * 5 + [f"once {batch} {i}" for i in range(40)]}))
+    total = collector.stats()
     assert total.value_counts["category:c"].height <= 100
     assert total.counts("category:c").row(0) == ("often", 150)
 

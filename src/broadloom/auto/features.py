@@ -109,7 +109,7 @@ class _Sample:
     def __init__(self, stats: DatasetStats, task: Task, signals: TargetTransform) -> None:
         stats = stats.for_choices()
         folds = stats.sample[FOLD].to_numpy().astype(np.intp)
-        most = min(_SEARCHED_ROWS * (3 if stats.by_time else 1), _SEARCHED_CELLS // stats.sample.width)
+        most = min(_SEARCHED_ROWS * (3 if stats.by_time else 1), _SEARCHED_CELLS // stats.cells_per_row)
         chosen = np.random.default_rng(0).permutation(len(folds))[:most]
         chosen = chosen[np.lexsort((chosen, folds[chosen]))]
         self._rows, self._folds = replace(stats, sample=stats.sample[chosen]), folds[chosen]

@@ -62,7 +62,7 @@ class Column(ABC):
         return [column for column in self.walk() if isinstance(column, ColumnRef)]
 
 
-NestedColumns: TypeAlias = "Column | Iterable[NestedColumns]"
+NestedColumns: TypeAlias = Column | Iterable["NestedColumns"]
 """A column, or a list of columns that may hold further lists, as `date` and `shared_embedding` return them."""
 
 

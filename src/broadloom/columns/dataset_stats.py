@@ -1,185 +1,283 @@
-"""What feature columns learn from: a bounded summary of rows, built by batch and merged in order."""
+"""What feature columns learn from: the stats of some rows, of bounded size however many the rows are."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from broadloom.columns.copies import COPY_ID, first_copies
-from broadloom.tables import LABEL, WEIGHT, Schema
+from broadloom.columns.value_counts import count_values, merge_counts, summed
+from broadloom.tables import LABEL, WEIGHT, Reservoir, Schema
 
 FOLD = "fold"
 """The column with each training row's fold."""
 POSITION = "position"
-"""The column with each row's place in its table. It keeps the sample in order when summaries are merged."""
-_SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
-_DRAW = "draw"
+"""The column with each row's place in its table. It keeps the sample in order when stats are merged."""
+
+_MOST_SAMPLE_ROWS = 100_000
+"""Enough for any quantile or scale that a column needs."""
+_MOST_SAMPLE_CELLS = 4_000_000
+"""A wide table's sample has fewer rows, so that it takes some tens of megabytes."""
+_FEWEST_SAMPLE_ROWS = 1000
+"""However wide the table, scales from fewer rows would be noisy."""
+
+
+class Range(NamedTuple):
+    """Without any values, `least` is infinity and `most` is minus infinity."""
+
+    least: float
+    most: float
 
 
 @dataclass(frozen=True)
 class DatasetStats:
     """Exact counts and ranges, and a uniform sample for everything else. It is never saved.
 
-    Where the rows have the column COPY_ID, the copies of a row count once in `distinct`, `blanks` and `tallies`.
+    Where the rows have the column COPY_ID, the copies of a row count once in `distinct`, `missing_counts` and
+    `value_counts`. The dictionaries go by the keys of fields.
+
+    Attributes:
+        schema: What the rows' columns mean.
+        rows: The number of rows.
+        distinct: The number of distinct rows. Copies in different batches of a stream count once for each batch.
+        weight: The rows' total weight.
+        sample: Typed rows in their original order: all of them, unless the table is large.
+        missing_counts: The number of missing values, or of empty lists.
+        ranges: Of each number, each date and the label. For a list, from 0 to its greatest length.
+        value_counts: Of the counted categories, as `columns.value_counts` describes. `counts` gives them summed.
+        capacity: In a stream, how many distinct values of a field to keep counts of.
+        min_count: Columns learn nothing from fewer distinct rows.
+        by_time: The rows are split by time, so whatever is chosen from their labels must look backwards.
+        by_group: The rows are split by group, so only rows of other folds are evidence about a row.
+        validating: The folds that will score the model, so that nothing may be chosen from their labels.
+        reservoir_keys: The random key of each row of the sample as it was drawn, which `merge` needs.
     """
 
     schema: Schema
     rows: int
     distinct: int
-    """Copies in different batches of a stream count once for each batch."""
     weight: float
     sample: pl.DataFrame
-    """Typed rows in their original order: all of them, unless the table is large."""
     missing_counts: dict[str, int]
-    ranges: dict[str, tuple[float, float]]
-    """The least and greatest of each number, each date and the label; the greatest length of each list."""
+    ranges: dict[str, Range]
     value_counts: dict[str, pl.DataFrame]
-    """`value` and `count` of the counted categories, where one value may still stand in several rows.
-
-    In a stream, `witnesses` has the ids of up to `min_count` of a value's rows, which shows up copies across batches.
-    """
     capacity: int | None
-    """In a stream, how many distinct values to keep per column."""
     min_count: int = 1
-    """Columns learn nothing from fewer distinct rows."""
     by_time: bool = False
-    """The rows are split by time, so whatever is chosen from their labels must look backwards."""
     by_group: bool = False
-    """The rows are split by group, so only rows of other folds are evidence about a row."""
     validating: tuple[int, ...] = ()
-    """The folds that will score the model, so that nothing may be chosen from their labels."""
+    reservoir_keys: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
 
     @classmethod
     def of(
-        cls,
-        schema: Schema,
-        frame: pl.DataFrame,
-        counted: Collection[str] | None = None,
-        *,
-        min_count: int = 1,
-        rng: np.random.Generator | None = None,
-        capacity: int | None = None,
-        mask: np.ndarray | None = None,
-        reservoir_threshold: float = 1.0,
+        cls, schema: Schema, frame: pl.DataFrame, counted: Collection[str] | None = None, *, min_count: int = 1
     ) -> "DatasetStats":
-        """Summarise typed rows.
-
-        Args:
-            schema: What their columns mean.
-            frame: The rows.
-            counted: The keys of the fields that get tallies; by default, all.
-            min_count: As the field of that name.
-            rng: Draws the sample.
-            capacity: For a batch of a stream, as the field of that name.
-            mask: Marks the rows to summarise; by default, all.
-            bar: The `bar` of the summary that this one will be merged into.
-        """
-        mask = np.ones(frame.height, bool) if mask is None else mask
-        rows, distinct = np.flatnonzero(mask), mask & first_copies(frame)
-        chosen = None if distinct.all() else pl.Series(distinct)
-
-        def of_distinct_rows(column: pl.Series) -> pl.Series:
-            return column if chosen is None else column.filter(chosen)
-
-        blanks, ranges, queries = {}, {}, {}
-        witnesses = [of_distinct_rows(frame[COPY_ID])] if capacity and min_count > 1 else []
-        for column in frame.iter_columns():
-            key = column.name
-            if column.dtype == pl.Float64:
-                values = column.to_numpy() if len(rows) == frame.height else column.to_numpy().take(rows)
-                blanks[key] = int(np.count_nonzero(np.isnan(column.to_numpy()) & distinct))
-                ranges[key] = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-            elif column.dtype == pl.List:
-                lengths = column.list.len().to_numpy()[distinct]
-                blanks[key], ranges[key] = int((lengths == 0).sum()), (0, lengths.max(initial=0))
-            else:
-                blanks[key] = of_distinct_rows(column).null_count() if column.has_nulls() else 0
-            if column.dtype in (pl.String, pl.List) and (counted is None or key in counted):
-                queries[key] = _tally(of_distinct_rows(column), witnesses, min_count)
-        value_counts = dict(zip(queries, pl.collect_all(queries.values()), strict=True))
-
-        weight = float(frame[WEIGHT].to_numpy()[rows].sum()) if WEIGHT in frame.columns else len(rows)
-        draws = (rng or np.random.default_rng(0)).random(len(rows))
-        kept = _lowest(draws, frame.width + 1) & (draws < reservoir_threshold)
-        sample = frame if np.count_nonzero(kept) == frame.height else _copied(frame[rows[kept]])
-        sample = sample.hstack([pl.Series(_DRAW, draws[kept])])
-        return cls(
-            schema, len(rows), int(distinct.sum()), weight, sample, blanks, ranges, value_counts, capacity, min_count
-        )
-
-    @property
-    def reservoir_threshold(self) -> float:
-        """Later rows can only enter the sample with a draw below this."""
-        return float(self.sample[_DRAW].to_numpy().max()) if self.sample.height < self.rows else 1.0
+        """The stats of typed rows that are all in memory. The arguments are those of `StatsCollector`."""
+        collector = StatsCollector(schema, counted, min_count=min_count)
+        collector.add(frame)
+        return collector.stats()
 
     def merge(self, later: "DatasetStats") -> "DatasetStats":
+        """The stats of the rows of both, whose samples must have been drawn with different random numbers."""
         if not later.rows:
             return self
-        value_counts = {}
-        for key, tally in self.value_counts.items():
-            both = pl.concat([tally, later.value_counts[key]])
-            is_full = self.capacity and both.height > 2 * self.capacity
-            value_counts[key] = _commonest(both, self.min_count).head(self.capacity or 0) if is_full else both
-        sample = pl.concat([self.sample, later.sample])
-        sample = sample.filter(_lowest(sample[_DRAW].to_numpy(), sample.width)).rechunk()
-        if POSITION in sample.columns and not sample[POSITION].is_sorted():
-            sample = sample.sort(POSITION, maintain_order=True)
-        return replace(
-            self,
-            rows=self.rows + later.rows,
-            distinct=self.distinct + later.distinct,
-            weight=self.weight + later.weight,
-            sample=sample,
-            missing_counts={key: count + later.missing_counts[key] for key, count in self.missing_counts.items()},
-            ranges={
-                key: (min(low, later.ranges[key][0]), max(high, later.ranges[key][1]))
-                for key, (low, high) in self.ranges.items()
-            },
-            value_counts=value_counts,
-        )
+        reservoir: Reservoir[pl.DataFrame] = Reservoir(_sample_size(self.sample), seed=0)
+        for stats in (self, later):
+            reservoir.add_keyed(stats.sample, stats.reservoir_keys)
+        merged = _with_sample(_add_totals(self, later), reservoir)
+        if POSITION not in merged.sample.columns or merged.sample[POSITION].is_sorted():
+            return merged
+        order = np.argsort(merged.sample[POSITION].to_numpy(), kind="stable")
+        return replace(merged, sample=merged.sample[order], reservoir_keys=merged.reservoir_keys[order])
 
     def counts(self, *keys: str) -> pl.DataFrame:
         """Each `value` of some fields together, with its `count` of distinct rows; the commonest first."""
-        if keys not in self._counts:
-            tally = pl.concat([self.value_counts[key] for key in keys])
-            self._counts[keys] = _commonest(tally, self.min_count).select("value", "count")
-        return self._counts[keys]
+        if keys not in self._summed_counts:
+            together = pl.concat([self.value_counts[key] for key in keys])
+            self._summed_counts[keys] = summed(together, self.min_count).select("value", "count")
+        return self._summed_counts[keys]
 
     @cached_property
-    def _counts(self) -> dict[tuple[str, ...], pl.DataFrame]:
+    def _summed_counts(self) -> dict[tuple[str, ...], pl.DataFrame]:
         return {}
 
     def has_missing(self, key: str) -> bool:
-        """Whether enough rows are blank in a field to learn what a blank means."""
+        """Whether a field has enough missing values to learn what they mean."""
         return self.missing_counts[key] >= self.min_count
+
+    @property
+    def cells_per_row(self) -> int:
+        """What a row of the sample counts for, wherever work is limited to a number of cells."""
+        return _cells_per_row(self.sample)
 
     @cached_property
     def distinct_sample(self) -> pl.DataFrame:
         """The sample with one row for all the copies of a row."""
-        firsts = first_copies(self.sample)
-        return self.sample if firsts.all() else self.sample.filter(firsts)
+        is_first = first_copies(self.sample)
+        return self.sample if is_first.all() else self.sample.filter(is_first)
 
     def for_choices(self) -> "DatasetStats":
-        """The summary to choose from labels with: its sample has neither copies nor rows that will validate."""
+        """The stats to use when choosing by the labels: their sample has neither copies nor rows that will validate."""
         sample = self.distinct_sample
         if self.validating:
             sample = sample.filter(~np.isin(sample[FOLD].to_numpy(), self.validating))
         return replace(self, sample=sample if sample.height else self.distinct_sample)
 
     def values(self, key: str) -> np.ndarray:
-        """The sample's numbers or dates of one field, without blanks."""
+        """The sample's numbers or dates of one field, without the missing ones."""
         values = self.sample[key].to_numpy()
         return values[~np.isnan(values)]
 
     @property
     def labels(self) -> np.ndarray:
+        """Of the sample."""
         return self.sample[LABEL].to_numpy()
 
     @property
     def weights(self) -> np.ndarray:
+        """Of the sample."""
         return self.sample[WEIGHT].to_numpy() if WEIGHT in self.sample.columns else np.ones(self.sample.height)
+
+
+class StatsCollector:
+    """Gathers the `DatasetStats` of typed rows that come batch by batch.
+
+    Args:
+        schema: What the rows' columns mean.
+        counted: The keys of the fields whose values are counted; by default, all.
+        min_count: As in `DatasetStats`.
+        seed: A seed or a generator, to draw the sample.
+        capacity: As in `DatasetStats`. It is for streams, and None keeps every count.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        counted: Collection[str] | None = None,
+        *,
+        min_count: int = 1,
+        seed: int | np.random.Generator = 0,
+        capacity: int | None = None,
+    ) -> None:
+        self._schema = schema
+        self._counted = counted
+        self._min_count = min_count
+        self._seed = seed
+        self._capacity = capacity
+        self._totals: DatasetStats | None = None
+        self._reservoir: Reservoir[pl.DataFrame] | None = None
+
+    def add(self, frame: pl.DataFrame, mask: np.ndarray | None = None) -> None:
+        """Take in a batch, or the rows of it that a mask selects."""
+        if self._totals is not None and not frame.height:
+            return
+        mask = np.ones(frame.height, bool) if mask is None else mask
+        rows = np.flatnonzero(mask)
+        totals = self._totals_of(frame, rows, is_distinct=mask & first_copies(frame))
+        self._totals = totals if self._totals is None else _add_totals(self._totals, totals)
+        if self._reservoir is None:
+            self._reservoir = Reservoir(_sample_size(frame), self._seed)
+        self._reservoir.add(frame, among=rows)
+
+    def stats(self) -> DatasetStats:
+        """Of the batches so far, of which there must be one, though it may be empty."""
+        assert self._totals is not None and self._reservoir is not None
+        return _with_sample(self._totals, self._reservoir)
+
+    def _totals_of(self, frame: pl.DataFrame, rows: np.ndarray, is_distinct: np.ndarray) -> DatasetStats:
+        """The stats of some rows of a batch, but for the sample. `is_distinct` selects those that are no copies."""
+        missing_counts, ranges = {}, {}
+        for column in frame.iter_columns():
+            missing_counts[column.name] = _missing_count(column, is_distinct)
+            if column.dtype == pl.Float64:
+                ranges[column.name] = _range_of_numbers(column, rows)
+            elif column.dtype == pl.List:
+                ranges[column.name] = Range(0, column.list.len().to_numpy()[is_distinct].max(initial=0))
+        return DatasetStats(
+            self._schema,
+            rows=len(rows),
+            distinct=int(is_distinct.sum()),
+            weight=float(frame[WEIGHT].to_numpy()[rows].sum()) if WEIGHT in frame.columns else len(rows),
+            sample=pl.DataFrame(),
+            missing_counts=missing_counts,
+            ranges=ranges,
+            value_counts=self._value_counts(frame, is_distinct),
+            capacity=self._capacity,
+            min_count=self._min_count,
+        )
+
+    def _value_counts(self, frame: pl.DataFrame, is_distinct: np.ndarray) -> dict[str, pl.DataFrame]:
+        selection = None if is_distinct.all() else pl.Series(is_distinct)
+
+        def of_distinct_rows(column: pl.Series) -> pl.Series:
+            return column if selection is None else column.filter(selection)
+
+        needs_copy_ids = self._capacity is not None and self._min_count > 1
+        copy_ids = of_distinct_rows(frame[COPY_ID]) if needs_copy_ids else None
+        queries = {}
+        for column in frame.iter_columns():
+            is_wanted = self._counted is None or column.name in self._counted
+            if is_wanted and column.dtype in (pl.String, pl.List):
+                queries[column.name] = count_values(of_distinct_rows(column), copy_ids, self._min_count)
+        return dict(zip(queries, pl.collect_all(queries.values()), strict=True))
+
+
+def _missing_count(column: pl.Series, mask: np.ndarray) -> int:
+    if column.dtype == pl.Float64:
+        is_missing = np.isnan(column.to_numpy())
+    elif column.dtype == pl.List:
+        is_missing = column.list.len().to_numpy() == 0
+    elif column.has_nulls():
+        is_missing = column.is_null().to_numpy()
+    else:
+        return 0
+    return int(np.count_nonzero(is_missing & mask))
+
+
+def _range_of_numbers(column: pl.Series, rows: np.ndarray) -> Range:
+    values = column.to_numpy()
+    if len(rows) < len(values):
+        values = values.take(rows)
+    return Range(np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf))
+
+
+def _add_totals(earlier: DatasetStats, later: DatasetStats) -> DatasetStats:
+    """Merge all but the samples."""
+    ranges = {}
+    for key, first in earlier.ranges.items():
+        second = later.ranges[key]
+        ranges[key] = Range(min(first.least, second.least), max(first.most, second.most))
+    return replace(
+        earlier,
+        rows=earlier.rows + later.rows,
+        distinct=earlier.distinct + later.distinct,
+        weight=earlier.weight + later.weight,
+        missing_counts={key: count + later.missing_counts[key] for key, count in earlier.missing_counts.items()},
+        ranges=ranges,
+        value_counts={
+            key: merge_counts(counts, later.value_counts[key], earlier.capacity, earlier.min_count)
+            for key, counts in earlier.value_counts.items()
+        },
+    )
+
+
+def _with_sample(totals: DatasetStats, reservoir: Reservoir[pl.DataFrame]) -> DatasetStats:
+    sample = reservoir.rows()
+    assert sample is not None
+    return replace(totals, sample=sample, reservoir_keys=reservoir.keys())
+
+
+def _cells_per_row(frame: pl.DataFrame) -> int:
+    """Its columns, and its key in the reservoir."""
+    return frame.width + 1
+
+
+def _sample_size(frame: pl.DataFrame) -> int:
+    """The most rows like these that a sample holds."""
+    return max(_FEWEST_SAMPLE_ROWS, min(_MOST_SAMPLE_ROWS, _MOST_SAMPLE_CELLS // _cells_per_row(frame)))
 
 
 def without_single_values(ordered: np.ndarray, min_count: int) -> np.ndarray:
@@ -190,41 +288,9 @@ def without_single_values(ordered: np.ndarray, min_count: int) -> np.ndarray:
     if min_count < 2 or not len(ordered):
         return ordered
     window = min(min_count, len(ordered))
-    means = np.convolve(ordered, np.full(window, 1 / window), "valid")
-    means = means.take(np.arange(len(ordered)) - window // 2, mode="clip")
-    runs = np.diff(np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])))
-    return np.sort(np.where(np.repeat(runs >= min_count, runs), ordered, means), kind="stable")
-
-
-def _tally(cells: pl.Series, copy_ids: list[pl.Series], min_count: int) -> pl.LazyFrame:
-    """The rows of each value. With `row_ids`, which is empty or holds that column, also some of their ids."""
-    query = pl.LazyFrame([cells.alias("value"), *copy_ids])
-    if cells.dtype == pl.List:
-        query = query.filter(pl.col("value").list.len() > 0).with_columns(pl.col("value").list.unique())
-        query = query.explode("value")
-    witnesses = [pl.col(COPY_ID).head(min_count).alias("witnesses")] if copy_ids else []
-    return query.drop_nulls("value").group_by("value").agg(pl.len().alias("count"), *witnesses)
-
-
-def _commonest(tally: pl.DataFrame, min_count: int) -> pl.DataFrame:
-    """The tally with one row for each value, the commonest first."""
-    count = pl.col("count").cast(pl.Int64).sum().clip(0, 2**32 - 1).cast(pl.UInt32)
-    if "witnesses" in tally.columns:
-        summed = tally.group_by("value").agg(count, pl.col("witnesses").explode())
-        summed = summed.with_columns(pl.col("witnesses").list.unique().list.head(min_count))
-        distinct = pl.col("witnesses").list.len()
-        summed = summed.with_columns(count=pl.when(distinct < min_count).then(distinct).otherwise("count"))
-    else:
-        summed = tally.group_by("value").agg(count)
-    return summed.sort(["count", "value"], descending=[True, False])
-
-
-def _lowest(draws: np.ndarray, width: int) -> np.ndarray:
-    """Marks the rows with the lowest draws, which are a uniform sample however the rows arrived."""
-    most = max(1000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // width))
-    return draws < (np.partition(draws, most)[most] if len(draws) > most else np.inf)
-
-
-def _copied(frame: pl.DataFrame) -> pl.DataFrame:
-    """Polars' strings point into their batch's buffers; a copy lets those be freed."""
-    return frame.with_columns(pl.col(pl.String) + "")
+    moving_means = np.convolve(ordered, np.full(window, 1 / window), "valid")
+    centred_means = moving_means.take(np.arange(len(ordered)) - window // 2, mode="clip")
+    is_run_boundary = np.concatenate([[True], ordered[1:] != ordered[:-1], [True]])
+    run_lengths = np.diff(np.flatnonzero(is_run_boundary))
+    is_common = np.repeat(run_lengths >= min_count, run_lengths)
+    return np.sort(np.where(is_common, ordered, centred_means), kind="stable")

@@ -48,6 +48,11 @@ class Reservoir(Generic[Rows]):
         self.rows_seen += len(keys)
         self._hold(_take(rows, positions[is_entering]), keys[is_entering])
 
+    def add_keyed(self, rows: Rows, keys: np.ndarray) -> None:
+        """Offer rows that have their keys already: the `rows()` and `keys()` of another reservoir."""
+        self.rows_seen += len(keys)
+        self._hold(rows, keys)
+
     def merge(self, later: "Reservoir[Rows]") -> None:
         """Take in the sample of another stream, as if its rows had come after these."""
         self.rows_seen += later.rows_seen
@@ -56,9 +61,17 @@ class Reservoir(Generic[Rows]):
 
     def rows(self) -> Rows | None:
         """The sample so far, or None before the first rows."""
+        self._shrink_to_size()
+        return _concat(self._pieces) if self._pieces else None
+
+    def keys(self) -> np.ndarray:
+        """The key of each row of the sample so far."""
+        self._shrink_to_size()
+        return np.concatenate([np.zeros(0), *self._keys])
+
+    def _shrink_to_size(self) -> None:
         if self._rows_held > self._size:
             self._drop_highest_keys()
-        return _concat(self._pieces) if self._pieces else None
 
     @property
     def _rows_held(self) -> int:

@@ -121,7 +121,7 @@ class _Candidate:
 def find_entities(shard: Shard, table: tables.Table, stats: DatasetStats, task: Task) -> Entities | None:
     """The table's entities, if their rows have related labels that other columns do not explain."""
     sample = stats.distinct_sample
-    sample = sample.gather_every(math.ceil(sample.height * sample.width / _SEARCHED_CELLS))
+    sample = sample.gather_every(math.ceil(sample.height * stats.cells_per_row / _SEARCHED_CELLS))
     y = task.target_transform(_SIGNALS).signals(task.encode_labels(sample[tables.LABEL].to_numpy())).T
     y = y - y.mean(axis=1, keepdims=True)
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from broadloom.columns import DatasetStats
 from broadloom.columns.copies import CopyFinder
-from broadloom.columns.dataset_stats import FOLD
+from broadloom.columns.dataset_stats import FOLD, StatsCollector
 from broadloom.errors import BroadloomError, notice
 from broadloom.options import Options
 from broadloom.tasks import task_type
@@ -79,26 +79,28 @@ def scan_shard(shard: Shard, split: Split, request: ScanRequest) -> Scan | None:
     if shard.streamed:
         bytes_per_column = shard.memory // max(1, len(request.counted_keys))
         capacity = max(_FEWEST_COUNTED_VALUES, bytes_per_column // _BYTES_PER_COUNTED_VALUE)
-    stats_of = partial(
-        DatasetStats.of,
-        shard.schema,
-        counted=request.counted_keys,
-        min_count=request.min_count,
-        rng=np.random.default_rng([shard.seed, shard.number, 1]),
-        capacity=capacity,
+    rng = np.random.default_rng([shard.seed, shard.number, 1])
+    new_collector = partial(
+        StatsCollector, shard.schema, request.counted_keys, min_count=request.min_count, seed=rng, capacity=capacity
     )
-    total = None
+    other_folds = new_collector()
+    first_fold = new_collector()
+    head: pl.DataFrame | None = None
+    total_counts: RowCounts | None = None
     for frame, counts in shard.batches_with_folds(split):
         if request.separates_first_fold:
             is_first_fold = frame[FOLD].to_numpy() == 0
-            other_folds = stats_of(frame, mask=~is_first_fold)
-            first_fold = stats_of(frame, mask=is_first_fold)
+            other_folds.add(frame, mask=~is_first_fold)
+            first_fold.add(frame, mask=is_first_fold)
         else:
-            other_folds = stats_of(frame)
-            first_fold = stats_of(frame.clear())
-        scan = Scan(other_folds, first_fold, frame.head(HEAD_ROWS), counts)
-        total = total.merge(scan) if total else scan
-    return total
+            other_folds.add(frame)
+            first_fold.add(frame.clear())
+        if head is None or not head.height:
+            head = frame.head(HEAD_ROWS)
+        total_counts = counts if total_counts is None else total_counts.plus(counts)
+    if head is None or total_counts is None:
+        return None
+    return Scan(other_folds.stats(), first_fold.stats(), head, total_counts)
 
 
 @dataclass(frozen=True)

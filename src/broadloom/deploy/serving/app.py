@@ -1,7 +1,7 @@
 """The server's ASGI application: its token, its routes, and errors as replies.
 
 Starlette's `Router` does the routing. The routes that predict are plain ASGI endpoints, and the application is no
-`Starlette` object, for speed. Under load, a request of one row takes the server about 80 microseconds. The router is 5
+`Starlette` object, for speed. Under load, a request of one row takes the server about 90 microseconds. The router is 5
 of those, and Starlette's middleware with its `Request` and `Response` objects would add 10 to 15 more.
 """
 

@@ -274,7 +274,7 @@ class LogLoss(Metric):
 
 
 class _ScoreBins(NamedTuple):
-    """Rows binned by score. Each field is float64 (bins,)."""
+    """Rows binned by score. Each field is (bins,)."""
 
     scores: np.ndarray
     negatives: np.ndarray
@@ -312,13 +312,14 @@ class AUC(Metric):
 
     def _add(self, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray | None) -> None:
         scores = predictions[:, 1] if predictions.shape[1:] == (2,) else as_vector(predictions, "scores")
-        batch = _ScoreBins(*np.array([scores, labels == 0, labels == 1], np.float64))  # a bin for each row
-        if np.count_nonzero(batch.negatives) + np.count_nonzero(batch.positives) != len(labels):
+        negatives = labels == 0
+        positives = labels == 1
+        if np.count_nonzero(negatives) + np.count_nonzero(positives) != len(labels):
             raise BroadloomError("AUC got labels other than 0 and 1. Give the scores first, then the labels.")
         if weights is not None:
-            batch.negatives[:] *= weights
-            batch.positives[:] *= weights
-        self._batches.append(batch)
+            negatives = negatives * weights
+            positives = positives * weights
+        self._batches.append(_ScoreBins(scores.astype(np.float64), negatives, positives))  # a bin for each row
         self._n_bins += len(labels)
         if self._n_bins > 2 * _MAX_AUC_BINS:  # waiting for twice the limit keeps sorting rare
             self._shrink()
@@ -333,7 +334,7 @@ class AUC(Metric):
 
     def _sorted_bins(self) -> _ScoreBins:
         """One bin for each distinct score so far, in rising order."""
-        bins = _ScoreBins(*(np.concatenate(field) for field in zip(*self._batches, strict=True)))
+        bins = _ScoreBins(*(np.concatenate(field, dtype=np.float64) for field in zip(*self._batches, strict=True)))
         order = np.argsort(bins.scores)
         bins = _ScoreBins(*(field.take(order) for field in bins))
         is_new_score = np.diff(bins.scores, prepend=np.nan) != 0

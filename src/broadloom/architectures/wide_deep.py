@@ -84,7 +84,7 @@ def _block_diagonal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 @stored("PlusWide")
 @dataclass(frozen=True)
 class PlusWide(Network):
-    """Another network's logits plus `blocks.wide`. A warm start adds it, for values that the inputs have no room for."""
+    """Another network's logits plus `blocks.wide`. A warm start uses it for new values that have no input."""
 
     inner: Network
 

@@ -1,9 +1,11 @@
-"""The default model: its statistics, its search for crosses, its optimizer, and what it makes of whole tables."""
+"""The default model: its target encodings, its search for crosses, its optimizer, and what it makes of whole tables."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import polars as pl
 import pytest
 from encoded_labels import labelled_rows
@@ -11,11 +13,14 @@ from made_up import houses
 from sklearn.metrics import log_loss
 
 import broadloom as bl
-from broadloom.auto import presets
-from broadloom.auto.muon import orthogonal
+from broadloom import storage
+from broadloom.architectures.wide_deep import WideDeepNetwork
+from broadloom.auto import config, kinds, scaling
+from broadloom.auto.muon import Muon, ParamGroup, orthogonalize
+from broadloom.auto.presets import EFFORT_NAMES, Round
 from broadloom.auto.selection import EnsembleSelection
 from broadloom.columns import target_encoding
-from broadloom.columns.cross_search import Key, Search
+from broadloom.columns.cross_search import Candidate, CrossSearch
 from broadloom.nn import piecewise_linear
 from broadloom.runtime import devices
 from broadloom.tasks import Binary
@@ -43,12 +48,10 @@ def test_a_target_encoding_is_the_shrunk_mean_of_the_rows_that_it_may_see_if_the
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_ramps_rise_from_0_to_1_one_after_another(seed):
+def test_the_bins_of_a_number_rise_from_0_to_1_one_after_another(seed):
     rng = np.random.default_rng(seed)
-    x = np.sort(np.where(rng.random(500) < seed / 5, 0, rng.normal(size=500)))[None]
-    found = piecewise_linear.line(
-        {name: values[:, None] for name, values in piecewise_linear.ramps(x, [8], rng).items()}, x
-    )
+    x = np.sort(np.where(rng.random(500) < seed / 5, 0, rng.normal(size=500)))
+    found = piecewise_linear.encode_bins(x, 8, rng)(x[None])
     assert found[:, 0] == pytest.approx(0) and found[:, -1] == pytest.approx(1)
     assert (np.diff(found) >= 0).all() and (((found > 1e-9) & (found < 1 - 1e-9)).sum(axis=0) <= 1).all()
 
@@ -59,32 +62,62 @@ def test_muon_evens_out_the_singular_values_and_keeps_the_directions(shape):
     left, values, right = np.linalg.svd(gradient / np.linalg.norm(gradient), full_matrices=False)
     for _ in range(4):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-    assert np.allclose(jax.jit(orthogonal)(gradient), left * values @ right, atol=1e-3)
+    assert np.allclose(jax.jit(orthogonalize)(gradient), left * values @ right, atol=1e-3)
     assert values == pytest.approx(1, abs=0.35)
+
+
+def test_muon_trains_each_group_as_it_is_told_and_agrees_with_optax():
+    rng = np.random.default_rng(0)
+    shapes = {"matrix": (8, 30), "vector": (5,), "constant": (3,)}
+    params, gradients = ({name: rng.normal(size=shapes[name]).astype("f") for name in shapes} for _ in range(2))
+    muon = Muon((ParamGroup("matrix", decay="shrink"),), (ParamGroup("vector", rate_factor=3.0),))
+    ours = muon({"rate": 0.5, "learning_rate": 0.2, "shrink": 0.04})
+    updates, _ = ours.update(gradients, ours.init(params), params)
+
+    peer = optax.contrib.muon(0.1, ns_steps=4, weight_decay=0.2, consistent_rms=0.3)
+    expected, _ = peer.update(gradients, peer.init(params), params)
+    np.testing.assert_allclose(updates["matrix"], expected["matrix"], atol=1e-4)
+    np.testing.assert_allclose(updates["vector"], -0.3 * np.sign(gradients["vector"]), atol=1e-4)
+    assert updates["constant"] == 0
+
+
+@pytest.mark.parametrize("classes", [0, 2, 5])
+def test_wide_and_deep_crosses_the_planted_pair_first(classes):
+    rng = np.random.default_rng(0)
+    ids = dict(zip("abcd", rng.integers(8, size=(4, 4000)), strict=True))
+    y = rng.normal(size=8)[ids["a"]] + rng.normal(size=(8, 8))[ids["b"], ids["d"]] + rng.normal(0, 0.5, 4000)
+    if classes:
+        y = [f"class {rank * classes // len(y)}" for rank in y.argsort().argsort()]
+    rows = pl.DataFrame({name: [f"{name}{i}" for i in values] for name, values in ids.items()} | {"y": y})
+    encoder = bl.train(rows, "y", model="wide-deep", hidden=[4], epochs=1).predictor.encoder
+    crosses = [set(column.label.split(" x ")) for column in encoder.wide if " x " in column.label]
+    assert crosses[0] == {"b", "d"}
+    assert not any("c" in pair for pair in crosses)
 
 
 def test_the_search_finds_a_planted_cross_and_not_columns_that_merely_add_up():
     rng = np.random.default_rng(0)
-    keys = [Key(bl.vocabulary(name), rng.integers(10, size=5000), 10) for name in "abcde"]
+    keys = [Candidate(bl.vocabulary(name), rng.integers(10, size=5000), 10) for name in "abcde"]
     added = sum(rng.normal(size=10)[key.ids] for key in keys) + rng.normal(size=5000)
     planted = added + rng.normal(0, 0.5, (10, 10))[keys[1].ids, keys[3].ids]
-    found = [Search(y[None]).find([[key] for key in keys], [], 5) for y in (added, planted)]
+    found = [CrossSearch(y[None]).find([[key] for key in keys], [], 5) for y in (added, planted)]
     assert [[sorted(cell.name for cell in key.column.refs()) for key in some] for some in found] == [[], [["b", "d"]]]
 
 
 def test_blending_drops_a_bad_member_and_undoes_overconfidence():
     rng, task = np.random.default_rng(0), Binary("y", Binary.default_loss, (0.5, 0.5), (0, 1))
     logits = rng.normal(0, 1.5, (20_000, 1))
-    blender = EnsembleSelection(*labelled_rows(task, logits[:, 0] + rng.logistic(size=20_000) > 0))
+    selection = EnsembleSelection(*labelled_rows(task, logits[:, 0] + rng.logistic(size=20_000) > 0))
     members = [task.outputs(logits + rng.normal(0, 0.5, logits.shape)) for _ in range(2)]
-    assert sorted(blender.pick([task.outputs(-logits), *members], 4)) == [1, 1, 2, 2]
-    assert blender.temperature(task.outputs(logits)) == 1
-    assert blender.temperature(task.outputs(1.5 * logits)) == pytest.approx(1.5, rel=0.07)
+    assert sorted(selection.pick([task.outputs(-logits), *members], 4)) == [1, 1, 2, 2]
+    assert selection.temperature(task.outputs(logits)) == 1
+    assert selection.temperature(task.outputs(1.5 * logits)) == pytest.approx(1.5, rel=0.07)
 
 
 def test_steps_grow_more_slowly_than_rows_but_meet_every_row():
     sizes = [100, 10**4, 10**6, 10**8]
-    seen = [presets.SHORT.sized(rows, presets.batch_for(rows)).steps * presets.batch_for(rows) for rows in sizes]
+    batches = {rows: scaling.default_batch_size(rows) for rows in sizes}
+    seen = [scaling.scaled_to_table(config.SHORT, rows, rows, batch).steps * batch for rows, batch in batches.items()]
     passes = np.array(seen) / sizes
     assert (np.diff(passes) < 0).all() and passes[-1] >= 1
 
@@ -111,7 +144,7 @@ def test_it_comes_near_the_best_possible_loss_and_says_how(shopping):
     assert shopping.validation.metrics["log_loss"] == pytest.approx(loss, abs=0.04)
     choices = shopping.record.choices
     assert set(choices["crosses"][0].split(" x ")) == {"shop", "product"}
-    assert {"amount", "customer"} <= set(choices["target statistics"])
+    assert {"amount", "customer"} <= set(choices["target encodings"])
     assert "epochs" in choices["members"][0] and "valid_auc" in shopping.history[-1]
 
 
@@ -130,7 +163,7 @@ def test_the_file_holds_everything_and_one_row_agrees_with_many(shopping, tmp_pa
     assert np.allclose(alone, shopping.predict_proba(pl.DataFrame(rows)), atol=1e-5)
 
 
-def test_no_member_is_given_statistics_of_its_own_or_its_validation_rows(monkeypatch):
+def test_no_member_is_given_target_encodings_of_its_own_or_its_validation_rows(monkeypatch):
     checked = []
 
     def run(network, specs, batch_size, data, *rest):
@@ -175,15 +208,70 @@ def test_a_hundred_rows_are_enough_and_one_seed_gives_one_model():
     assert (first.predict(test) == again.predict(test)).all() and (first.predict(test) != other.predict(test)).any()
 
 
+def set_rounds(monkeypatch, name, rounds):
+    effort = config.EFFORTS[name]
+    monkeypatch.setitem(config.EFFORTS, name, replace(effort, plan=replace(effort.plan, rounds=tuple(rounds))))
+
+
+class LinearKind(kinds.MemberKind):
+    """A second kind of member, with another network and another optimizer."""
+
+    @property
+    def n_inputs(self):
+        return len(self.data.encoder.inputs_of("deep"))
+
+    def network(self, preset):
+        return WideDeepNetwork(bl.nn.Sequential(bl.nn.Dense(self.data.task.n_outputs)))
+
+    def optimizer(self, preset):
+        return bl.Optimizer("adam", preset.learning_rate)
+
+    def n_weights(self, preset):
+        return self.n_inputs
+
+    def step_cost(self, preset, batch_size):
+        return self.n_inputs * batch_size
+
+
+@pytest.mark.parametrize("options", [{}, {"time_limit": 600}])
+def test_another_kind_of_member_is_tried_picked_and_saved(monkeypatch, tmp_path, options):
+    monkeypatch.setitem(kinds.KINDS, "linear", LinearKind)
+    linear = replace(config.LONG, name="toy", seed_key="toy", kind="linear")
+    set_rounds(monkeypatch, "fast", [Round((config.STRICT, linear))])
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 3))
+    rows = pl.DataFrame(x).with_columns(y=x @ [1.0, 2.0, -3.0])
+    model = bl.train(rows, "y", effort="fast", **options)
+    assert [line.split()[0] for line in model.record.choices["presets tried"]] == ["strict", "toy"]
+    assert any(isinstance(member.network, WideDeepNetwork) for member in model.predictor.members)
+    model.save(tmp_path / "model.blm")
+    assert bl.load(tmp_path / "model.blm").evaluate(rows).metrics["r2"] > 0.99
+
+
+def test_renaming_a_preset_changes_no_model(monkeypatch):
+    predictions = []
+    for preset in (config.SHORT, replace(config.SHORT, name="other"), replace(config.SHORT, seed_key="other")):
+        set_rounds(monkeypatch, "fast", [Round((preset,))])
+        predictions.append(bl.train(SMALL, "price", effort="fast").predict(SMALL))
+    original, renamed, reseeded = predictions
+    assert (original == renamed).all() and (original != reseeded).any()
+
+
+def test_an_older_checkpoints_presets_keep_their_seeds():
+    saved = storage.read(Path(__file__).with_name("formats") / "v2/auto/checkpoint.blc", "checkpoint")
+    [first_round] = saved["decisions"]["effort"].rounds
+    assert [preset.seed_key for preset in first_round.presets] == ["strict", "careful", "short", "medium"]
+
+
 def test_effort_and_noise_decide_how_much_is_tried(monkeypatch):
-    for name, effort in presets.EFFORTS.items():  # the wide round would cost a compilation
-        monkeypatch.setitem(presets.EFFORTS, name, replace(effort, rounds=effort.rounds[:2]))
+    assert tuple(config.EFFORTS) == EFFORT_NAMES
+    for name, effort in config.EFFORTS.items():  # the wide round would cost a compilation
+        set_rounds(monkeypatch, name, effort.plan.rounds[:2])
     noise = SMALL.with_columns(price=np.random.default_rng(0).normal(2e5, 1e4, 100))
     fast, normal, best, noisy = (
         bl.train(data, "price", effort=effort)
         for data, effort in ((SMALL, "fast"), (SMALL, "normal"), (SMALL, "best"), (noise, "normal"))
     )
-    assert [len(model.record.choices["recipes tried"]) for model in (fast, normal, noisy)] == [4, 6, 4]
+    assert [len(model.record.choices["presets tried"]) for model in (fast, normal, noisy)] == [4, 6, 4]
     assert len(fast.predictor.members) < len(normal.predictor.members) < len(best.predictor.members)
     assert noisy.predict(houses(500, seed=1)).std() < 4e3
 
@@ -245,6 +333,7 @@ def test_more_rows_reuse_the_compilation_though_other_crosses_are_found():
 
 
 def test_a_greater_effort_never_skips_a_round_that_a_lesser_one_takes():
-    for lesser, greater in zip(presets.EFFORTS["normal"].rounds[1:], presets.EFFORTS["best"].rounds[1:], strict=True):
+    normal, best = config.EFFORTS["normal"].plan, config.EFFORTS["best"].plan
+    for lesser, greater in zip(normal.rounds[1:], best.rounds[1:], strict=True):
         for losses in np.random.default_rng(0).uniform(0.1, 1, (200, 6)).tolist():
             assert greater.is_due(losses[:4], losses[4:]) >= lesser.is_due(losses[:4], losses[4:])

@@ -13,7 +13,7 @@ from made_up import outputs
 
 import broadloom as bl
 from broadloom import storage
-from broadloom.auto import presets
+from broadloom.auto import config
 
 VERSIONS = [Path(__file__).with_name(f"v{version}") for version in range(1, storage.VERSION + 1)]
 
@@ -61,7 +61,7 @@ def test_a_spec_and_its_checkpoint_finish_their_run(folder, tmp_path):
 def test_a_default_models_checkpoint_gives_its_model_whatever_the_defaults_have_become(folder, tmp_path, monkeypatch):
     shutil.copy(folder / "auto/checkpoint.blc", tmp_path)
     monkeypatch.setattr("broadloom.architectures.default_columns.cycles", lambda *_: ["time_of_day", "day_of_year"])
-    monkeypatch.setitem(presets.EFFORTS, "fast", presets.EFFORTS["best"])
+    monkeypatch.setitem(config.EFFORTS, "fast", config.EFFORTS["best"])
     model = bl.train(folder / "train.csv", spec=folder / "auto.toml", checkpoint_dir=tmp_path, callbacks=[pytest.fail])
     np.testing.assert_allclose(outputs(model, folder / "rows.csv"), expected(folder / "auto"), rtol=1e-4)
 

@@ -8,8 +8,8 @@ from made_up import noisy, visits
 from sklearn.metrics import log_loss
 
 import broadloom as bl
-from broadloom.auto import features
 from broadloom.auto.selection import EnsembleSelection
+from broadloom.columns.cross_search import SearchSample
 from broadloom.columns.row_groups import RowGroups
 from broadloom.tasks import Regression
 from broadloom.tasks.regression_losses import SquaredError
@@ -103,17 +103,17 @@ def test_the_best_epoch_is_not_scored_on_the_rows_that_picked_it():
 
 @pytest.mark.parametrize("effort", ["normal", "best"])
 def test_crosses_are_searched_on_no_row_that_validates(effort, monkeypatch):
-    searched, real = set(), features._Sample.find
+    searched, real = set(), SearchSample.candidate
 
-    def find(sample, *args):
-        searched.update(sample._folds.tolist())
-        return real(sample, *args)
+    def candidate(sample, column):
+        searched.update(sample.folds.tolist())
+        return real(sample, column)
 
     def run(network, specs, batch_size, data, *rest):
         assert searched == set(range(8)) - {spec.valid_fold for spec in specs} == {4, 5, 6, 7}
         raise InterruptedError
 
-    monkeypatch.setattr(features._Sample, "find", find)
+    monkeypatch.setattr(SearchSample, "candidate", candidate)
     monkeypatch.setattr(loop, "train_members", run)
     with pytest.raises(InterruptedError):
         bl.train(noisy(1000), "y", effort=effort)

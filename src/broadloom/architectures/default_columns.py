@@ -1,22 +1,46 @@
-"""The columns that a linear, deep or wide-and-deep model picks when the user gives none."""
+"""The feature columns that a linear, deep or wide-and-deep model picks when the user gives none."""
 
 from collections.abc import Sequence
-from itertools import combinations
 
 import numpy as np
 
 from broadloom import columns
-from broadloom.columns import Categorical, Column, DatasetStats, Fitter, FrameInputs
-from broadloom.columns.dataset_stats import FOLD
+from broadloom.columns import Categorical, Column, DatasetStats
+from broadloom.columns.categorical import Identity
 from broadloom.columns.embeddings import Wide
+from broadloom.columns.target_encoding import ExactCross
+from broadloom.host.threads import one_blas_thread
 from broadloom.tables import Field
+from broadloom.tasks import Task
 
-_FEW, _LONG_CELL = 16, 32
+_HEAVY_TAIL = 6.0
+"""In deviations from the mean. A number with a farther value is scaled by its quartiles."""
+_LARGEST_NUMBER = 1e150
+"""Its square is still a float64."""
+_ROWS_PER_BUCKET = 200
+"""Of a number in the wide part: enough to learn the bucket's weight."""
+_BUCKET_RANGE = (4, 32)
+"""Fewer buckets would show no shape, and more add nothing to the deep part."""
+_ROWS_PER_SEASON = 50
+"""A part of a date, such as the week, is a category only if each of its values has this many rows on average."""
+_MANY_VALUES = 64
+"""In a vocabulary with more, values that occur once are better spent on training the unknown id."""
 _TOKEN_BUCKETS = 1 << 16
-_HEAVY_TAIL = 6.0  # deviations from the mean to the farthest value
+"""The words of a text are hashed into this many, so that frequent ones seldom collide."""
+_LONG_CELL = 32
+"""In values. See `linear_combiner`."""
+_MAX_CROSSES = 3
+"""Each one adds a weight and an embedding for every cell, and so adds to the overfitting."""
+_ROWS_PER_CROSSED_VALUE = 10
+"""A category with fewer rows for each value would make a cross whose cells are too small to learn."""
+_BUCKETS_PER_CELL = 32
+"""A cross is hashed into this many buckets for each cell that the search met, so that cells seldom collide."""
+_CYCLE_DAYS = {"time_of_day": 0.9, "weekday": 6, "day_of_year": 350}
+"""How many days the dates must span to run through each cycle about once."""
 
 
 def linear(stats: DatasetStats) -> tuple[Column, ...]:
+    """For a linear model."""
     chosen: list[Column] = [columns.numeric(field.name) for field in _fields(stats, "number")]
     for field in _fields(stats, "date"):
         chosen += columns.date(field.name)
@@ -24,11 +48,10 @@ def linear(stats: DatasetStats) -> tuple[Column, ...]:
 
 
 def deep(stats: DatasetStats, crosses: Sequence[Categorical] = ()) -> tuple[Column, ...]:
+    """For a DNN, or the deep part of a wide-and-deep model."""
     chosen: list[Column] = []
     for field in _fields(stats, "number"):
-        x = stats.values(field.key).clip(-1e150, 1e150)
-        heavy = len(x) > 0 and np.abs(x - x.mean()).max() > _HEAVY_TAIL * x.std()
-        chosen.append(columns.numeric(field.name, "robust" if heavy else "auto"))
+        chosen.append(columns.numeric(field.name, "robust" if _has_heavy_tail(stats.values(field.key)) else "auto"))
     for field in _fields(stats, "date"):
         chosen += columns.date(field.name, ["trend", *cycles(stats, field)], clip=True)
     # The encoder makes a categorical column an indicator if it is small, and an embedding otherwise.
@@ -36,63 +59,29 @@ def deep(stats: DatasetStats, crosses: Sequence[Categorical] = ()) -> tuple[Colu
 
 
 def wide(stats: DatasetStats, crosses: Sequence[Categorical]) -> tuple[Column, ...]:
-    count = int(np.clip(stats.rows // 200, 4, 32))
-    buckets = [columns.bucketized(field.name, quantiles=count) for field in _fields(stats, "number")]
+    """For the wide part of a wide-and-deep model."""
+    n_buckets = int(np.clip(stats.rows // _ROWS_PER_BUCKET, *_BUCKET_RANGE))
+    buckets = [columns.bucketized(field.name, quantiles=n_buckets) for field in _fields(stats, "number")]
     return (*buckets, *_wide_categories(stats), *_date_parts(stats), *crosses)
 
 
-def crosses(stats: DatasetStats, most: int = 3) -> list[Categorical]:
-    """The pairs of categories that best explain what the categories cannot explain one by one."""
-    fit, stats = Fitter(stats), stats.for_choices()
-    inputs, weights = FrameInputs(stats.sample), stats.weights / stats.weights.mean()
-    # Rows of one group agree whatever the pair, so under a split by group only rows of different folds count.
-    folds = stats.sample[FOLD].to_numpy().astype(np.intp) if stats.by_group else np.arange(len(weights))
-    plain = [column for column in _categories(stats) if not fit(column).multi]
-    plain = sorted(plain, key=lambda column: -fit(column).size)
-    plain = [column for column in plain if fit(column).size < stats.sample.height / 10][:8] + _date_parts(stats)[:3]
-    ids = [fit(column).ids(inputs) for column in plain]
-    labels, target = stats.labels, stats.schema.target
-    if target and len(target.classes) > 2:
-        labels = 1.0 * (labels == np.bincount(labels.astype(int)).argmax())
-    residual = labels - np.average(labels, weights=weights)
-    for values in ids * 2:
-        residual = residual - (np.bincount(values, weights * residual) / (np.bincount(values, weights) + 1))[values]
-    total, found = weights @ residual**2, []
-    for a, b in combinations(range(len(plain)), 2):
-        cells = np.unique(ids[a] * (ids[b].max() + 1) + ids[b], return_inverse=True)[1]
-        gain, noise = _agreement(cells, folds, weights, residual)
-        if gain > max(5 * noise, 0.01 * total):
-            found.append((-gain, a, b, int(cells.max()) + 1))
-    return [columns.crossed([plain[a], plain[b]], 32 * cells) for _, a, b, cells in sorted(found)[:most]]
+def crosses(stats: DatasetStats, task: Task) -> list[Categorical]:
+    """Hashed crosses of the pairs of categories that best explain what the categories cannot explain one by one."""
+    from broadloom.columns.cross_search import MAX_SIGNALS, SearchSample  # predicting does not need it
 
+    sample = SearchSample(stats, task.target_transform(MAX_SIGNALS), task.encode_labels)
+    max_size = sample.frame.height / _ROWS_PER_CROSSED_VALUE
+    categories = [sample.candidate(_vocabulary(stats, field)) for field in _fields(stats, "category")]
+    candidates = [candidate for candidate in categories if candidate.size < max_size]
+    candidates += [sample.candidate(column) for column in _date_parts(stats)]
 
-def _agreement(cells: np.ndarray, folds: np.ndarray, weights: np.ndarray, residual: np.ndarray) -> tuple[float, float]:
-    """The shrunk sum of products of residuals from different folds in one cell, and its deviation by chance.
-
-    Such products have a mean of 0 unless the cells matter.
-    """
-    parts, part_of_row = np.unique(cells * (folds.max() + 1) + folds, return_inverse=True)
-    sums, cell_of_part = np.bincount(part_of_row, weights * residual), parts // (folds.max() + 1)
-    squares, sizes = np.bincount(cell_of_part, sums**2), np.bincount(cells, weights) + 2
-    gain = ((np.bincount(cell_of_part, sums) ** 2 - squares) / sizes).sum()
-    return gain, np.sqrt(2 * ((squares**2 - np.bincount(cell_of_part, sums**4)).clip(0) / sizes**2).sum())
-
-
-def _fields(stats: DatasetStats, *kinds: str) -> list[Field]:
-    return [field for field in stats.schema.fields if field.inferred and field.kind in kinds]
-
-
-def _categories(stats: DatasetStats) -> list[Categorical]:
-    chosen: list[Categorical] = []
-    for field in _fields(stats, "category", "list"):
-        # Values met once are better spent on teaching the unknown entry.
-        least = 2 if stats.min_count == 1 and stats.counts(field.key).height > 4 * _FEW else None
-        chosen.append(columns.Vocabulary(columns.ColumnRef(field.name, field.kind), min_count=least))
-    return chosen + [columns.Hashed(columns.ColumnRef(f.name, f.kind), _TOKEN_BUCKETS) for f in _fields(stats, "text")]
-
-
-def _wide_categories(stats: DatasetStats) -> list[Column]:
-    return [Wide(column, combiner=linear_combiner(stats, column)) for column in _categories(stats)]
+    with one_blas_thread():
+        found = sample.search.find([[candidate] for candidate in candidates], singles=[], max_found=_MAX_CROSSES)
+    hashed: list[Categorical] = []
+    for pair in found:
+        assert isinstance(pair.column, ExactCross)
+        hashed.append(columns.crossed(pair.column.sources, _BUCKETS_PER_CELL * pair.size))
+    return hashed
 
 
 def linear_combiner(stats: DatasetStats, column: Categorical) -> str:
@@ -101,14 +90,45 @@ def linear_combiner(stats: DatasetStats, column: Categorical) -> str:
 
 
 def cycles(stats: DatasetStats, field: Field) -> list[str]:
-    """The cycles that the dates vary in, and run through at least once."""
+    """The names of the cycles that a field's dates vary in, and run through at least once."""
     seconds = stats.values(field.key)
     days = np.ptp(seconds) / columns.DAY if len(seconds) else 0
-    lengths = {"time_of_day": 0.9, "weekday": 6, "day_of_year": 350}
-    return [part for part, least in lengths.items() if days >= least and np.ptp(columns.PARTS[part].compute(seconds))]
+    covered = [part for part, min_days in _CYCLE_DAYS.items() if days >= min_days]
+    return [part for part in covered if np.ptp(columns.PARTS[part].compute(seconds)) > 0]
+
+
+def seasons(stats: DatasetStats, field: Field) -> list[Identity]:
+    """A categorical column for each of the `cycles`. The year is divided into weeks, since days have too few rows."""
+    parts = ["week" if part == "day_of_year" else part for part in cycles(stats, field)]
+    return [columns.date_part(field.name, part) for part in parts]
+
+
+def _fields(stats: DatasetStats, *kinds: str) -> list[Field]:
+    return [field for field in stats.schema.fields if field.inferred and field.kind in kinds]
+
+
+def _has_heavy_tail(values: np.ndarray) -> bool:
+    values = values.clip(-_LARGEST_NUMBER, _LARGEST_NUMBER)
+    return bool(len(values) and np.abs(values - values.mean()).max() > _HEAVY_TAIL * values.std())
+
+
+def _vocabulary(stats: DatasetStats, field: Field) -> Categorical:
+    drops_single_values = stats.min_count == 1 and stats.counts(field.key).height > _MANY_VALUES
+    return columns.Vocabulary(columns.ColumnRef(field.name, field.kind), min_count=2 if drops_single_values else None)
+
+
+def _categories(stats: DatasetStats) -> list[Categorical]:
+    """For the categories, the lists and the texts."""
+    chosen = [_vocabulary(stats, field) for field in _fields(stats, "category", "list")]
+    for field in _fields(stats, "text"):
+        chosen.append(columns.Hashed(columns.ColumnRef(field.name, field.kind), _TOKEN_BUCKETS))
+    return chosen
+
+
+def _wide_categories(stats: DatasetStats) -> list[Column]:
+    return [Wide(column, combiner=linear_combiner(stats, column)) for column in _categories(stats)]
 
 
 def _date_parts(stats: DatasetStats) -> list[Categorical]:
-    parts = [(field.name, part) for field in _fields(stats, "date") for part in cycles(stats, field)]
-    made = [columns.date_part(name, "week" if part == "day_of_year" else part) for name, part in parts]
-    return [column for column in made if stats.rows >= 50 * column.buckets]
+    parts = [part for field in _fields(stats, "date") for part in seasons(stats, field)]
+    return [part for part in parts if stats.rows >= _ROWS_PER_SEASON * part.buckets]

@@ -257,7 +257,7 @@ class WideDeep(_WithHiddenLayers):
         return self.wide is None or self.deep is None
 
     def design(self, stats: DatasetStats, task: Task) -> Design:
-        crosses = default_columns.crosses(stats) if self.chooses else []
+        crosses = default_columns.crosses(stats, task) if self.chooses else []
         deep = default_columns.deep(stats, crosses) if self.deep is None else self.deep
         wide = default_columns.wide(stats, crosses) if self.wide is None else self.wide
         layers = self._layers(task.n_outputs) if deep else None

@@ -1,205 +1,272 @@
-"""The columns of the automatic ensemble."""
+"""Choosing the default model's feature columns.
 
-from collections.abc import Mapping, Sequence
+    number    Its scaled value. The network adds a piecewise-linear encoding.
+    category  One-hot inputs for its frequent values. With many values, also a target encoding.
+    date      Its trend and its cycles, as numbers.
+    list      One-hot inputs for its frequent values. With many values, also a linear score.
+    text      A linear score, and the mean embedding of its words.
+
+Crosses of these get target encodings too: those that the cross search finds, and seasonal ones after a split by time.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from broadloom import columns
 from broadloom.architectures import default_columns
-from broadloom.columns import Categorical, Column, ColumnRef, DatasetStats, Fitter, FrameInputs, linear_scores
-from broadloom.columns.cross_search import Key, Search
-from broadloom.columns.dataset_stats import FOLD
+from broadloom.auto.config import FEATURES
+from broadloom.columns import Categorical, Column, ColumnRef, DatasetStats, FrameInputs
+from broadloom.columns.categorical import Identity
+from broadloom.columns.cross_search import Candidate, SearchSample
 from broadloom.columns.inputs import bounded_slices
+from broadloom.columns.linear_scores import LinearScore, bag_matrix
 from broadloom.columns.lookups import FusedLookup
 from broadloom.columns.numbers import Numeric
-from broadloom.columns.target_encoding import ExactCross, TargetTransform, TopKOneHot, target_encoding
-from broadloom.tables import WEIGHT, Field
+from broadloom.columns.target_encoding import ExactCross, TargetEncoding, TargetTransform, TopKOneHot, target_encoding
+from broadloom.tables import Field
 from broadloom.tasks import Task
-
-_RAMPS, _MOST_RAMPED, _ALL_RAMPS = 12, 64, 320
-_FEW, _ALL_INDICATORS, _ALL_STATISTICS = 12, 512, 192
-_TABLE_VALUES = 2_000_000
-"""Of the categories' statistics for one fold, all together."""
-_SEARCHED_ROWS, _SEARCHED_CELLS = 32_000, 2_000_000
-_CROSSED_CLASSES = 3
-"""With more, each cross is many noisy inputs, and they do more harm than good."""
-_BINS, _EXACT = (32, 96), 1024
-_SCORE_SIGNALS = 32
-"""The most outputs of a linear score. Each one costs a regression for every fold."""
-_ROWS_TO_TRUST_A_PENALTY, _BOLDER = 2000, 6
-"""A smaller table gets a second linear score, whose penalty is smaller by this factor."""
-_PENALTY_ROWS, _PENALTY_VALUES = 6000, 500_000
-"""Enough rows to choose the penalty of a linear score on, and the most values to encode at a time."""
-_SEASONAL_SMOOTHING = 0.3
 
 
 @dataclass(frozen=True)
 class Features:
     columns: tuple[Column, ...]
-    ramps: tuple[int, ...]
-    multiplies: bool
+    """Not yet fitted."""
+    n_bins: tuple[int, ...]
+    """For each number among them, the bins of its piecewise-linear encoding. 0 is for none."""
+    effects_multiply: bool
 
 
-def choose(stats: DatasetStats, task: Task, crosses: int) -> Features:
-    """`crosses` is the most keys to add by search."""
-    crosses *= task.n_outputs <= _CROSSED_CLASSES
-    fields = [field for field in stats.schema.fields if field.inferred]
-    numbers = [column for field in fields for column in _numbers(stats, field)]
-    categories = [field for field in fields if field.kind in ("category", "list")]
-    large = [field for field in categories if _learnt_values(stats, field) > _FEW]
-    most_signals = int(np.clip(_ALL_STATISTICS // (len(large) + crosses + 1) - 1, 1, 12))
-    signals = replace(task.transform_for_target_encoding(stats, most_signals), by_time=stats.by_time)
-    most = _TABLE_VALUES // (signals.encoding_dim * max(len(large), 1))
-    vocabularies = {f.key: columns.Vocabulary(ColumnRef(f.name, f.kind), max_size=most) for f in categories}
-    texts = [columns.Vocabulary(ColumnRef(f.name, f.kind), max_size=most) for f in fields if f.kind == "text"]
-    bags = [*(vocabularies[field.key] for field in large if field.kind == "list"), *texts]
-
-    sample = _Sample(stats, task, signals)
-    plain = {field.key: sample.key(vocabularies[field.key]) for field in categories if field.kind == "category"}
-    counts = [sample.distinct(column) for column in numbers]
-    searched = [(n, count) for n, count in zip(numbers, counts, strict=True) if f"category:{n.ref.name}" not in plain]
-    seasons = [sample.key(part) for field in fields if field.kind == "date" for part in _seasons(stats, field)]
-    found = sample.find([*plain.values(), *seasons], searched, crosses) if crosses else []
-    spare = [min(found, key=lambda key: key.size)] * (-len(found) % (crosses // 2)) if found else []
-    entities = [key for key in (*plain.values(), *found) if all(c.kind == "category" for c in key.column.refs())]
-    found, seasonal = [plain[field.key] for field in large if field.key in plain] + found, []
-    if stats.by_time and entities and seasons:
-        # As a department's sales in this week last year: a sample holds too few such pairs of rows to show it.
-        entity = max(entities, key=sample.search.worth)
-        seasonal = [pair for season in seasons[:3] for pair in _seasonal(stats, sample, entity, season, plain)]
-        parents = [key for key in (entity, *plain.values()) if any(key.column == pair.sources[0] for pair in seasonal)]
-        found += [key for key in parents if key not in found]
-
-    chosen = (
-        *numbers,
-        *(TopKOneHot(vocabularies[f.key], 1 + _frequent(stats, f, len(categories))) for f in categories),
-        *(columns.embedding(column) for column in texts),
-        *(target_encoding(key.column, signals, sample.search.smoothing(key)) for key in found),
-        *(replace(target_encoding(key.column, signals, 1.0), is_padding=True) for key in spare),
-        *(target_encoding(column, signals, _SEASONAL_SMOOTHING, relative=True) for column in seasonal),
-        *(score for column in bags for score in sample.linear_scores(column, stats)),
-    )
-    ramped = [place for place, count in enumerate(counts) if count > 2]
-    if len(ramped) > _MOST_RAMPED:
-        ramped = sorted(ramped, key=lambda place: -sample.worth(numbers[place]))[:_MOST_RAMPED]
-    each = min(_RAMPS, _ALL_RAMPS // max(len(ramped), 1), 2 + stats.distinct // 100)
-    ramps = tuple(min(each, _rounded(count - 1)) if place in ramped else 0 for place, count in enumerate(counts))
-    return Features(chosen, ramps, task.effects_multiply(stats))
+class _Number(NamedTuple):
+    column: Numeric
+    n_values: int
+    """Distinct ones in the search's sample. 0 for a number that drifts: its bins would only tell periods apart."""
 
 
-def _seasonal(
-    stats: DatasetStats, sample: "_Sample", entity: Key, season: Key, plain: Mapping[str, Key]
-) -> list[ExactCross]:
-    """The entity in each season. If that has too few rows to be kept, also the same in coarser cells."""
-    pairs = [ExactCross((entity.column, season.column))]
-    cells = len(np.unique(entity.ids)) * len(np.unique(season.ids))
-    if stats.distinct / cells < 2 * stats.min_count and stats.min_count > 1:
-        categories = [plain[cell.key] for cell in entity.column.refs()]
-        if len(categories) > 1:
-            pairs.append(ExactCross((max(categories, key=sample.search.worth).column, season.column)))
-        if getattr(season.column, "part", None) == "week":
-            pairs.append(ExactCross((entity.column, columns.date_part(season.column.refs()[0].name, "month"))))
-    return pairs
+def choose_features(stats: DatasetStats, task: Task, max_crosses: int) -> Features:
+    """The features for these training rows. `max_crosses` is the most that the cross search may add."""
+    if task.n_outputs > FEATURES.max_crossed_outputs:
+        max_crosses = 0
+    return _FeatureChooser(stats, task, max_crosses).choose()
 
 
-class _Sample:
-    """The rows that keys are judged on. Neither copies nor rows that will validate are among them."""
+class _FeatureChooser:
+    def __init__(self, stats: DatasetStats, task: Task, max_crosses: int) -> None:
+        self._stats = stats
+        self._task = task
+        self._max_crosses = max_crosses
+        self._fields = [field for field in stats.schema.fields if field.inferred]
+        self._large_fields = [field for field in self._fields_of("category", "list") if _has_many_values(stats, field)]
+        self._transform = self._choose_transform()
+        self._sample = SearchSample(stats, self._transform, task.encode_labels)
+        self._search = self._sample.search
+        self._categories = {
+            field.key: self._sample.candidate(self._vocabulary(field)) for field in self._fields_of("category")
+        }
 
-    def __init__(self, stats: DatasetStats, task: Task, signals: TargetTransform) -> None:
-        stats = stats.for_choices()
-        folds = stats.sample[FOLD].to_numpy().astype(np.intp)
-        most = min(_SEARCHED_ROWS * (3 if stats.by_time else 1), _SEARCHED_CELLS // stats.cells_per_row)
-        chosen = np.random.default_rng(0).permutation(len(folds))[:most]
-        chosen = chosen[np.lexsort((chosen, folds[chosen]))]
-        self._rows, self._folds = replace(stats, sample=stats.sample[chosen]), folds[chosen]
-        self._labels, self._signals = task.encode_labels(self._rows.labels), signals
-        self._weights = self._rows.weights / self._rows.weights.mean()
-        self.search = Search(
-            np.ascontiguousarray(signals.log_if_skewed(signals.signals(self._labels)).T[:_CROSSED_CLASSES]),
-            self._weights if WEIGHT in stats.sample.columns else None,
-            np.unique(self._folds, return_index=True)[1].tolist() if stats.by_time else None,
-            self._folds if stats.by_group else None,
+    def choose(self) -> Features:
+        numbers = [self._number(column) for field in self._fields for column in _numeric_columns(self._stats, field)]
+        texts = self._fields_of("text")
+        large_lists = [field for field in self._large_fields if field.kind == "list"]
+        chosen = (
+            *(number.column for number in numbers),
+            *self._one_hots(),
+            *(columns.embedding(self._vocabulary(field)) for field in texts),
+            *self._target_encodings(numbers),
+            *(score for field in large_lists + texts for score in self._linear_scores(field)),
         )
-        self._fit, self._inputs, self._by_time = Fitter(self._rows), FrameInputs(self._rows.sample), stats.by_time
+        return Features(chosen, self._count_bins(numbers), self._task.effects_multiply(self._stats))
 
-    def linear_scores(self, column: Categorical, stats: DatasetStats) -> list[linear_scores.LinearScore]:
-        """The score of a text or list column, tuned on these rows."""
-        signals = replace(self._signals, max_signals=_SCORE_SIGNALS, by_time=False)
-        score = linear_scores.LinearScore(
-            column, signals.n_signals, default_columns.linear_combiner(stats, column), None, signals
-        )
-        rows = slice(None, None, -(-len(self._folds) // _PENALTY_ROWS))
-        group, frame = FusedLookup("bag", [self._fit(score)]), self._rows.sample[rows]
-        pieces = (group.encode(FrameInputs(piece)) for piece in bounded_slices(frame, _PENALTY_VALUES, frame.width))
-        x = linear_scores.bag_matrix(((piece["bag/0"], piece["bag/0/weights"]) for piece in pieces), group.rows)
-        tuned = score.tuned(x, self._labels[rows], self._weights[rows], self._folds[rows])
-        # Half of a small table tends to ask for too much penalty, so the networks get a bolder score as well.
-        is_small = stats.distinct < _ROWS_TO_TRUST_A_PENALTY
-        return [tuned, replace(tuned, penalty=tuned.penalty / _BOLDER)] if is_small else [tuned]
+    def _fields_of(self, *kinds: str) -> list[Field]:
+        return [field for field in self._fields if field.kind in kinds]
 
-    def key(self, column: Categorical) -> Key:
-        fitted = self._fit(column)
-        return Key(column, fitted.ids(self._inputs), fitted.size)
+    def _choose_transform(self) -> TargetTransform:
+        """With as many signals as the encodings have room for."""
+        inputs_per_encoding = FEATURES.total_encoded_inputs // (len(self._large_fields) + self._max_crosses + 1)
+        max_signals = int(np.clip(inputs_per_encoding - 1, 1, FEATURES.max_signals))  # one input is the count
+        transform = self._task.transform_for_target_encoding(self._stats, max_signals)
+        return replace(transform, by_time=self._stats.by_time)
 
-    def distinct(self, column: Numeric) -> int:
-        """How many values a number has. One that drifts with time gets 0: bins of it would only tell periods apart."""
-        if self._by_time and not column.part and self.search.drifts(self._binned(column, _BINS[0])):
-            return 0
-        x = column.values(self._inputs)
-        return len(np.unique(x[~np.isnan(x)]))
+    def _vocabulary(self, field: Field) -> Categorical:
+        values_per_id = self._transform.encoding_dim * max(len(self._large_fields), 1)
+        max_size = FEATURES.total_table_values // values_per_id
+        return columns.Vocabulary(ColumnRef(field.name, field.kind), max_size=max_size)
 
-    def worth(self, column: Numeric) -> float:
-        return self.search.worth(self._binned(column, _RAMPS))
+    # Numbers.
 
-    def find(self, keys: Sequence[Key], numbers: Sequence[tuple[Numeric, int]], most: int) -> list[Key]:
-        """Among crosses of the keys and the numbers' bins, and the numbers' exact values."""
-        numbers = [(column, count) for column, count in numbers if count > 1 and not column.part]
-        binned = [
-            [self._binned(column, bins) for bins in (_BINS if count > _BINS[-1] else _BINS[-1:])]
-            for column, count in numbers
+    def _number(self, column: Numeric) -> _Number:
+        if self._stats.by_time and not column.part and self._search.drifts(self._binned(column, FEATURES.coarse_bins)):
+            return _Number(column, 0)
+        values = column.values(self._sample.inputs)
+        return _Number(column, len(np.unique(values[~np.isnan(values)])))
+
+    def _binned(self, column: Numeric, n_bins: int) -> Candidate:
+        return self._sample.candidate(columns.bucketized(column, quantiles=n_bins))
+
+    def _count_bins(self, numbers: Sequence[_Number]) -> tuple[int, ...]:
+        """The bins of each number's piecewise-linear encoding. One with two values is linear already."""
+        encoded = [index for index, number in enumerate(numbers) if number.n_values > 2]
+        if len(encoded) > FEATURES.max_binned_numbers:
+            encoded.sort(key=lambda index: -self._search.gain(self._binned(numbers[index].column, FEATURES.max_bins)))
+            encoded = encoded[: FEATURES.max_binned_numbers]
+        by_total = FEATURES.total_bins // max(len(encoded), 1)
+        by_rows = FEATURES.min_bins + self._stats.distinct // FEATURES.rows_per_bin
+        n_bins = [0] * len(numbers)
+        for index in encoded:
+            n_bins[index] = min(FEATURES.max_bins, by_total, by_rows, _rounded_up(numbers[index].n_values - 1))
+        return tuple(n_bins)
+
+    # One-hot inputs.
+
+    def _one_hots(self) -> list[TopKOneHot]:
+        """Each has one input more than its frequent values, for unknown ones."""
+        fields = self._fields_of("category", "list")
+        return [TopKOneHot(self._vocabulary(field), 1 + self._count_one_hots(field, len(fields))) for field in fields]
+
+    def _count_one_hots(self, field: Field, n_fields: int) -> int:
+        """How many of a field's values get an input of their own."""
+        rows = self._stats.distinct
+        usual = FEATURES.usual_list_one_hots if field.kind == "list" else FEATURES.usual_one_hots
+        by_rows = max(usual, rows // FEATURES.rows_per_one_hot)
+        by_total = max(FEATURES.min_one_hots, FEATURES.total_one_hots // n_fields)
+
+        counts = self._stats.counts(field.key)["count"]
+        if _has_many_values(self._stats, field):  # otherwise a one-hot input is all that a value has
+            counts = counts.filter(counts >= np.clip(rows // FEATURES.rare_value_divisor, *FEATURES.rare_value_rows))
+        return min(FEATURES.max_one_hots, by_rows, by_total, _rounded_up(len(counts)))
+
+    # Target encodings.
+
+    def _target_encodings(self, numbers: Sequence[_Number]) -> list[TargetEncoding]:
+        seasons = [
+            self._sample.candidate(part)
+            for field in self._fields_of("date")
+            for part in default_columns.seasons(self._stats, field)
         ]
-        exact = [self._binned(column, _EXACT) for column, count in numbers if count > _RAMPS + 1]
-        return self.search.find([[key] for key in keys] + binned, exact, most)
+        found = self._search_crosses(numbers, seasons) if self._max_crosses else []
+        encoded = [self._categories[field.key] for field in self._large_fields if field.kind == "category"] + found
 
-    def _binned(self, column: Numeric, bins: int) -> Key:
-        return self.key(columns.bucketized(column, quantiles=bins))
+        seasonal: list[ExactCross] = []
+        entity = self._strongest_entity(found) if self._stats.by_time and seasons else None
+        if entity is not None:
+            for season in seasons[: FEATURES.max_seasons]:
+                seasonal += self._seasonal_crosses(entity, season)
+            # A seasonal cross is given relative to its first column, which therefore needs an encoding too.
+            firsts = [cross.sources[0] for cross in seasonal]
+            parents = [each for each in (entity, *self._categories.values()) if each.column in firsts]
+            encoded += [parent for parent in parents if parent not in encoded]
+
+        transform = self._transform
+        return [
+            *(target_encoding(each.column, transform, self._search.smoothing(each)) for each in encoded),
+            *self._padding(found),
+            *(target_encoding(cross, transform, FEATURES.seasonal_smoothing, relative=True) for cross in seasonal),
+        ]
+
+    def _search_crosses(self, numbers: Sequence[_Number], seasons: Sequence[Candidate]) -> list[Candidate]:
+        """Among the pairs of categories, seasons and binned numbers, and the numbers' exact values."""
+        category_names = {field.name for field in self._fields_of("category")}
+        crossable = [[candidate] for candidate in (*self._categories.values(), *seasons)]
+        exact_values = []
+        for column, n_values in numbers:
+            if n_values < 2 or column.part or column.ref.name in category_names:
+                continue
+            fine = self._binned(column, FEATURES.fine_bins)
+            if n_values > FEATURES.fine_bins:
+                crossable.append([self._binned(column, FEATURES.coarse_bins), fine])
+            else:
+                crossable.append([fine])
+            if n_values > FEATURES.max_bins + 1:  # otherwise each value is the edge of a bin already
+                exact_values.append(self._binned(column, FEATURES.exact_bins))
+        return self._search.find(crossable, exact_values, self._max_crosses)
+
+    def _padding(self, found: Sequence[Candidate]) -> list[TargetEncoding]:
+        """Fills the crosses up to half the most or to the most, so that one more seldom needs a new compilation."""
+        if not found:
+            return []
+        n_missing = _next_multiple(len(found), self._max_crosses // 2) - len(found)
+        smallest = min(found, key=lambda candidate: candidate.size)
+        padding = target_encoding(smallest.column, self._transform, smoothing=1.0)
+        return [replace(padding, is_padding=True) for _ in range(n_missing)]
+
+    def _strongest_entity(self, found: Sequence[Candidate]) -> Candidate | None:
+        """The category, or cross of categories, that explains most: what the table is a time series of."""
+        entities = [*self._categories.values()]
+        entities += [cross for cross in found if all(ref.kind == "category" for ref in cross.column.refs())]
+        return max(entities, key=self._search.gain, default=None)
+
+    def _seasonal_crosses(self, entity: Candidate, season: Candidate) -> list[ExactCross]:
+        """The entity in each season, such as a department in this week of the year.
+
+        The search cannot find these, since its sample holds too few rows of one cell. If even the whole table has too
+        few for them to be kept, there are coarser crosses too.
+        """
+        stats = self._stats
+        crosses = [ExactCross((entity.column, season.column))]
+        n_cells = len(np.unique(entity.ids)) * len(np.unique(season.ids))
+        if stats.min_count > 1 and stats.distinct / n_cells < FEATURES.seasonal_margin * stats.min_count:
+            categories = [self._categories[ref.key] for ref in entity.column.refs()]
+            if len(categories) > 1:
+                crosses.append(ExactCross((max(categories, key=self._search.gain).column, season.column)))
+            if isinstance(season.column, Identity) and season.column.part == "week":
+                crosses.append(ExactCross((entity.column, columns.date_part(season.column.ref.name, "month"))))
+        return crosses
+
+    # Linear scores.
+
+    def _linear_scores(self, field: Field) -> list[LinearScore]:
+        """The score of a text or a list, with its penalty tuned on the search's sample. A small table gets two."""
+        sample = self._sample
+        vocabulary = self._vocabulary(field)
+        transform = replace(self._transform, max_signals=FEATURES.max_score_outputs, by_time=False)
+        combiner = default_columns.linear_combiner(self._stats, vocabulary)
+        score = LinearScore(vocabulary, transform.n_signals, combiner, transform=transform)
+
+        rows = slice(None, None, math.ceil(len(sample.folds) / FEATURES.penalty_rows))
+        frame = sample.frame[rows]
+        lookup = FusedLookup("bag", [sample.fit(score)])
+        batches = bounded_slices(frame, FEATURES.penalty_batch_values, frame.width)
+        encoded = (lookup.encode(FrameInputs(batch)) for batch in batches)
+        x = bag_matrix(((arrays["bag/0"], arrays["bag/0/weights"]) for arrays in encoded), lookup.rows)
+
+        tuned = score.tuned(x, sample.labels[rows], sample.weights[rows], sample.folds[rows])
+        if self._stats.distinct >= FEATURES.rows_to_trust_penalty:
+            return [tuned]
+        return [tuned, replace(tuned, penalty=tuned.penalty / FEATURES.second_penalty_divisor)]
 
 
-def _seasons(stats: DatasetStats, field: Field) -> list[Categorical]:
-    parts = ("week" if part == "day_of_year" else part for part in default_columns.cycles(stats, field))
-    return [columns.date_part(field.name, part) for part in parts]
-
-
-def _numbers(stats: DatasetStats, field: Field) -> list[Numeric]:
+def _numeric_columns(stats: DatasetStats, field: Field) -> list[Numeric]:
+    """Those of a number or a date. Other fields have none."""
     if field.kind == "number":
-        x = stats.values(field.key)
-        return [columns.numeric(field.name, "minmax" if _is_flag(x) else "robust", clip=_is_flag(x))]
+        is_binary = _is_binary(stats.values(field.key))
+        return [columns.numeric(field.name, "minmax" if is_binary else "robust", clip=is_binary)]
     if field.kind != "date":
         return []
-    cell, cycles = ColumnRef(field.name, "date"), default_columns.cycles(stats, field)
-    monthly = len(stats.values(field.key)) and np.ptp(stats.values(field.key)) > 90 * columns.DAY
-    parts = [*cycles, *(["day"] if monthly else [])]
-    return [Numeric(cell, "robust", True), *(Numeric(cell, "robust", False, part) for part in parts)]
+    seconds = stats.values(field.key)
+    parts = default_columns.cycles(stats, field)
+    if len(seconds) and np.ptp(seconds) > FEATURES.min_days_for_day_of_month * columns.DAY:
+        parts = [*parts, "day"]
+    ref = ColumnRef(field.name, "date")
+    trend = Numeric(ref, "robust", clip=True)
+    return [trend, *(Numeric(ref, "robust", clip=False, part=part) for part in parts)]
 
 
-def _is_flag(x: np.ndarray) -> bool:
-    return bool(len(x) and ((x == x.min()) | (x == x.max())).all())
+def _is_binary(values: np.ndarray) -> bool:
+    return bool(len(values) and ((values == values.min()) | (values == values.max())).all())
 
 
-def _learnt_values(stats: DatasetStats, field: Field) -> int:
-    return int((stats.counts(field.key)["count"] >= stats.min_count).sum())
+def _has_many_values(stats: DatasetStats, field: Field) -> bool:
+    """Only values with enough rows to be learnt count."""
+    return int((stats.counts(field.key)["count"] >= stats.min_count).sum()) > FEATURES.few_values
 
 
-def _frequent(stats: DatasetStats, field: Field, fields: int) -> int:
-    """How many of a category's values get an input of their own."""
-    counts, rows = stats.counts(field.key)["count"], stats.distinct
-    most = min(max(16, rows // 2000, 64 * (field.kind == "list")), 128, max(4, _ALL_INDICATORS // fields))
-    # Without a target statistic, an indicator is all that a value has.
-    least = np.clip(rows // 200, 2, 20) if _learnt_values(stats, field) > _FEW else 0
-    return min(most, _rounded(int((counts >= least).sum())))
+def _rounded_up(count: int) -> int:
+    """A count of inputs, rounded so that a few more rows seldom change it. Small counts stay."""
+    return count if count < FEATURES.count_multiple else _next_multiple(count, FEATURES.count_multiple)
 
 
-def _rounded(count: int) -> int:
-    """Up to a multiple of 4, unless it is smaller, so that a few more rows seldom change the number of inputs."""
-    return count if count < 4 else count + -count % 4
+def _next_multiple(count: int, factor: int) -> int:
+    return math.ceil(count / factor) * factor

@@ -4,13 +4,15 @@ import math
 from dataclasses import replace
 
 from broadloom.architectures import Design, Network
-from broadloom.auto import features
 from broadloom.auto.architecture import Auto
+from broadloom.auto.config import BY_HAND, EFFORTS, FEATURES, SEARCH
+from broadloom.auto.fallbacks import search_within_time_limit
+from broadloom.auto.features import choose_features
+from broadloom.auto.kinds import design_network
 from broadloom.auto.members import MemberFactory
-from broadloom.auto.network import PiecewiseLinearNetwork
-from broadloom.auto.presets import SHORT
 from broadloom.auto.search import PresetSearch
-from broadloom.columns import DatasetStats, LinearScore
+from broadloom.auto.trials import TrialFolds
+from broadloom.columns import DatasetStats, Encoder, LinearScore
 from broadloom.columns.target_encoding import TargetEncoding
 from broadloom.host.threads import one_blas_thread
 from broadloom.options import Options
@@ -18,17 +20,20 @@ from broadloom.tasks import Task
 from broadloom.training.control import RunControl
 from broadloom.training.data import TrainingData
 from broadloom.training.learner import Learner, TrainedMembers
-from broadloom.training.member import InitialWeights, MemberResult
 from broadloom.training.single_network import fit_replicas
 
-_CROSSES = {"fast": 8, "normal": 10, "best": 16}
-_VALIDATION = {"fast": (600, 2), "normal": (3000, 4), "best": (8000, 4)}
-"""Each preset is tried on as many folds as hold this many rows, up to this many folds."""
-_SEARCH_SECONDS = 3.0
-"""With less time left, the search for crosses would take it from the networks."""
-_BY_HAND = ("optimizer", "learning_rate", "weight_decay", "l1", "l2", "patience", "schedule")
-_FOR_WIDE = ("wide_optimizer", "wide_learning_rate")
-"""These options say how to train, and so take the place of the presets."""
+_TRAINING_OPTIONS = (
+    "optimizer",
+    "learning_rate",
+    "weight_decay",
+    "l1",
+    "l2",
+    "patience",
+    "schedule",
+    "wide_optimizer",
+    "wide_learning_rate",
+)
+"""These options say how to train, and so take the place of the search over presets."""
 
 
 class AutoLearner(Learner):
@@ -37,55 +42,67 @@ class AutoLearner(Learner):
     def __init__(self, auto: Auto, options: Options) -> None:
         super().__init__(options)
         self._auto = auto
+        self._effort = EFFORTS[auto.effort]
 
     @property
     def name(self) -> str:
         return self._auto.name
 
     def validating_folds(self, distinct_rows: int, folds: int) -> int:
-        wanted_rows, most = _VALIDATION[self._auto.effort]
-        most = min(most, max(1, folds // 2))  # the other folds are for finding crosses
-        return 1 if self.options.epochs else min(math.ceil(wanted_rows * folds / distinct_rows), most)
+        if self.options.epochs:
+            return 1
+        wanted = math.ceil(self._effort.validation_rows * folds / distinct_rows)
+        half = max(1, folds // 2)  # the other folds are for finding crosses
+        return min(wanted, self._effort.max_validation_folds, half)
 
     def design(self, stats: DatasetStats, task: Task, seconds_left: float) -> Design:
-        auto = self._auto
+        max_crosses = self._effort.max_crosses if seconds_left >= FEATURES.min_search_seconds else 0
         with one_blas_thread():
-            chosen = features.choose(stats, task, 0 if seconds_left < _SEARCH_SECONDS else _CROSSES[auto.effort])
-        hidden = tuple(auto.hidden or PiecewiseLinearNetwork.hidden)
-        return Design(PiecewiseLinearNetwork(chosen.ramps, hidden, auto.activation, chosen.multiplies), chosen.columns)
+            features = choose_features(stats, task, max_crosses)
+        return Design(design_network(features, self._auto), features.columns)
 
     def fit_members(self, network: Network, data: TrainingData, control: RunControl) -> TrainedMembers:
-        assert isinstance(network, PiecewiseLinearNetwork)
         factory = MemberFactory(self._auto, network, self.options, data, control)
         with one_blas_thread():
-            if any(getattr(self.options, name) is not None for name in _BY_HAND + _FOR_WIDE):
-                trained = self._by_hand(factory, network, data, control)
+            if any(getattr(self.options, name) is not None for name in _TRAINING_OPTIONS):
+                trained = self._train_by_hand(factory, data, control)
             else:
-                trained = PresetSearch(self._auto, factory, self.options, data, control).train()
-        sources = [
-            column.source
-            for column in data.encoder.deep
-            if isinstance(column, TargetEncoding) and not column.is_padding
-        ]
-        multiplies = getattr(trained.members[0].network, "multiplies", False)
-        described = {
-            "inputs": f"{factory.width:,}",
-            "target statistics": [source.label for source in sources if len(source.refs()) == 1],
-            "linear scores": list({c.label: c for c in data.encoder.deep if isinstance(c, LinearScore)}),
-            "crosses": list(dict.fromkeys(source.label for source in sources if len(source.refs()) > 1)),
-            "target": "a skewed amount, so effects multiply" if multiplies else "",
-        }
-        choices = {name: value for name, value in {**described, **trained.choices}.items() if value}
-        return replace(trained, choices=choices, prior_weight=data.task.prior_weight(data.distinct_rows))
+                trained = self._search(factory, data, control)
+        choices = {"inputs": f"{factory.n_inputs:,}", **_describe_features(data.encoder), **trained.choices}
+        return replace(
+            trained,
+            choices={name: value for name, value in choices.items() if value},
+            prior_weight=data.task.prior_weight(data.distinct_rows),
+        )
 
-    def _by_hand(
-        self, factory: MemberFactory, network: Network, data: TrainingData, control: RunControl
-    ) -> TrainedMembers:
-        preset, fold = factory.sized(replace(SHORT, dropout=0.0)), data.split.valid_fold()
+    def _search(self, factory: MemberFactory, data: TrainingData, control: RunControl) -> TrainedMembers:
+        plan = control.checkpoint.decide("effort", lambda: self._effort.plan)
+        folds = TrialFolds.choose(plan.rounds[0], factory, data, control)
+        search = PresetSearch(plan, folds, factory, self.options, data, control)
+        return search_within_time_limit(search) if control.time_limit.seconds else search.train()
+
+    def _train_by_hand(self, factory: MemberFactory, data: TrainingData, control: RunControl) -> TrainedMembers:
+        """Train a few members as the options say, the way that other models train."""
+        preset = factory.scaled(BY_HAND)
+        starts = [factory.initial_weights(preset, data.split.valid_fold())] * SEARCH.members_at_once
         hyperparameters = {"dropout": preset.dropout} if preset.dropout else {}
-        start = InitialWeights(factory.init(preset, fold), factory.tables.without(fold))
-        trained = fit_replicas(network, [start] * 2, self.options, data, control, hyperparameters=hyperparameters)
+        trained = fit_replicas(
+            factory.network(preset), starts, self.options, data, control, hyperparameters=hyperparameters
+        )
         members = [
-            factory.member(preset, MemberResult(m.params, dict(m.lookup_tables)), m.weight) for m in trained.members
+            factory.saved_member(preset, member.params, dict(member.lookup_tables), member.weight)
+            for member in trained.members
         ]
-        return replace(trained, members=members)
+        return replace(trained, members=members, choices=factory.kind(preset).choices)
+
+
+def _describe_features(encoder: Encoder) -> dict[str, list[str]]:
+    """The labels of the feature columns that were derived from the target."""
+    encoded = [column.source for column in encoder.deep if isinstance(column, TargetEncoding) and not column.is_padding]
+    scored = [column.label for column in encoder.deep if isinstance(column, LinearScore)]
+    crosses = [source.label for source in encoded if len(source.refs()) > 1]
+    return {
+        "target encodings": [source.label for source in encoded if len(source.refs()) == 1],
+        "linear scores": list(dict.fromkeys(scored)),
+        "crosses": list(dict.fromkeys(crosses)),
+    }

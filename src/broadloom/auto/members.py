@@ -1,24 +1,23 @@
-"""Turning the automatic ensemble's recipes into trained members."""
+"""Turning presets into trained members."""
 
 import math
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby
+from typing import NamedTuple
 
-import numpy as np
-
+from broadloom.architectures import Network
 from broadloom.arrays import Params
+from broadloom.auto import scaling
 from broadloom.auto.architecture import Auto
-from broadloom.auto.muon import muon
-from broadloom.auto.network import PiecewiseLinearNetwork
-from broadloom.auto.presets import Preset, batch_for
-from broadloom.columns import Blocks
-from broadloom.columns.categorical import Bucketized
-from broadloom.columns.target_encoding import ExactCross, TargetEncoding
-from broadloom.optimizers.settings import OptaxOptimizer, Optimizer
+from broadloom.auto.config import SCALING
+from broadloom.auto.kinds import KINDS, MemberKind
+from broadloom.auto.presets import DEFAULT_KIND, Preset
+from broadloom.auto.time_budget import TimeBudget, Work
+from broadloom.optimizers.settings import Optimizer
 from broadloom.options import Options
 from broadloom.prediction.members import Member
 from broadloom.training import loop, memory
@@ -27,145 +26,145 @@ from broadloom.training.data import TrainingData
 from broadloom.training.fixed_tables import FixedTables
 from broadloom.training.member import InitialWeights, MemberResult, MemberSpec, Schedule
 
-_WARMUP, _CHECKS = 0.15, 8
-_MANY_NUMBERS, _SIGNALS, _FAINT = 100, 12, 0.01
-_TELLING_COUNTS = 0.5
-"""Where the logarithms of a statistic's counts deviate less, they mostly tell the folds apart. They stay that quiet."""
-_WIDE_INPUTS = 2000
-"""With this many inputs, setting members up and compiling take twice as long."""
-_COMPILING_SECONDS, _PRODUCTS_PER_SECOND = 1.0, 2e10
-"""A guess at the pace of two cores, until a round has shown it."""
+_ONLY_AT_THE_END = 2**30
+"""As `Schedule.check_every`."""
 
-Order = tuple[Preset, int | None]
-"""A recipe, and the fold to validate it on."""
+
+class MemberRequest(NamedTuple):
+    """One member to train."""
+
+    preset: Preset
+    """As `MemberFactory.scaled` gives it."""
+    valid_fold: int | None = None
+    """With None, it trains on all rows."""
 
 
 class MemberFactory:
-    def __init__(
-        self, auto: Auto, network: PiecewiseLinearNetwork, options: Options, data: TrainingData, control: RunControl
-    ) -> None:
-        self._auto, self._network, self._options, self._data, self._control = auto, network, options, data, control
-        self._outputs = self._data.task.n_outputs
-        usual = min(batch_for(self._data.distinct_rows), memory.largest_batch(data.memory, self._outputs))
-        self.batch = self._control.checkpoint.decide("batch", lambda: self._options.batch_size or usual)
-        self.steps_per_epoch = math.ceil(self._data.rows / self.batch)
-        self._inputs = [column for column, _ in self._data.encoder.inputs_of("deep")]
-        self.width = len(self._inputs) + sum(network.ramps)
-        self.tables = FixedTables(data)
-        self._made: Counter[Order] = Counter()
-        self._compiled: dict[tuple[int, ...], float] = {}
-        self._pace = 1 / _PRODUCTS_PER_SECOND
+    """Trains the members of one run, whatever their kind.
 
-    def sized(self, preset: Preset) -> Preset:
-        """For this table, and with what the options fix."""
-        preset = preset.sized(self._data.distinct_rows, self.batch, self._data.rows)
-        if epochs := self._options.epochs:
-            preset = preset.lasting(epochs * self.steps_per_epoch)
+    Args:
+        auto: The user's settings of the model.
+        designed: The network of the run's `Design`.
+        options: The run's other options.
+        data: The rows.
+        control: What may end the run.
+    """
+
+    def __init__(
+        self, auto: Auto, designed: Network, options: Options, data: TrainingData, control: RunControl
+    ) -> None:
+        self._auto = auto
+        self._options = options
+        self._data = data
+        self._control = control
+        self._kinds = {name: kind(designed, data) for name, kind in KINDS.items()}
+        self._n_trained: Counter[MemberRequest] = Counter()
+
+        largest_batch = memory.largest_batch(data.memory, data.task.n_outputs)
+        default_batch = min(scaling.default_batch_size(data.distinct_rows), largest_batch)
+        self.batch_size = control.checkpoint.decide("batch", lambda: options.batch_size or default_batch)
+        self.steps_per_epoch = math.ceil(data.rows / self.batch_size)
+        self.n_inputs = self._kinds[DEFAULT_KIND].n_inputs
+        self.fixed_tables = FixedTables(data)
+        self.budget = TimeBudget(control, self.n_inputs)
+
+    def kind(self, preset: Preset) -> MemberKind:
+        return self._kinds[preset.kind]
+
+    def network(self, preset: Preset) -> Network:
+        return self.kind(preset).network(preset)
+
+    def scaled(self, preset: Preset) -> Preset:
+        """The preset for this table, and with what the options fix."""
+        preset = scaling.scaled_to_table(preset, self._data.distinct_rows, self._data.rows, self.batch_size)
+        if self._options.epochs:
+            preset = scaling.stretched(preset, self._options.epochs * self.steps_per_epoch)
         dropout = preset.dropout if self._auto.dropout is None else self._auto.dropout
         return replace(preset, dropout=dropout, hidden=tuple(self._auto.hidden or preset.hidden))
 
-    def train(self, orders: Sequence[Order], share: float = 1.0, checkpointed: bool = True) -> list[MemberResult]:
-        """Members of one shape, side by side, within a share of the time that is left.
+    def n_weights(self, preset: Preset) -> int:
+        """About how many weights a member trains, its lookup tables included."""
+        in_tables = sum(lookup.rows * lookup.dim for lookup in self._data.encoder.trained_tables.values())
+        return self.kind(preset).n_weights(preset) + in_tables
 
-        Rounds that only a time limit calls for are not `checkpointed`, for a resumed run may have another limit.
+    def work(self, presets: Iterable[Preset]) -> list[Work]:
+        """What it takes to train a member of each preset."""
+        return [Work(self.network(preset), preset.steps * self._step_cost(preset)) for preset in presets]
+
+    def initial_weights(self, preset: Preset, valid_fold: int | None) -> InitialWeights:
+        initializer = self.kind(preset).initializer(preset, valid_fold)
+        return InitialWeights(initializer, self.fixed_tables.without(valid_fold))
+
+    def train(
+        self, requests: Sequence[MemberRequest], time_fraction: float = 1.0, checkpointed: bool = True
+    ) -> list[MemberResult]:
+        """A result for each request. Neighbouring requests with equal networks train side by side.
+
+        Args:
+            requests: What to train.
+            time_fraction: How much of the remaining time they may take together.
+            checkpointed: False for members that only a time limit calls for: a resumed run may have another limit.
         """
-        start, hidden = time.time(), orders[0][0].hidden
         control = self._control if checkpointed else self._control.without_checkpoint()
-        replayed = control.checkpoint.will_replay
-        jobs = [self._job(preset, fold) for preset, fold in orders]
-        deadline = start + share * (self._control.time_limit.deadline - start)
-        network = replace(self._network, hidden=hidden)
-        results = loop.train_members(network, jobs, self.batch, self._data, control, deadline)
-        if hidden in self._compiled and not replayed:
-            work = sum(result.steps for result in results) * self._size(hidden)
-            self._pace = (time.time() - start) / max(work, 1)
-        if not replayed:
-            self._compiled.setdefault(hidden, time.time() - start)
+        start = time.time()
+        seconds = time_fraction * (control.time_limit.deadline - start)
+        results: list[MemberResult] = []
+        for network, neighbours in groupby(requests, lambda request: self.network(request.preset)):
+            alike = list(neighbours)
+            deadline = start + seconds * (len(results) + len(alike)) / len(requests)
+            results += self._train_alike(network, alike, control, deadline)
         return results
 
-    def seconds_for(self, recipes: Sequence[Preset]) -> float:
-        """About how long members of these recipes would take, by the pace so far."""
-        work = sum(preset.steps * self._size(preset.hidden) for preset in recipes)
-        new_shapes = {preset.hidden for preset in recipes} - self._compiled.keys()
-        guess = _COMPILING_SECONDS * (1 + self.width / _WIDE_INPUTS)
-        return work * self._pace + len(new_shapes) * min(self._compiled.values(), default=guess)
+    def saved_member(self, preset: Preset, params: Params, lookup_tables: Params, weight: float) -> Member:
+        """A member as a model holds it, from its trained parameters and lookup tables."""
+        tables = lookup_tables | self.fixed_tables.for_prediction
+        return Member(self.network(preset), self.kind(preset).saved_params(params), tables, weight)
 
-    def weights_of(self, preset: Preset) -> int:
-        """About how many weights a member trains."""
-        tables = self._data.encoder.lookup_tables.values()
-        layers = sum(inputs * units for inputs, units in pairwise([self.width, *preset.hidden, self._outputs]))
-        return layers + self.width * self._outputs + sum(g.rows * g.dim for g in tables if g.role != "fixed")
+    def _train_alike(
+        self, network: Network, requests: Sequence[MemberRequest], control: RunControl, deadline: float
+    ) -> list[MemberResult]:
+        start = time.time()
+        is_replayed = control.checkpoint.will_replay
+        specs = [self._spec(request) for request in requests]
+        results = loop.train_members(network, specs, self.batch_size, self._data, control, deadline)
+        if not is_replayed:
+            multiplications = sum(result.steps for result in results) * self._step_cost(requests[0].preset)
+            self.budget.record(Work(network, multiplications), seconds=time.time() - start)
+        return results
 
-    def member(self, preset: Preset, result: MemberResult, weight: float) -> Member:
-        network = replace(self._network, hidden=preset.hidden)
-        return Member(network, network.folded(result.params), result.lookup_tables | self.tables.for_prediction, weight)
-
-    def init(self, preset: Preset, fold: int | None) -> Callable[[Blocks, np.random.Generator], Params]:
-        network, task = replace(self._network, hidden=preset.hidden), self._data.task
-        bounds = self._data.task.logit_bounds(self._data.stats)
-        emphasis = np.ones(self.width)
-        emphasis[: sum(network.ramps)] = preset.emphasis.ramps
-        for place, column in enumerate(self._inputs, sum(network.ramps)):
-            if isinstance(column, TargetEncoding):
-                found = isinstance(column.source, Bucketized | ExactCross) and not column.relative
-                emphasis[place] = (
-                    0 if column.is_padding else preset.emphasis.crosses if found else preset.emphasis.categories
-                )
-        if preset.emphasis.screened and len(network.ramps) > _MANY_NUMBERS:
-            relevance = self._relevance(fold)
-            factors = np.concatenate([np.repeat(relevance, network.ramps), relevance])
-            emphasis[: len(factors)] *= factors
-
-        def init(sample: Blocks, rng: np.random.Generator) -> Params:
-            min_count = self._data.stats.min_count
-            return network.init(sample, task, rng, emphasis * self._quiet_counts(sample), bounds, min_count)
-
-        return init
-
-    def _quiet_counts(self, sample: Blocks) -> np.ndarray:
-        """A factor for each input, which is below 1 only for the counts of statistics that hardly vary."""
-        factors = np.ones(self.width)
-        for place, column in enumerate(self._inputs, sum(self._network.ramps)):
-            is_last = place + 1 == self.width or self._inputs[place + 1 - self.width] is not column
-            if is_last and isinstance(column, TargetEncoding) and not column.transform.by_time:
-                factors[place] = min(1.0, sample.fixed[:, place - self.width].std() / _TELLING_COUNTS)
-        return factors
-
-    def _relevance(self, fold: int | None) -> np.ndarray:
-        """For each number, from near 0 to 1: how far its correlation with the target stands out from chance."""
-        data, rows = self._data, self._data.training_sample(fold)
-        x = data.layout.unpack(rows)["numbers"]
-        y = data.task.target_transform(_SIGNALS).signals(data.layout.labels(rows).squeezed)
-        x, y = ((values - values.mean(axis=0)) / (values.std(axis=0) + 1e-9) for values in (x, y))
-        squares = ((x.T @ y) ** 2).max(axis=1) / len(x)
-        return (squares / (squares + 2 * np.log(x.shape[1]))) ** 2 + _FAINT
-
-    def _job(self, preset: Preset, fold: int | None) -> MemberSpec:
-        epochs, shown = self._options.epochs, fold == self._data.split.valid_fold() and preset.steps > 1
-        every = 1 if epochs else math.ceil(preset.steps / self.steps_per_epoch / _CHECKS)
-        course = Schedule(
-            epochs=epochs or 1,
-            steps=None if epochs and preset.steps > 1 else preset.steps,
-            shape="linear",
-            warmup=_WARMUP,
-            check_every=every if shown else 2**30,
-            keeps_last=True,
-            forgets_rare_ids=True,
-            shown=shown,
-        )
-        settings = {name: getattr(preset, name) for name in ("learning_rate", "decay", "scale_decay")}
-        self._made[preset, fold] += 1
+    def _spec(self, request: MemberRequest) -> MemberSpec:
+        preset, valid_fold = request
+        self._n_trained[request] += 1
         return MemberSpec(
-            course,
-            {"deep": OptaxOptimizer(muon, settings), "embeddings": Optimizer("adam", preset.learning_rate)},
-            start=InitialWeights(self.init(preset, fold), self.tables.without(fold)),
-            valid_fold=fold,
-            seed=zlib.crc32(f"{preset.name} {fold} {self._made[preset, fold]}".encode()),
+            self._schedule(preset, valid_fold),
+            {"deep": self.kind(preset).optimizer(preset), "embeddings": Optimizer("adam", preset.learning_rate)},
+            start=self.initial_weights(preset, valid_fold),
+            valid_fold=valid_fold,
+            seed=zlib.crc32(f"{preset.seed_key} {valid_fold} {self._n_trained[request]}".encode()),
             hyperparameters={"dropout": preset.dropout},
         )
 
-    def _size(self, hidden: Sequence[int]) -> int:
-        """What a step costs, in proportion. Muon's part grows with a layer's width once more."""
-        widths = [self.width, *hidden]
-        hidden_layers = sum(inputs * units * (self.batch + 4 * units) for inputs, units in pairwise(widths))
-        return hidden_layers + (self.width + widths[-1]) * self._outputs * self.batch
+    def _schedule(self, preset: Preset, valid_fold: int | None) -> Schedule:
+        """No member stops early. Only those of the first validation fold keep a history."""
+        epochs = self._options.epochs
+        is_timing_probe = preset.steps == 1
+        is_shown = valid_fold == self._data.split.valid_fold() and not is_timing_probe
+        if not is_shown:
+            check_every = _ONLY_AT_THE_END
+        elif epochs:
+            check_every = 1
+        else:
+            check_every = math.ceil(preset.steps / self.steps_per_epoch / SCALING.history_points)
+        return Schedule(
+            epochs=epochs or 1,
+            steps=None if epochs and not is_timing_probe else preset.steps,
+            shape="linear",
+            warmup=SCALING.warmup,
+            check_every=check_every,
+            keeps_last=True,
+            forgets_rare_ids=True,
+            shown=is_shown,
+        )
+
+    def _step_cost(self, preset: Preset) -> int:
+        return self.kind(preset).step_cost(preset, self.batch_size)

@@ -1,8 +1,16 @@
-"""One member of the automatic ensemble: ramps, a learnt scale for each input, and a few small layers."""
+"""The default model's network: piecewise-linear encodings, a few small layers, and a linear path beside them.
+
+    x      = scale * encoding(inputs)
+    hidden = activation(kernel @ x + bias), once for each layer
+    logits = head(hidden) + direct @ x
+
+Inside, arrays are (features, rows) and not (rows, features): XLA then finds the kernels' gradients in half the time.
+"""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,26 +19,86 @@ from broadloom.arrays import Array, Params, map_params, namespace, without_gradi
 from broadloom.columns import Blocks
 from broadloom.nn import Training, piecewise_linear
 from broadloom.nn.activations import ACTIVATIONS
+from broadloom.nn.piecewise_linear import ClippedAffine
 from broadloom.storage import stored
 from broadloom.tasks import Task
 
-_SPREAD = 0.35
-"""Of a hidden unit's input at the start."""
-_LIMIT, _STATISTIC_LIMIT = 1e4, 6.0
+_FIRST_DEVIATION = 0.35
+"""Of a hidden unit's input over the rows, at the start. Small, so that the first steps can reshape the layer."""
+_FIRST_BIAS_DEVIATION = 0.4
+"""As a fraction of that. It spreads the units' kinks around the typical row."""
+_LEAST_DEVIATION = 0.1
+"""A layer whose inputs hardly vary is not scaled up without bound."""
+_INPUT_LIMIT = 1e4
+"""It only keeps a wild input from overflowing."""
+_FIXED_INPUT_LIMIT = 6.0
+"""In deviations, for target encodings and linear scores. Those of new rows can lie beyond all that training met."""
 _BELOW_ZERO = 1.01
 """Multiplied outputs reach a little below 0, or labels of 0 would pull the logits down without end."""
+_LARGEST_EXPONENT = 20.0
+"""Keeps multiplied outputs, and their squares, within float32."""
+
+
+class Affine(NamedTuple):
+    kernel: Array
+    """(units, inputs)"""
+    bias: Array
+    """(units, 1)"""
+
+
+class Weights(NamedTuple):
+    """The parameters by name. Those of stacked members have a leading axis, over which the formulas broadcast."""
+
+    encoding: ClippedAffine
+    """Not trained."""
+    layers: list[Affine]
+    head: Affine
+    direct: Array
+    """(outputs, inputs)"""
+    level: Array | None
+    """If effects multiply: about the distance from a label of 0 to the typical one, once scaled. Not trained."""
+    low: Array | None
+    high: Array | None
+    """The bounds of predicted logits, if the task has any. Not trained."""
+
+    @classmethod
+    def of(cls, params: Params) -> "Weights":
+        """A view of the dictionary that `PiecewiseLinearNetwork.init` makes and that files hold."""
+        tree = with_scale_folded(params)["deep"]
+        layer_names = map(str, range(len(tree["kernels"])))
+        head_bias = tree["head"]["bias"]  # (outputs,), or stacked (members, 1, outputs)
+        return cls(
+            encoding=ClippedAffine(**tree["lines"]),
+            layers=[Affine(tree["kernels"][name], tree["biases"][name]) for name in layer_names],
+            head=Affine(tree["head"]["kernel"], head_bias[:, None] if head_bias.ndim == 1 else head_bias.mT),
+            direct=tree["direct"],
+            level=tree["output"].get("level"),
+            low=tree["output"].get("low"),
+            high=tree["output"].get("high"),
+        )
+
+
+def with_scale_folded(params: Params) -> Params:
+    """With the inputs' learnt scale multiplied into the two kernels that read them.
+
+    In training this spares the gradient of the inputs. A saved member is already folded, and has no scale.
+    """
+    if "scale" not in params["deep"]:
+        return params
+    tree = dict(params["deep"])
+    scale = tree.pop("scale")
+    tree["kernels"] = tree["kernels"] | {"0": tree["kernels"]["0"] * scale}
+    tree["direct"] = tree["direct"] * scale
+    return {"deep": tree}
 
 
 @stored("RampNetwork")
 @dataclass(frozen=True)
 class PiecewiseLinearNetwork(Network):
-    """Its parameters are `scale`, `kernels`, `biases`, `head` and `direct`, and the untrained `lines` and `output`.
-
-    Inside, each row of the table is a column: XLA then finds the kernels' gradients in half the time.
-    """
+    """Its inputs are the bins of all numbers, and then the inputs of `Blocks.deep()`."""
 
     ramps: tuple[int, ...]
-    """How many each number has."""
+    """For each number, how many bins its piecewise-linear encoding has. It may be 0."""
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "relu"
     multiplies: bool = False
@@ -46,101 +114,143 @@ class PiecewiseLinearNetwork(Network):
         sample: Blocks,
         task: Task,
         rng: np.random.Generator,
-        emphasis: np.ndarray | None = None,
+        input_scales: np.ndarray | None = None,
         bounds: np.ndarray | None = None,
         min_count: int = 1,
     ) -> Params:
-        """`emphasis` has a factor for each input, the ramps first. Predicted logits stay within `bounds`.
+        """Parameters that predict the baseline, and whose hidden units are centred and scaled on the sample.
 
-        No corner of a ramp is a value that fewer than `min_count` rows of the sample hold.
+        Args:
+            sample: The inputs of some training rows.
+            task: What it is to predict.
+            rng: For the bins' edges and the weights.
+            input_scales: (inputs,): a fixed factor for each input.
+            bounds: The least and the greatest logit that it may predict.
+            min_count: No edge of a bin is a value that fewer rows of the sample hold.
         """
-        x = self._inputs(sample)
-        parts = [piecewise_linear.ramps(sample.numbers.T, self.ramps, rng, min_count)] if len(self._owners) else []
-        statistics = [] if sample.fixed is None else [piecewise_linear.standardised(sample.fixed.T, _STATISTIC_LIMIT)]
-        plain = sum(block.shape[1] for block in sample[:4] if block is not None)
-        lines = map_params(
-            lambda *each: np.concatenate(each), *parts, piecewise_linear.unchanged(plain, _LIMIT), *statistics
-        )
-        lines = piecewise_linear.centred(map_params(lambda values: values.astype(np.float32)[:, None], lines), x)
-        if emphasis is not None:
-            lines = map_params(lambda values: values * emphasis[:, None].astype(np.float32), lines)
-        x = piecewise_linear.line(lines, x)
-        params: Params = {"lines": lines, "scale": np.ones(len(x)), "kernels": {}, "biases": {}, "output": {}}
-        params["direct"] = np.zeros((task.n_outputs, len(x)))
+        inputs = self._inputs(sample)
+        encoding = self._fit_encoding(sample, rng, min_count).centered(inputs)
+        if input_scales is not None:
+            encoding = encoding.scaled(input_scales)
+        layers = self._draw_layers(encoding(inputs), rng)
+
+        output = {}
         if bounds is not None:
-            params["output"] = {"low": bounds[:1], "high": bounds[1:]}
+            low, high = bounds
+            output = {"low": np.array([low]), "high": np.array([high])}
         if self.multiplies:
-            params["output"]["level"] = np.array([-_BELOW_ZERO * task.encode_labels(np.array(0.0))])
-        for i, units in enumerate(self.hidden):
-            kernel = rng.standard_normal((units, len(x)), np.float32)
-            x = kernel @ x
-            factor = _SPREAD / max(math.sqrt(x.var(axis=1).mean()), 0.1)
-            bias = rng.standard_normal((units, 1), np.float32) * 0.4 * _SPREAD - x.mean(axis=1, keepdims=True) * factor
-            params["kernels"][str(i)], params["biases"][str(i)] = kernel * factor, bias
-            x = ACTIVATIONS[self.activation](x * factor + bias)
-        params["head"] = {"kernel": np.zeros((task.n_outputs, len(x))), "bias": task.baseline_logits}
-        return {"deep": map_params(lambda values: values.astype(np.float32), params)}
+            output["level"] = np.array([-_BELOW_ZERO * task.encode_labels(np.array(0.0))])
+        tree = {
+            "lines": encoding._asdict(),
+            "scale": np.ones(len(inputs)),
+            "kernels": {str(index): layer.kernel for index, layer in enumerate(layers)},
+            "biases": {str(index): layer.bias for index, layer in enumerate(layers)},
+            "output": output,
+            "direct": np.zeros((task.n_outputs, len(inputs))),
+            "head": {"kernel": np.zeros((task.n_outputs, self.hidden[-1])), "bias": task.baseline_logits},
+        }
+        return {"deep": map_params(lambda values: values.astype(np.float32), tree)}
 
     def __call__(self, params: Params, blocks: Blocks, training: Training | None = None) -> Array:
-        own = (self.folded(params) if "scale" in params["deep"] else params)["deep"]
-        x = piecewise_linear.line(own["lines"], self._inputs(blocks))
-        return self._rest(own, own["kernels"]["0"] @ x, own["direct"] @ x, training)
+        weights = Weights.of(params)
+        x = weights.encoding(self._inputs(blocks))  # (inputs, rows)
+        return self._from_products(weights, weights.layers[0].kernel @ x, weights.direct @ x, training)
 
     def widened(self, params: Params, bounds: np.ndarray) -> Params:
-        output = dict(params["deep"]["output"])
-        if "low" in output:
-            low, high = bounds.astype(np.float32)
-            output |= {"low": np.minimum(output["low"], low), "high": np.maximum(output["high"], high)}
-        return params | {"deep": params["deep"] | {"output": output}}
+        weights = Weights.of(params)
+        if weights.low is None or weights.high is None:
+            return params
+        low, high = bounds.astype(np.float32)
+        wider = {"low": np.minimum(weights.low, low), "high": np.maximum(weights.high, high)}
+        tree = params["deep"]
+        return params | {"deep": tree | {"output": tree["output"] | wider}}
 
     def first_layer(self, params: Params) -> FirstLayer:
-        own, units = params["deep"], self.hidden[0]
-        kernel = np.concatenate([own["kernels"]["0"], own["direct"]]).T
+        weights = Weights.of(params)
+        kernel = np.concatenate([weights.layers[0].kernel, weights.direct]).T  # (inputs, units + outputs)
+        n_plain_inputs = len(kernel) - len(self._number_of_bin)
+        units = self.hidden[0]
         return FirstLayer(
-            lambda blocks: piecewise_linear.line(own["lines"], self._inputs(blocks)).T,
-            np.concatenate([self._owners, np.arange(len(kernel) - len(self._owners))]),
-            kernel,
-            lambda product: self._rest(own, product.T[:units], product.T[units:], None),
+            terms=lambda blocks: weights.encoding(self._inputs(blocks)).T,
+            inputs=np.concatenate([self._number_of_bin, np.arange(n_plain_inputs)]),
+            kernel=kernel,
+            rest=lambda product: self._from_products(weights, product.T[:units], product.T[units:], None),
         )
 
-    def _rest(self, own: Params, x: Array, direct: Array, training: Training | None) -> Array:
-        """From the products of the inputs with the first kernel and with `direct`."""
-        for name in map(str, range(len(self.hidden))):
-            x = ACTIVATIONS[self.activation]((x if name == "0" else own["kernels"][name] @ x) + own["biases"][name])
-            if training and "dropout" in training.hyperparameters:
-                x = training.within(name).dropout(x, training.hyperparameters["dropout"])
-        bias = own["head"]["bias"]  # a vector; of stacked members, a row for each
-        logits = own["head"]["kernel"] @ x + direct + (bias[:, None] if bias.ndim == 1 else bias.mT)
-        return self._output(own["output"], logits.mT, training)
-
-    @staticmethod
-    def folded(params: Params) -> Params:
-        """With the scale multiplied into the kernels that read the inputs, which spares the inputs' gradient."""
-        own = dict(params["deep"])
-        scale = own.pop("scale")
-        own["kernels"] = own["kernels"] | {"0": own["kernels"]["0"] * scale}
-        return {"deep": own | {"direct": own["direct"] * scale}}
-
-    @cached_property
-    def _owners(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.ramps)), self.ramps)
+    # The forward pass.
 
     def _inputs(self, blocks: Blocks) -> Array:
-        """(inputs, rows): a copy of each number for each of its ramps, then all the blocks."""
-        parts = [block.mT for block in blocks[:5] if block is not None]
+        """(inputs, rows), before the encoding: a copy of each number for each of its bins, and then all blocks."""
+        parts = [block.mT for block in (*_scaled_blocks(blocks), blocks.fixed) if block is not None]
         xp = namespace(parts[0])
-        copies = [xp.take(parts[0], xp.asarray(self._owners), axis=0)] if len(self._owners) else []
-        return xp.concat(copies + parts, axis=0)
+        if len(self._number_of_bin):
+            numbers = parts[0]
+            parts.insert(0, xp.take(numbers, xp.asarray(self._number_of_bin), axis=0))
+        return xp.concat(parts, axis=0)
 
-    def _output(self, own: Params, logits: Array, training: Training | None) -> Array:
-        xp = namespace(logits)
-        if self.multiplies:
-            ratio = xp.exp(xp.minimum(logits / own["level"], 20.0))
-            outputs = (ratio - 1) * own["level"]
-            if training:
-                # The gradient of a Poisson likelihood: that of exp itself lets the largest amounts drown the rest.
-                return without_gradient(outputs - logits) + logits
-            logits = outputs
-        if "low" in own and not training:
-            return xp.minimum(xp.maximum(logits, own["low"]), own["high"])
+    def _from_products(self, weights: Weights, first: Array, direct: Array, training: Training | None) -> Array:
+        """Logits (rows, outputs), from the inputs' products with the first kernel and with `weights.direct`."""
+        hidden = self._activate(first + weights.layers[0].bias, 0, training)  # (units, rows)
+        for index, layer in enumerate(weights.layers[1:], start=1):
+            hidden = self._activate(layer.kernel @ hidden + layer.bias, index, training)
+        logits = (weights.head.kernel @ hidden + direct + weights.head.bias).mT
+
+        if weights.level is not None:
+            logits = _exponentiated(logits, weights.level, is_training=training is not None)
+        if weights.low is not None and training is None:
+            xp = namespace(logits)
+            logits = xp.minimum(xp.maximum(logits, weights.low), weights.high)
         return logits
+
+    def _activate(self, x: Array, layer_index: int, training: Training | None) -> Array:
+        x = ACTIVATIONS[self.activation](x)
+        if training and "dropout" in training.hyperparameters:
+            x = training.within(str(layer_index)).dropout(x, training.hyperparameters["dropout"])
+        return x
+
+    @cached_property
+    def _number_of_bin(self) -> np.ndarray:
+        """For each bin, the position of its number in `Blocks.numbers`."""
+        return np.repeat(np.arange(len(self.ramps)), self.ramps)
+
+    # The first weights.
+
+    def _fit_encoding(self, sample: Blocks, rng: np.random.Generator, min_count: int) -> ClippedAffine:
+        parts = [
+            piecewise_linear.encode_bins(sample.numbers[:, number], n_bins, rng, min_count)
+            for number, n_bins in enumerate(self.ramps)
+            if n_bins
+        ]
+        n_scaled = sum(block.shape[1] for block in _scaled_blocks(sample) if block is not None)
+        parts.append(piecewise_linear.bound(n_scaled, _INPUT_LIMIT))
+        if sample.fixed is not None:
+            parts.append(piecewise_linear.standardize(sample.fixed.T, _FIXED_INPUT_LIMIT))
+        return piecewise_linear.concatenate(parts)
+
+    def _draw_layers(self, x: np.ndarray, rng: np.random.Generator) -> list[Affine]:
+        """Random layers, each scaled and centred on what reaches it of the encoded sample x (inputs, rows)."""
+        layers = []
+        for units in self.hidden:
+            kernel = rng.standard_normal((units, len(x)), np.float32)
+            product = kernel @ x
+            factor = _FIRST_DEVIATION / max(math.sqrt(product.var(axis=1).mean()), _LEAST_DEVIATION)
+            jitter = rng.standard_normal((units, 1), np.float32) * _FIRST_BIAS_DEVIATION * _FIRST_DEVIATION
+            bias = jitter - product.mean(axis=1, keepdims=True) * factor
+            layers.append(Affine(kernel * factor, bias))
+            x = ACTIVATIONS[self.activation](product * factor + bias)
+        return layers
+
+
+def _scaled_blocks(blocks: Blocks) -> tuple[Array | None, ...]:
+    """Those whose values already have a size that suits a network."""
+    return blocks.numbers, blocks.flags, blocks.indicators, blocks.embeddings
+
+
+def _exponentiated(logits: Array, level: Array, is_training: bool) -> Array:
+    """Makes effects multiply. The curve passes through 0 with a slope of 1, and never falls below `-level`."""
+    xp = namespace(logits)
+    curved = (xp.exp(xp.minimum(logits / level, _LARGEST_EXPONENT)) - 1) * level
+    if is_training:
+        # A slope of 1 gives the gradient of a Poisson likelihood. That of exp lets the largest amounts drown the rest.
+        return without_gradient(curved - logits) + logits
+    return curved

@@ -1,258 +1,215 @@
-"""The plan of the automatic ensemble: try recipes on validation rows, then train the best mixture on all rows."""
+"""The search over presets: try them on validation folds, pick a mixture, and train that on all rows."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from broadloom.auto.architecture import Auto
-from broadloom.auto.linear_fallback import QuickModel
-from broadloom.auto.members import MemberFactory
-from broadloom.auto.presets import EFFORTS, SHORT, Preset, affordable
-from broadloom.auto.selection import EnsembleSelection
-from broadloom.errors import notice
+from broadloom.auto.config import SEARCH, TIME
+from broadloom.auto.members import MemberFactory, MemberRequest
+from broadloom.auto.presets import Preset, Round, SearchPlan
+from broadloom.auto.trials import Trial, TrialFolds
 from broadloom.options import Options
-from broadloom.training import memory
 from broadloom.training.control import RunControl
 from broadloom.training.data import TrainingData
 from broadloom.training.learner import TrainedMembers
 from broadloom.training.member import MemberResult
 
-_LARGE = 2_000_000
-"""From this many rows, members hardly differ, and a few are enough."""
-_MANY_INPUTS = 600
-"""With more, trials are costly, and get fewer folds."""
-_SQUEEZE = 1.25
-"""A network that is hurried through its schedule in this much less time is still sound."""
-_TRIAL_TIME = 0.6
-"""The share of the remaining time that a round of trials may take."""
+Finals = dict[Preset, list[MemberResult]]
+"""Members that have learnt from all rows, by preset."""
 
-Mixture = dict[Preset, tuple[int, list[MemberResult]]]
-"""Each recipe's part of the whole, and its members."""
+
+class Component(NamedTuple):
+    """One preset's part of the ensemble."""
+
+    preset: Preset
+    n_picks: int
+    """Its weight is in proportion to this, and is divided evenly among its members."""
+    members: Sequence[MemberResult]
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A recipe, trained once for each validation fold."""
-
-    preset: Preset
-    results: Sequence[MemberResult]
-    answers: np.ndarray
-    loss: float
-
-
 class PresetSearch:
-    def __init__(
-        self, auto: Auto, factory: MemberFactory, options: Options, data: TrainingData, control: RunControl
-    ) -> None:
-        self.factory, self._options, self._data, self._control = factory, options, data, control
-        self.effort = self._control.checkpoint.decide("effort", lambda: EFFORTS[auto.effort])
-        self.size = self.effort.members if self._data.rows < _LARGE else max(2, self.effort.members // 4 * 2)
-        self.finals: defaultdict[Preset, list[MemberResult]] = defaultdict(list)
-        """The members that learnt from all rows."""
-        self.hurried = False
-        """The time limit has cost the plan a round, or the end of one."""
-        folds = self._data.split.valid_folds(self._control.checkpoint.decide("trial_folds", self._trial_folds))
-        self.rows = {fold: rows for fold in folds if (rows := self._data.validation_rows(fold)) is not None}
+    """It decides by the members' results alone, and by the clock, so a resumed run makes the same decisions."""
 
-    def _trial_folds(self) -> int:
-        """How many of the validating folds are worth their time and memory."""
-        recipes = self.effort.rounds[0].recipes
-        folds = len(self._data.stats.validating)
-        weights = self.factory.weights_of(self.factory.sized(recipes[0]))
-        by_inputs = max(2, math.ceil(folds * _MANY_INPUTS / self.factory.width))
-        by_members = memory.most_members(self._data.memory, weights, len(recipes)) // len(recipes)
-        by_answers = max(1, self._data.most_scored_rows * self._data.split.folds // self._data.rows)
-        return 1 if self._control.scoring_only else min(folds, by_inputs, by_members, by_answers)
+    plan: SearchPlan
+    folds: TrialFolds
+    factory: MemberFactory
+    options: Options
+    data: TrainingData
+    control: RunControl
+    earlier_trials: Sequence[Trial] = ()
+    earlier_finals: Finals = field(default_factory=dict)
+    """These two hold networks that were trained before the search. They stand in if it is cut short."""
 
     def train(self) -> TrainedMembers:
-        return self._within_time_limit() if self._control.time_limit.seconds else self._networks([])
+        if not self.folds:
+            return self._train_unvalidated()
+        selection = self.folds.selection
+        trials = self._run_trials()
+        outputs = [trial.outputs for trial in trials]
+        picks = selection.pick(outputs, self._n_members)
+        picked_presets = [trials[index].preset for index in picks]
 
-    def _within_time_limit(self) -> TrainedMembers:
-        """A linear model and then the shortest networks come first, so that there is always a sound model in hand."""
-        time_limit = self._control.time_limit
-        preset = replace(self.factory.sized(SHORT), name="first short")
-        if len(self.rows) > 1 and not self._fits([preset] * (len(self.rows) + 1)):
-            self.rows = dict([next(iter(self.rows.items()))])
-        quick = self._quick()
-        opening = self._open(preset)
-        if opening is None and not self._control.checkpoint.will_replay:
-            return self._settle_for(quick)
-        outcome = self._networks(opening or [])
-        time_limit.fraction_trained = None  # members that the clock cut short have given way to complete ones
-        if not self.rows or not self.hurried:
-            return outcome
-        assert quick.held_out is not None and outcome.held_out is not None
-        blender = EnsembleSelection(self._data, np.concatenate(list(self.rows.values())))
-        is_better = blender.loss(quick.held_out.outputs) < blender.loss(outcome.held_out.outputs)
-        return self._settle_for(quick) if is_better else outcome
+        finals = self._train_finals([] if self.control.scoring_only else _presets_to_train(picked_presets))
+        components, refitted = self._components(trials, Counter(picked_presets), finals)
 
-    def _quick(self) -> TrainedMembers:
-        """The linear model to fall back on."""
-        model = QuickModel(self._data, self.factory.tables)
-        outcome = TrainedMembers([model.member()], choices={"members": ["1 linear, on screened inputs"]})
-        if not self.rows:
-            return outcome
-        blender = EnsembleSelection(self._data, rows := np.concatenate(list(self.rows.values())))
-        answers = np.concatenate([model.answers(fold, own) for fold, own in self.rows.items()])
-        return self._validated(outcome, rows, blender.cross_fitted([answers], 1), blender.temperature(answers), True)
+        best_trial = trials[picks[0]]
+        ensemble = self._ensemble(components, history_from=best_trial.results[0], trials=trials)
+        temperature = selection.temperature_for_ensemble(outputs, picks)
+        held_out_outputs = selection.cross_fitted(outputs, self._n_members)
+        return self.folds.with_validation(ensemble, held_out_outputs, temperature, refitted)
 
-    def _settle_for(self, quick: TrainedMembers) -> TrainedMembers:
-        notice("The time limit left the networks too little, so this is a linear model. Raise it for a better one.")
-        self._control.time_limit.fraction_trained = None
-        return quick
+    @property
+    def _n_members(self) -> int:
+        if self.data.rows < SEARCH.huge_table_rows:
+            return self.plan.n_members
+        half = self.plan.n_members // 2
+        return max(1, half // SEARCH.members_at_once) * SEARCH.members_at_once
 
-    def _networks(self, opening: list[Trial]) -> TrainedMembers:
-        """`opening` holds the trial to fall back on, if there is one."""
-        if not self.rows:
-            recipes = [self.factory.sized(preset) for preset in self.effort.unvalidated]
-            self._train_finals(recipes * (self.size // 2))
-            # The networks that a time limit had trained first stand in for any that it then cut short.
-            complete = [
-                preset for preset in recipes if self.finals[preset] and not self._control.time_limit.fraction_trained
-            ]
-            mixture = {
-                r: (1, results) for r, results in self.finals.items() if results and (r in complete or not complete)
-            }
-            return self._outcome(mixture, next(iter(mixture.values()))[1][0])
-        blender = EnsembleSelection(self._data, rows := np.concatenate(list(self.rows.values())))
-        trials = self._try(blender, opening)
-        answers = [trial.answers for trial in trials]
-        places = blender.pick(answers, self.size)
-        picks = [trials[place] for place in places]
-        if not self._control.scoring_only:
-            self._train_finals(affordable([trial.preset for trial in picks]))
-        mixture, refitted = self._mixture(trials, Counter(trial.preset for trial in picks))
+    def _train_unvalidated(self) -> TrainedMembers:
+        presets = [self.factory.scaled(preset) for preset in self.plan.unvalidated]
+        finals = self._train_finals(presets * (self._n_members // len(presets)))
+        components = [Component(preset, 1, members) for preset, members in finals.items() if members]
+        planned = [component for component in components if component.preset in presets]
+        if planned and not self.control.time_limit.fraction_trained:  # the earlier finals are not needed
+            components = planned
+        return self._ensemble(components, history_from=components[0].members[0])
 
-        outcome, unit = self._outcome(mixture, picks[0].results[0]), self._data.task.loss_in_label_units
-        tried = [f"{trial.preset.name} (loss {unit(trial.loss):.5g})" for trial in trials]
-        outcome = replace(outcome, choices={"recipes tried": tried, **outcome.choices})
-        temperature = blender.temperature_for_ensemble(answers, places)
-        return self._validated(outcome, rows, blender.cross_fitted(answers, self.size), temperature, refitted)
+    # Trials.
 
-    def _validated(
-        self, outcome: TrainedMembers, rows: np.ndarray, answers: np.ndarray, temperature: float, refitted: bool
-    ) -> TrainedMembers:
-        return replace(
-            outcome,
-            held_out=self._data.held_out(rows, answers),
-            validated_folds=len(self.rows),
-            temperature=temperature,
-            choices={**outcome.choices, "temperature": round(temperature, 3) if round(temperature, 3) != 1 else None},
-            refitted=refitted and self._data.split.validation != "given",
-        )
+    def _run_trials(self) -> Sequence[Trial]:
+        """Rounds of ever longer presets, for as long as they promise to pay."""
+        older: list[Trial] = []
+        newest: list[Trial] = []
+        for round_ in self._rounds():
+            trials = older + newest
+            if trials and not self._is_due(round_, older, newest):
+                break
+            presets = [self.factory.scaled(preset) for preset in round_.presets]
+            if (trials or self.earlier_trials) and not self._has_time_for_trials(presets):
+                break
+            results = self.factory.train(self.folds.requests(presets), TIME.trial_fraction)
+            newest = self.folds.trials(presets, results)
+            older = trials
+            if not older:  # of the first round, only the least regularised preset counts as newest
+                older, newest = newest[:-1], newest[-1:]
 
-    def _mixture(self, trials: Sequence[Trial], counts: Mapping[Preset, int]) -> tuple[Mixture, bool]:
-        """The members for the picked recipes, and whether they have learnt from all rows."""
-        mixture, picked = {}, [trial for trial in trials if trial.preset in counts]
-        for trial in picked:
-            # A member that the clock or a signal cut short is worse than a trial that ran to its end.
-            finals = [result for result in self.finals[trial.preset] if 2 * result.steps > trial.results[0].steps]
-            mixture[trial.preset] = counts[trial.preset], finals
-        if refitted := any(finals for _, finals in mixture.values()):
-            mixture = {preset: part for preset, part in mixture.items() if part[1]}
-        for trial in (trial for trial in picked if trial.preset in mixture):
-            # In a large table, a trial is as good as a final member. Its embeddings, though, lack a fold's rows.
-            joins = (
-                not self._data.refits and 4 * counts[trial.preset] > self.size and not trial.results[0].lookup_tables
-            )
-            if joins or not refitted:
-                mixture[trial.preset][1].extend(trial.results[:2])
-        return mixture, refitted
+        trials = older + newest
+        time_limit = self.control.time_limit
+        if time_limit.fraction_trained is not None:
+            self.factory.budget.has_cut_plan = True
+        if self.control.should_stop or time_limit.fraction_trained:
+            return min(trials, self.earlier_trials, key=_best_loss)
+        return trials or self.earlier_trials
 
-    def _try(self, blender: EnsembleSelection, opening: list[Trial]) -> list[Trial]:
-        """Rounds of ever longer recipes, for as long as they promise to pay."""
-        newest = 0
-        trials: list[Trial] = []
-        most = 1 if self._options.epochs else 2 if self._control.scoring_only else None
-        for round_ in self.effort.rounds[:most]:
-            recipes = [self.factory.sized(preset) for preset in round_.recipes]
-            losses = [self._data.loss.comparable(trial.loss) for trial in trials]
+    def _rounds(self) -> Sequence[Round]:
+        if self.options.epochs:  # the later rounds are for training longer, which `epochs` has settled
+            return self.plan.rounds[:1]
+        if self.control.scoring_only:
+            return self.plan.rounds[: SEARCH.scoring_only_rounds]
+        return self.plan.rounds
+
+    def _is_due(self, round_: Round, older: Sequence[Trial], newest: Sequence[Trial]) -> bool:
+        if not older or not newest:  # the others have diverged
+            return False
+        if self.data.by_time:
             # Long runs learn the quirks of each period, which one period of validation does not show.
-            rule = replace(round_, gap=math.inf) if self._data.split.kind == "time" else round_
-            if trials and not (0 < newest < len(trials) and rule.is_due(losses[:newest], losses[newest:])):
+            round_ = replace(round_, min_gain=math.inf)
+        comparable = self.data.loss.comparable
+        return round_.is_due([comparable(trial.loss) for trial in older], [comparable(trial.loss) for trial in newest])
+
+    def _has_time_for_trials(self, presets: list[Preset]) -> bool:
+        """A round is of no use unless some final members can follow it."""
+        with_finals = presets * len(self.folds) + presets[-SEARCH.members_at_once :]
+        return not self.control.should_stop and self.factory.budget.approve(self.factory.work(with_finals))
+
+    # The ensemble.
+
+    def _train_finals(self, presets: list[Preset]) -> Finals:
+        """The earlier finals, and a member of each preset as far as time allows. Some model always results."""
+        finals = {preset: list(members) for preset, members in self.earlier_finals.items()}
+        if self.folds or finals:
+            while presets and not self.factory.budget.approve(self.factory.work(presets)):
+                presets = presets[: -SEARCH.members_at_once]
+
+        ordered = sorted(presets, key=lambda preset: (preset.kind, preset.hidden, -preset.steps))
+        presets_by_network = [list(alike) for _, alike in groupby(ordered, self.factory.network)]
+        for n_done, alike in enumerate(presets_by_network):
+            if self.control.should_stop and (self.folds or finals):
                 break
-            if (trials or opening) and (
-                self._control.should_stop or not self._fits(recipes * len(self.rows) + recipes[-2:])
-            ):
-                break
-            results = self.factory.train([(preset, fold) for preset in recipes for fold in self.rows], _TRIAL_TIME)
-            new = self._trials(recipes, results, blender)
-            newest, trials = len(trials) or len(new) - 1, trials + new
-        self.hurried |= self._control.time_limit.fraction_trained is not None
-        if self._control.should_stop or self._control.time_limit.fraction_trained:
-            return min(trials, opening, key=_best_loss)
-        return trials or opening
-
-    def _fits(self, recipes: Sequence[Preset]) -> bool:
-        """Whether there is time for these members. If not, the run parts from the one that its checkpoint holds."""
-        if (
-            self._control.checkpoint.will_replay
-            or self.factory.seconds_for(recipes) < self._control.time_limit.seconds_left
-        ):
-            return True
-        self.hurried = True
-        self._control.checkpoint.detach()
-        return False
-
-    def _open(self, preset: Preset) -> list[Trial] | None:
-        """Train the networks to fall back on, which also show how long the rest would take. None if time is short."""
-        time_limit, orders = self._control.time_limit, [(preset, fold) for fold in (*self.rows, None)]
-        # The first round takes one step, to time compiling apart.
-        for round_ in ([(replace(preset, steps=1), None)] * 2, orders):
-            needed = self.factory.seconds_for([preset] * len(orders))
-            if needed > _SQUEEZE * time_limit.seconds_left:
-                time_limit.seconds_lacking = needed
-                return None
-            *results, final = self.factory.train(round_, checkpointed=False)
-        if time_limit.fraction_trained and time_limit.fraction_trained < 1 / 2:
-            return None
-        self.finals[preset] += [final] if final.params else []
-        if not self.rows:
-            return []
-        return self._trials([preset], results, EnsembleSelection(self._data, np.concatenate(list(self.rows.values()))))
-
-    def _trials(
-        self, recipes: Sequence[Preset], results: Sequence[MemberResult], blender: EnsembleSelection
-    ) -> list[Trial]:
-        """Without those that diverged."""
-        trials, folds = [], len(self.rows)
-        for i, preset in enumerate(recipes):
-            own = results[i * folds : (i + 1) * folds]
-            if all(result.params for result in own):
-                answers = self._data.task.outputs(np.concatenate([result.logits for result in own]))
-                trials.append(Trial(preset, own, answers, blender.loss(answers)))
-        return trials
-
-    def _train_finals(self, recipes: Sequence[Preset]) -> None:
-        while recipes and (self.rows or self.finals) and not self._fits(recipes):
-            recipes = recipes[:-2]
-        ordered = sorted(recipes, key=lambda preset: (preset.hidden, -preset.steps))
-        groups = [list(group) for _, group in groupby(ordered, lambda preset: preset.hidden)]
-        for done, group in enumerate(groups):
-            if self._control.should_stop and (self.rows or self.finals):
-                return
-            results = self.factory.train([(preset, None) for preset in group], 1 / (len(groups) - done))
-            for preset, result in zip(group, results, strict=True):
+            time_fraction = 1 / (len(presets_by_network) - n_done)
+            results = self.factory.train([MemberRequest(preset) for preset in alike], time_fraction)
+            for preset, result in zip(alike, results, strict=True):
                 if result.params:
-                    self.finals[preset].append(result)
+                    finals.setdefault(preset, []).append(result)
+        return finals
 
-    def _outcome(self, mixture: Mixture, shown: MemberResult) -> TrainedMembers:
-        """`shown` gives the history."""
-        total, members, lines = sum(part for part, _ in mixture.values()), [], []
-        for preset, (part, results) in mixture.items():
-            members += [self.factory.member(preset, result, part / total / len(results)) for result in results]
-            layers, epochs = "-".join(map(str, preset.hidden)), results[0].steps / self.factory.steps_per_epoch
-            lines.append(
-                f"{len(results)} {preset.name} ({layers} units, {epochs:.3g} epochs, weight {part / total:.0%})"
+    def _components(
+        self, trials: Sequence[Trial], n_picks: Counter[Preset], finals: Finals
+    ) -> tuple[list[Component], bool]:
+        """The members for the picked presets, and whether they have learnt from all rows."""
+        picked = [trial for trial in trials if n_picks[trial.preset]]
+        components = []
+        for trial in picked:
+            min_steps = SEARCH.min_final_progress * trial.results[0].steps
+            members = [final for final in finals.get(trial.preset, ()) if final.steps > min_steps]
+            if not members:
+                continue
+            if self._joins_finals(trial, n_picks[trial.preset]):
+                members += trial.results[: SEARCH.max_joining_trials]
+            components.append(Component(trial.preset, n_picks[trial.preset], members))
+        if components:
+            return components, True
+        # There are no finals, so the trials' own members are the model.
+        most = SEARCH.max_joining_trials
+        return [Component(trial.preset, n_picks[trial.preset], trial.results[:most]) for trial in picked], False
+
+    def _joins_finals(self, trial: Trial, n_picks: int) -> bool:
+        """In a large table, a trial is as good as a final member. Its embeddings, though, lack a fold's rows."""
+        is_main_preset = n_picks > SEARCH.main_preset_fraction * self._n_members
+        return is_main_preset and not self.data.refits and not trial.results[0].lookup_tables
+
+    def _ensemble(
+        self, components: Sequence[Component], history_from: MemberResult, trials: Sequence[Trial] = ()
+    ) -> TrainedMembers:
+        factory = self.factory
+        total_picks = sum(component.n_picks for component in components)
+        members = []
+        descriptions = []
+        choices: dict[str, Any] = {}
+        for preset, n_picks, results in components:
+            weight = n_picks / total_picks
+            for result in results:
+                members.append(factory.saved_member(preset, result.params, result.lookup_tables, weight / len(results)))
+            layers = "-".join(map(str, preset.hidden))
+            epochs = results[0].steps / factory.steps_per_epoch
+            descriptions.append(
+                f"{len(results)} {preset.name} ({layers} units, {epochs:.3g} epochs, weight {weight:.0%})"
             )
-        optimizers = {"deep": {"name": "muon", "learning_rate": next(iter(mixture)).learning_rate}}
+            choices |= factory.kind(preset).choices
+
+        in_label_units = self.data.task.loss_in_label_units
+        choices["presets tried"] = [f"{trial.preset.name} (loss {in_label_units(trial.loss):.5g})" for trial in trials]
+        choices["members"] = descriptions
+        first = components[0].preset
+        optimizer = {"name": factory.kind(first).optimizer(first).name, "learning_rate": first.learning_rate}
         return TrainedMembers(
-            members, shown.history, shown.epoch, self.factory.batch, optimizers, choices={"members": lines}
+            members, history_from.history, history_from.epoch, factory.batch_size, {"deep": optimizer}, choices=choices
         )
+
+
+def _presets_to_train(picks: Sequence[Preset]) -> list[Preset]:
+    """The preset of each final member: one for each pick, but fewer of the costly ones, which come first."""
+    costly_picks = Counter(preset for preset in picks if preset.relative_cost > 1)
+    costly = []
+    for preset, n_picks in costly_picks.most_common():
+        costly += [preset] * math.ceil(n_picks / preset.relative_cost)
+    while len(costly) % SEARCH.members_at_once:  # a core would be idle
+        costly.append(costly[0])
+    return costly + [preset for preset in picks if preset not in costly_picks]
 
 
 def _best_loss(trials: Sequence[Trial]) -> float:

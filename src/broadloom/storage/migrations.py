@@ -113,6 +113,9 @@ def _model_to_3(content: Content) -> None:
     content["leaks"] = extras.pop("leaks")
     intervals = extras.pop("intervals")
     content["intervals"] = None if intervals is None else _intervals_to_3(intervals)
+    record = content["record"].fields
+    renamed = {"target statistics": "target encodings", "recipes tried": "presets tried"}
+    record["choices"] = {renamed.get(name, name): choice for name, choice in record["choices"].items()}
 
 
 def _task_to_3(objective: Content, target: Content) -> Instance:
@@ -155,6 +158,9 @@ def _checkpoint_to_3(content: Content) -> None:
     for result in list(_instances([content["finished"], content["current"]], "Result")):
         counters = {"best_loss": "mark", "checks_without_gain": "stale", "plateaus": "drops"}
         result["early_stopping"] = Instance("EarlyStopping", {new: result.pop(old) for new, old in counters.items()})
+    for preset in _instances(decisions.get("effort"), "Recipe"):  # its seed and its cost followed from its name
+        preset["seed_key"] = preset["name"]
+        preset["relative_cost"] = 3 if preset["name"] in ("wide", "wide and damped") else 1
 
 
 _STEPS: dict[str, list[Callable[[Content], None]]] = {

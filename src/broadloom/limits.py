@@ -20,6 +20,7 @@ __all__ = [
     "MAX_REQUEST_BYTES",
     "MAX_REQUEST_CELLS",
     "MAX_ROW_BYTES",
+    "MAX_SPARSE_CELLS",
     "MAX_VALUES_PER_CELL",
     "MAX_WORKBOOK_BYTES",
 ]
@@ -37,6 +38,8 @@ MAX_ROW_BYTES = 64 * _MIB
 """The length of a line or a record. A row must fit in memory whole, even when its file is streamed."""
 MAX_VALUES_PER_CELL = 10_000
 """Values in a multi-valued cell, or in a cross of such cells. Each costs a lookup, and a cross multiplies them."""
+MAX_SPARSE_CELLS = 100_000_000
+"""Rows times columns of a sparse matrix for the scikit-learn estimators. It is made dense, which takes 800 MB."""
 MAX_CLASSES = 10_000
 """Classes of a target. Every row gets a logit for each, and a column with more is usually an identifier."""
 MAX_WORKBOOK_BYTES = 2 * _GIB

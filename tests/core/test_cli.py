@@ -153,3 +153,28 @@ def test_no_output_replaces_a_file_that_the_shell_has_opened(tmp_path):
         model.save(f"/dev/fd/{opened.fileno()}")
     model.save(tmp_path / "model.blm")
     assert log.read_bytes() == b"earlier lines\n" + (tmp_path / "model.blm").read_bytes()
+
+
+def test_the_summary_keeps_internals_for_verbose(cli):
+    houses(400).with_columns(constant=1).write_csv("constant.csv")
+    command = ["train", "constant.csv", "--target", "price", "--effort", "fast", "--out", "auto.blm"]
+    _, output, brief = cli(*command)
+    _, same_output, verbose = cli(*command, "--verbose")
+    assert output == same_output
+    assert "rmse" in output and "baseline" in output
+    assert "Trained the auto model to predict price" in brief and "Left out: constant (" in brief
+    for internal in [*map(str.capitalize, bl.load("auto.blm").record.choices), "Validation loss"]:
+        assert internal in verbose
+        assert internal not in brief
+
+
+def test_a_spec_from_inspect_keeps_the_validation_table_and_the_feature_columns(cli, folder):
+    (folder / "specs").mkdir()
+    (folder / "specs/cities.txt").write_text("York\nBath\n")
+    (folder / "specs/own.toml").write_text(
+        'target = "price"\nepochs = 2\nvalid = "../test.csv"\nwide = [{vocabulary = "city", file = "cities.txt"}]'
+    )
+    assert cli("inspect", "train.csv", "--spec", "specs/own.toml", "--out", "written.toml")[0] == 0
+    original, written = (bl.train("train.csv", spec=spec) for spec in ("specs/own.toml", "written.toml"))
+    assert written.validation.metrics == original.validation.metrics
+    np.testing.assert_array_equal(written.predict("test.csv"), original.predict("test.csv"))

@@ -449,7 +449,7 @@ class Options:
         parsers.Switch(),
         section="running",
         default=True,
-        by_default="on",
+        by_default="on, but off in the scikit-learn estimators",
         traits=Trait.RUNTIME,
     )
     callbacks: tuple[Any, ...] = option(

@@ -15,12 +15,12 @@ from broadloom.architectures.custom.network import ALWAYS_ZERO
 from broadloom.arrays import Params, leaves
 from broadloom.columns import ColumnRef, Encoder, FrameInputs
 from broadloom.columns.copies import COPY_ID, with_copy_ids
+from broadloom.columns.fitted import FittedColumns
 from broadloom.columns.inputs import PIECE_CELLS, bounded_slices
 from broadloom.columns.privacy import DistinctRows, guarded_ids
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
 from broadloom.loops.dataset import Dataset
-from broadloom.loops.packing import Packing
 from broadloom.model import Model
 from broadloom.model.assembly import assemble_model
 from broadloom.nn import Sequential
@@ -128,7 +128,7 @@ def check_alike(given: Any, expected: Params, what: str) -> None:
             )
 
 
-def _trained_params(layers: Sequential, packing: Packing, given: Params | None) -> Params:
+def _trained_params(layers: Sequential, packing: FittedColumns, given: Params | None) -> Params:
     """A checked float32 NumPy copy of the given parameters, or of the weights that the user's modules hold."""
     if given is None and not all(isinstance(layer, UserModule) for layer in layers.layers):
         raise BroadloomError("to_model needs the trained parameters of a Sequential. Give them as `params`.")

@@ -18,9 +18,10 @@ import broadloom as bl
 from broadloom.cli import build_parser
 from broadloom.cli.wording import COMMAND_ARGUMENTS, with_flags
 from broadloom.optimizers.defaults import choose_optimizers
-from broadloom.options import OPTIONS, Options
+from broadloom.options import OPTIONS, Options, Trait, options_with
 from broadloom.sklearn import Classifier, Regressor
 from broadloom.spec import options_from, write_spec
+from broadloom.training import fingerprint
 
 ROOT = Path(__file__).parents[2]
 
@@ -73,6 +74,12 @@ def test_plain_options_keep_the_form_that_checkpoints_hold():
     given |= {"valid": "v.csv", "device": "cpu", "columns": {"a": "number"}, "optimizer": optax.sgd(1), "l1": 0}
     expected = "{'target': 'y', 'hidden': (8, 4), 'class_weights': {'a': 2.0}, 'l1': 0.0, 'seed': 4}"
     assert repr(Options.parse(given).plain()) == expected
+
+
+def test_every_option_that_may_hold_an_object_enters_a_checkpoints_fingerprint():
+    unrestricted = {name for name, annotation in Options.__annotations__.items() if "Any" in str(annotation)}
+    covered_otherwise = {"valid", "positive_class", "class_weights", *options_with(Trait.RUNTIME)}
+    assert unrestricted - covered_otherwise == set(fingerprint._OBJECT_OPTIONS)
 
 
 def test_a_written_spec_names_the_objects_that_it_lacks(tmp_path, caplog):

@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_estimator, estimator_checks_generator
 
 import broadloom as bl
 from broadloom.runtime import devices
@@ -35,6 +35,16 @@ def frame():
 def test_estimator_checks(kind):
     results = check_estimator(kind(**CHEAP), expected_failed_checks=NOT_MET)
     assert sum(result["status"] == "passed" for result in results) > 50
+
+
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
+def test_the_default_model_learns_and_predicts_each_row_alike_in_any_batch(kind):
+    chosen = {"check_classifiers_train", "check_regressors_train", "check_class_weight_classifiers"}
+    chosen |= {"check_methods_subset_invariance", "check_methods_sample_order_invariance", "check_dict_unchanged"}
+    checks = {check.func.__name__: check for _, check in estimator_checks_generator(kind())}
+    assert len(chosen & checks.keys()) >= 4
+    for name in sorted(chosen & checks.keys()):
+        checks[name](kind(effort="fast"))
 
 
 def test_a_search_in_two_processes_on_strings_and_missing_values(frame):

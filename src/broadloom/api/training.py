@@ -38,7 +38,7 @@ def train(
             columns.
         target: The column to predict. A spec or a warm start may name it instead.
         spec: A TOML file of options and feature columns. The options that are given here override it.
-        **options: Those that `Options` declares.
+        **options: About fifty, such as `model`, `effort` and `time_limit`. `help(bl.train)` lists them all.
 
     Returns:
         The trained model. Its `validation` has its scores on rows that it did not train on.

@@ -12,7 +12,7 @@ from broadloom.arrays import Array, Params
 from broadloom.columns import Blocks, Column, DatasetStats
 from broadloom.errors import BroadloomError
 from broadloom.nn import Training
-from broadloom.options import FIELDS, Options
+from broadloom.options import Options, Trait
 from broadloom.tasks import Task
 
 _Settings = TypeVar("_Settings", bound=Any)
@@ -115,8 +115,7 @@ class Architecture(ABC):
 
 def with_model_options(settings: _Settings, options: Options) -> _Settings:
     """A copy of an architecture, or of the default model's settings, with the model options that the user gave."""
-    names = [name for name, field in FIELDS.items() if field.metadata["group"] == "model" and name != "model"]
-    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    given = options.given(Trait.ARCHITECTURE)
     inapplicable = given.keys() - {field.name for field in dataclasses.fields(settings)}
     if inapplicable:
         name = min(inapplicable)

@@ -15,25 +15,12 @@ from broadloom.auto.trials import TrialFolds
 from broadloom.columns import DatasetStats, Encoder, LinearScore
 from broadloom.columns.target_encoding import TargetEncoding
 from broadloom.host.threads import one_blas_thread
-from broadloom.options import Options
+from broadloom.options import Options, Trait
 from broadloom.tasks import Task
 from broadloom.training.control import RunControl
 from broadloom.training.data import TrainingData
 from broadloom.training.learner import Learner, TrainedMembers
 from broadloom.training.single_network import fit_replicas
-
-_TRAINING_OPTIONS = (
-    "optimizer",
-    "learning_rate",
-    "weight_decay",
-    "l1",
-    "l2",
-    "patience",
-    "schedule",
-    "wide_optimizer",
-    "wide_learning_rate",
-)
-"""These options say how to train, and so take the place of the search over presets."""
 
 
 class AutoLearner(Learner):
@@ -64,7 +51,8 @@ class AutoLearner(Learner):
     def fit_members(self, network: Network, data: TrainingData, control: RunControl) -> TrainedMembers:
         factory = MemberFactory(self._auto, network, self.options, data, control)
         with one_blas_thread():
-            if any(getattr(self.options, name) is not None for name in _TRAINING_OPTIONS):
+            # Choosing optimizers by hand is also where the options of a wide part are refused.
+            if self.options.given(Trait.REPLACES_PRESETS) or self.options.given(Trait.WIDE_PART):
                 trained = self._train_by_hand(factory, data, control)
             else:
                 trained = self._search(factory, data, control)

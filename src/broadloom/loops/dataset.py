@@ -28,27 +28,10 @@ from broadloom.loops.ordering import (
 )
 from broadloom.loops.packing import Lookups, NamedFeatures
 from broadloom.nn import Sequential
-from broadloom.options import Options
+from broadloom.options import Options, Trait, options_with
 from broadloom.spec import request_of
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.training.rows.source import open_rows
-
-_FILE_OPTIONS = ("names", "skip_rows", "encoding")
-"""They describe one file, so they may differ from those of the dataset given as `like`."""
-_OPTIONS = (
-    *_FILE_OPTIONS,
-    "sheet",
-    "task",
-    "categorical",
-    "ignore",
-    "weight",
-    "class_names",
-    "positive_class",
-    "sample",
-    "seed",
-    "columns",
-    "min_count",
-)
 
 _Fetch = Callable[[Any], Any]
 """From a row's number, or from an array of a batch's numbers, to the item."""
@@ -131,7 +114,7 @@ class Dataset:
             rows need. They do not get its shuffling or batches.
         **options: Those of `train` that say how to read a table: `names`, `skip_rows`, `encoding`, `sheet`, `task`,
             `categorical`, `ignore`, `weight`, `class_names`, `positive_class`, `sample`, `seed`, `columns` and
-            `min_count`. With `like`, only the first three.
+            `min_count`. With `like`, only the first four, which describe the file.
 
     Example:
         >>> rows = {"area": [40.5, 55.0, 80.0, 120.5], "sold": ["no", "yes", "no", "yes"]}
@@ -146,7 +129,7 @@ class Dataset:
     def __init__(
         self, data: tables.Source, target: str | None = None, *, like: "Dataset | None" = None, **options: Any
     ) -> None:
-        allowed = _OPTIONS if like is None else _FILE_OPTIONS
+        allowed = options_with(Trait.READS_TABLE if like is None else Trait.FILE_LAYOUT)
         unknown = [name for name in options if name not in allowed]
         if unknown:
             raise BroadloomError(f"This Dataset has no option {unknown[0]!r}. {suggest(unknown[0], allowed)}")

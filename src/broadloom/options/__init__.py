@@ -497,7 +497,6 @@ class Options:
 
 
 OPTIONS: dict[str, Option] = {field.name: field.metadata["option"] for field in dataclasses.fields(Options)}
-FIELDS = {field.name: field for field in dataclasses.fields(Options)}
 
 
 def options_with(trait: Trait) -> list[str]:

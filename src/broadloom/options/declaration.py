@@ -96,5 +96,4 @@ def option(
 ) -> Any:
     """Declare a field of `Options`. The arguments are the attributes of `Option`."""
     declared = Option(help, in_python, parser, section, metavar, by_default, default, traits, has_flag)
-    group = section if has_flag else None
-    return dataclasses.field(default=default, metadata={"option": declared, "group": group})
+    return dataclasses.field(default=default, metadata={"option": declared})

@@ -24,6 +24,8 @@ __all__ = ["Classifier", "Regressor"]
 class Classifier(ClassifierParameters, ClassifierMixin, Estimator):
     """Predict a class from a frame or an array, which may hold text, dates and missing values.
 
+    Its parameters are the options of `bl.train`, except those that `X` and `y` settle.
+
     Attributes:
         classes_: The sorted labels. Of two, the last is the positive class.
         model_: The trained `bl.Model`, to save, export or explain. Its classes are the texts of `classes_`.
@@ -94,6 +96,8 @@ class Classifier(ClassifierParameters, ClassifierMixin, Estimator):
 
 class Regressor(RegressorParameters, RegressorMixin, Estimator):
     """Predict a number from a frame or an array, which may hold text, dates and missing values.
+
+    Its parameters are the options of `bl.train`, except those that `X` and `y` settle.
 
     Attributes:
         model_: The trained `bl.Model`, to save, export or explain.

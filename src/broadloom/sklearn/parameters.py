@@ -44,7 +44,6 @@ ClassifierParameters = _parameter_class("ClassifierParameters", [*_FIELDS, _CLAS
 
 
 def add_args_to_docstring(estimator: type) -> None:
-    """Put the `Args:` of the inherited constructor into an estimator's docstring, after its summary."""
+    """Put the `Args:` of the inherited constructor into an estimator's docstring, before its `Attributes:`."""
     args = estimator.__init__.__doc__.partition("\n\n")[2]
-    summary, _, rest = inspect.cleandoc(estimator.__doc__ or "").partition("\n\n")
-    estimator.__doc__ = "\n\n".join([summary, args, rest])
+    estimator.__doc__ = inspect.cleandoc(estimator.__doc__ or "").replace("Attributes:", f"{args}\n\nAttributes:")

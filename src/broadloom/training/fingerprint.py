@@ -18,7 +18,7 @@ from broadloom.options import Options
 from broadloom.runtime import user_code
 
 _OBJECT_OPTIONS = ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer", "warm_start")
-"""Those that may hold Python objects."""
+"""Those that may hold Python objects. Stored fingerprints depend on this order, so a new one goes at the end."""
 OWN_CODE = "the fingerprint of your own code and the values that it reads"
 _TABLE_DIGITS = 16
 _OBJECT_DIGITS = 12

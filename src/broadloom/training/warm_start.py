@@ -15,7 +15,7 @@ from broadloom.columns import DatasetStats, Encoder
 from broadloom.errors import BroadloomError
 from broadloom.optimizers.defaults import accumulator_for
 from broadloom.optimizers.settings import Optimizer
-from broadloom.options import FIELDS, Options
+from broadloom.options import Options, Trait, options_with
 from broadloom.prediction.members import Member
 from broadloom.tables import Schema
 from broadloom.tasks import Task
@@ -30,8 +30,6 @@ from broadloom.training.single_network import choose_batch_size, fit_replicas
 if TYPE_CHECKING:
     from broadloom.model import Model
 
-_OF_THE_MODEL = ("target", "task", "categorical", "ignore", "class_names", "positive_class")
-_OF_THE_LOSS = ("loss", "huber_delta", "quantile", "class_weights")
 _RATE_FACTOR = 0.3
 """What the default learning rates are multiplied by, for weights that are already good."""
 _CATCH_UP_STEPS = 300
@@ -146,8 +144,7 @@ def _with_earlier_options(earlier: "Model", options: Options) -> Options:
     before = {"task": earlier.task, "target": earlier.target.name, "model": earlier.record.model}
     before |= earlier.record.options
     for name, value in options.plain().items():
-        shapes_model = name in _OF_THE_MODEL or FIELDS[name].metadata["group"] == "model"
-        if shapes_model and str(value).lower() != str(before.get(name)).lower():
+        if name in options_with(Trait.DEFINES_MODEL) and str(value).lower() != str(before.get(name)).lower():
             raise BroadloomError(
                 f"A warm start keeps its model's {name} ({before.get(name, 'the default')}), so it cannot be "
                 f"{value}. Drop the option, or train a new model."
@@ -160,7 +157,7 @@ def _with_earlier_options(earlier: "Model", options: Options) -> Options:
         "min_count": before.get("min_count"),
     }
     if options.loss in (None, before.get("loss")):
-        inherited |= {name: before.get(name) for name in _OF_THE_LOSS}
+        inherited |= {name: before.get(name) for name in options_with(Trait.DEFINES_LOSS)}
     return replace(options, **{name: value for name, value in inherited.items() if getattr(options, name) is None})
 
 

@@ -1,4 +1,4 @@
-"""Refusing what a figure cannot be drawn from. The report's page imports this package, which so cannot import it."""
+"""Refusing what a figure cannot be drawn from."""
 
 from typing import TypeVar
 
@@ -8,6 +8,7 @@ _Section = TypeVar("_Section")
 
 
 def check_report(given: object) -> None:
+    # The report's page imports this package, so `isinstance` would make a cycle of imports.
     if not hasattr(given, "diagnostics"):
         raise BroadloomError(f"This figure is drawn from a report, not from {given!r:.60}. Give model.report(data).")
 

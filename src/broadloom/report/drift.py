@@ -126,7 +126,7 @@ def chi_squared_p_value(counts: np.ndarray, other_counts: np.ndarray) -> float:
     Yates's correction and a floor under the expected counts keep one row in a rare bin from looking like a change.
     `scipy.stats.chi2_contingency` has no such floor, and corrects only a table of two bins.
     """
-    from scipy.special import chdtrc  # 0.2 s, which only a report with a suspect column pays
+    from scipy.special import chdtrc  # 0.1 s, which only a report with a suspect column pays
 
     observed = np.array([counts, other_counts], float)[:, counts + other_counts > 0]
     expected = np.outer(observed.sum(axis=1), observed.sum(axis=0)) / observed.sum()

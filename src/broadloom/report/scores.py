@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ class Scores(NamedTuple):
 def score(model: "Model", rows: Rows) -> Scores:
     """Score the labelled rows. Those of a class that the model lacks count as wrong."""
     scored = _ScoredRows(model, rows)
-    evaluation = scored.evaluate(np.arange(len(scored.weights)))
+    evaluation = scored.evaluate()
     estimates = {}
     for name, value in evaluation.metrics.items():
         interval = _interval(scored, name, value)
@@ -55,31 +55,40 @@ class _ScoredRows:
         self.threshold = model.threshold
         self.labelled = rows.labelled()
         unseen = rows.of_unseen_classes()
+        self._unseen_weights = unseen.weights
         self.weights = np.append(self.labelled.weights, unseen.weights)
         self.groups = RowGroups(np.append(self.labelled.blocks.values, unseen.blocks.values), rows.by_time)
         self.bootstrap = GroupBootstrap(self.groups.independent(), self.weights)
 
-    def evaluate(self, positions: np.ndarray) -> Evaluation:
-        """The task's metrics on some of the rows."""
-        is_labelled = positions < len(self.labelled.labels)
-        known = positions[is_labelled]
+    def evaluate(self) -> Evaluation:
         running = RunningEvaluation(self.task, self.threshold)
-        if len(known):
-            running.update(self.labelled.answers[known], self.labelled.labels[known], self.weights[known])
-        running.count_as_wrong(self.weights[positions[~is_labelled]])
-        return running.result(data="", weight=None)
+        running.update(self.labelled.answers, self.labelled.labels, self.labelled.weights)
+        running.count_as_wrong(self._unseen_weights)
+        return running.result(self.labelled.origin, weight=None)
+
+    def metric_on(self, positions: np.ndarray, name: str) -> float:
+        """One of the task's metrics on some of the rows."""
+        rows = self.labelled
+        is_labelled = positions < len(rows.labels)
+        known = positions[is_labelled]
+        metrics = self.task.metrics()
+        wanted = {name: metrics[name]}
+        self.task.update_metrics(wanted, rows.answers[known], rows.labels[known], rows.weights[known], self.threshold)
+        if not is_labelled.all():
+            self.task.count_as_wrong(metrics, self.weights[positions[~is_labelled]])
+        return metrics[name].result()
 
     def padded(self, values: np.ndarray) -> np.ndarray:
         """Values of the labelled rows, with 0 for the others."""
         return np.pad(values, (0, len(self.weights) - len(values)))
 
-    def by_group(self, metric: str) -> np.ndarray:
+    def by_group(self, name: str) -> np.ndarray:
         """(groups,): a metric's value on each of the bootstrap's groups."""
-        return np.array([evaluation.metrics[metric] for evaluation in self._group_evaluations])
+        return np.array([self.metric_on(positions, name) for positions in self.bootstrap.rows_of_groups()])
 
     @cached_property
-    def _group_evaluations(self) -> list[Evaluation]:
-        return [self.evaluate(positions) for positions in self.bootstrap.rows_of_groups()]
+    def resampled_squared_error(self) -> np.ndarray:
+        return self.bootstrap.means_of_groups(self.by_group(RMSE.name) ** 2)
 
 
 def _interval(scored: _ScoredRows, metric: str, value: float) -> Interval:
@@ -91,9 +100,7 @@ def _interval(scored: _ScoredRows, metric: str, value: float) -> Interval:
         resampled = _resampled(scored, metric, value)
     if resampled is not None:
         return confidence.percentile_interval(resampled)
-    return confidence.jackknife_interval(
-        lambda positions: scored.evaluate(positions).metrics[metric], value, scored.groups.independent()
-    )
+    return confidence.jackknife_interval(partial(scored.metric_on, name=metric), value, scored.groups.independent())
 
 
 def _resampled(scored: _ScoredRows, metric: str, value: float) -> np.ndarray | None:
@@ -103,18 +110,14 @@ def _resampled(scored: _ScoredRows, metric: str, value: float) -> np.ndarray | N
         case MAE.name | LogLoss.name | QuantileLoss.name:
             return bootstrap.means_of_groups(scored.by_group(metric))
         case RMSE.name:
-            return np.sqrt(_resampled_squared_error(scored))
+            return np.sqrt(scored.resampled_squared_error)
         case R2.name:
             centred = scored.labelled.labels - scored.labelled.labels.mean()
             variances = bootstrap.means(centred**2) - bootstrap.means(centred) ** 2
-            return 1 - _resampled_squared_error(scored) / variances
+            return 1 - scored.resampled_squared_error / variances
         case AUC.name:
             return _resampled_auc(scored, value)
     return None
-
-
-def _resampled_squared_error(scored: _ScoredRows) -> np.ndarray:
-    return scored.bootstrap.means_of_groups(scored.by_group(RMSE.name) ** 2)
 
 
 def _resampled_auc(scored: _ScoredRows, auc: float) -> np.ndarray:

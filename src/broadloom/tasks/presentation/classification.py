@@ -46,10 +46,6 @@ class ClassificationPresentation(Presentation):
         (constant,) = self.task.predictions(self.task.baseline_outputs(1), report.threshold)
         return f"always predicting {short(constant)} is right for {percent(report.scores['accuracy'].baseline)}"
 
-    def _accuracy_in_passing(self, report: Report) -> str:
-        accuracy = percent(report.scores["accuracy"].value)
-        return f"It is right for {accuracy} of all rows, and {self._baseline_accuracy(report)}."
-
     def mistakes(self, outputs: np.ndarray, labels: np.ndarray, threshold: float | None) -> np.ndarray:
         return (self.task.decisions(outputs, threshold) != labels).astype(float)
 
@@ -83,11 +79,10 @@ class ClassificationPresentation(Presentation):
         return percent(value)
 
     def format_contribution(self, amount: float, baseline: float) -> str:
-        return f"{100 * amount:+z,.1f}"
+        return f"{100 * amount:+z.{_decimals_of_points(baseline)}f}"
 
     def format_importance(self, importance: float, largest: float) -> str:
-        decimals = 1 if largest >= 0.01 else 2  # a rare class's probability moves by less than a point
-        return f"{100 * importance:.{decimals}f}"
+        return f"{100 * importance:.{_decimals_of_points(largest)}f}"
 
     @property
     def change_unit(self) -> str:
@@ -136,14 +131,15 @@ class BinaryPresentation(ClassificationPresentation):
         if not rare:
             return super().tiles(report)
         recall = Tile(
-            f"recall in the top {rare.budget:.0%}",
+            f"recall at {rare.budget:.0%}",
             percent(rare.recall_at_budget),
             f"baseline {rare.budget:.0%}",
-            f"the {short(rare.label, 16)} rows found by flagging that many",
+            f"if the likeliest {rare.budget:.0%} of rows are flagged",
         )
-        auc = metric_tile("auc", report.scores["auc"])
-        others = [metric_tile(name, estimate) for name, estimate in report.scores.items() if name != "auc"]
-        return [auc, _average_precision_tile(rare), recall, *others]
+        tiles = {name: metric_tile(name, estimate) for name, estimate in report.scores.items()}
+        auc = tiles.pop("auc")
+        accuracy = tiles.pop("accuracy")
+        return [auc, _average_precision_tile(rare), recall, *tiles.values(), accuracy]
 
     def expected_labels(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 1]
@@ -177,12 +173,13 @@ class MulticlassPresentation(ClassificationPresentation):
     def _performance_on_rare_class(self, report: Report, rare: RareClass, where: str) -> list[str]:
         assert report.classification
         balanced = report.classification.balanced_accuracy
+        accuracy = percent(report.scores["accuracy"].value)
         return [
             f"The classes are imbalanced. On {where} its balanced accuracy, the mean recall of the classes, is "
             f"{percent(balanced.value)}; guessing gets {percent(balanced.baseline)}.",
             f"The rare class {short(rare.label)} is {percent(rare.base_rate)} of the rows: the model finds "
             f"{percent(rare.recall)} of those, and its average precision for them is {_precision_and_lift(rare)}.",
-            self._accuracy_in_passing(report),
+            f"It is right for {accuracy} of all rows, and {self._baseline_accuracy(report)}.",
         ]
 
     def tiles(self, report: Report) -> list[Tile]:
@@ -197,6 +194,11 @@ class MulticlassPresentation(ClassificationPresentation):
 
     def output_title(self, labels: list[Any]) -> str:
         return "probability"
+
+
+def _decimals_of_points(typical: float) -> int:
+    """For points of probability. A rare class's probability moves by less than one."""
+    return 1 if typical >= 0.01 else 2
 
 
 def _rare_class(report: Report) -> RareClass | None:

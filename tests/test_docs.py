@@ -33,7 +33,7 @@ GENERATED = {DOCS / "reference" / name for name in ("python.md", "commands.md", 
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.MULTILINE | re.DOTALL)
 NUMBER = r"[-+]?\d+(?:,\d{3}(?!\d))*\.?\d*"
 TOLERANCE = 0.15
-"""Another CPU or release trains a slightly different model. This is enough for that, and less than a wrong one needs."""
+"""Another CPU or release trains a slightly different model. A broken one is much further off."""
 
 
 class CodeBlock(NamedTuple):

@@ -1,8 +1,7 @@
 """Blocks, the named input arrays of a network, and which feature column each part of a block comes from."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from broadloom.arrays import Array, join
 from broadloom.columns.base import Column
@@ -102,7 +101,8 @@ class Blocks:
     def deep_blocks(self, *, with_fixed: bool = True) -> list[Array]:
         """The deep blocks that are present, in the order of `DEEP_BLOCKS`, optionally without the last."""
         fixed = self.fixed if with_fixed else None
-        return _present((self.numbers, self.flags, self.indicators, self.embeddings, fixed))
+        blocks = (self.numbers, self.flags, self.indicators, self.embeddings, fixed)
+        return [block for block in blocks if block is not None]
 
     def deep(self) -> Array:
         """The deep blocks side by side: (rows, inputs)."""
@@ -114,13 +114,3 @@ class Blocks:
 
     def without_wide(self) -> "Blocks":
         return replace(self, wide=None)
-
-    def __getitem__(self, positions: slice) -> tuple[Array, ...]:
-        return tuple(getattr(self, name) for name in (*DEEP_BLOCKS, "wide_numbers", "wide"))[positions]
-
-    def _replace(self, **changes: Any) -> "Blocks":
-        return replace(self, **changes)
-
-
-def _present(blocks: Iterable[Array | None]) -> list[Array]:
-    return [block for block in blocks if block is not None]

@@ -44,7 +44,7 @@ class Lookup(Column):
         return self.source.label
 
     @property
-    def group(self) -> str:
+    def fused_name(self) -> str:
         """The name of the `FusedLookup` that it is part of, together with the columns of the same role and width."""
         return "indicator" if self.role == "indicator" else f"{self.role}/{self.dim}"
 

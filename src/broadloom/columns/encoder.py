@@ -129,7 +129,7 @@ class Encoder:
         by_name: dict[str, list[Lookup]] = {}
         for column in self.deep + self.wide:
             if isinstance(column, Lookup):
-                by_name.setdefault(column.group, []).append(column)
+                by_name.setdefault(column.fused_name, []).append(column)
         return {name: FusedLookup(name, columns) for name, columns in sorted(by_name.items())}
 
     @cached_property

@@ -20,7 +20,7 @@ from broadloom.arrays import Array
 from broadloom.errors import BroadloomError
 from broadloom.storage import stored
 
-BLANK = -1
+MISSING = -1
 """What `Inputs.lookup` and `Inputs.hash` give for a missing value, and for padding."""
 UNKNOWN = -2
 """What `Inputs.lookup` gives for a value that the vocabulary lacks."""
@@ -56,8 +56,8 @@ class Values:
 
     @cached_property
     def positions(self) -> dict[str | None, int]:
-        """The position of each text, and `BLANK` for None."""
-        return {None: BLANK} | dict(zip(self.items, range(len(self.items)), strict=True))
+        """The position of each text, and `MISSING` for None."""
+        return {None: MISSING} | dict(zip(self.items, range(len(self.items)), strict=True))
 
     def find(self, cells: pl.Series) -> pl.Series:
         """The position of each text, or null."""
@@ -95,7 +95,7 @@ class Inputs(ABC):
         """float64, with NaN for missing values."""
 
     @abstractmethod
-    def lookup(self, key: str, values: Values, first: int = 0, missing: int = BLANK, unknown: int = UNKNOWN) -> Array:
+    def lookup(self, key: str, values: Values, first: int = 0, missing: int = MISSING, unknown: int = UNKNOWN) -> Array:
         """The int64 position of each cell in a vocabulary.
 
         Args:
@@ -108,12 +108,12 @@ class Inputs(ABC):
 
     @abstractmethod
     def hash(self, key: str) -> Array:
-        """int64 holding the unsigned MurmurHash3 (x86, 32 bits, seed 0) of the UTF-8 text, or `BLANK`."""
+        """int64 holding the unsigned MurmurHash3 (x86, 32 bits, seed 0) of the UTF-8 text, or `MISSING`."""
 
     def hash_buckets(self, key: str, buckets: int) -> Array:
         """1 + the hash modulo `buckets`, or 0 for a missing value."""
         hashes = self.hash(key)
-        return self.xp.where(hashes == BLANK, 0, 1 + hashes % buckets)
+        return self.xp.where(hashes == MISSING, 0, 1 + hashes % buckets)
 
     def bucket(self, edges: np.ndarray, x: Array, missing: int) -> Array:
         """How many of the rising `edges`, of which the first is -inf, are at most x. NaN gives `missing`."""
@@ -156,7 +156,7 @@ class FrameInputs(Inputs):
         except pl.exceptions.InvalidOperationError as error:
             raise _not_numbers(key) from error
 
-    def lookup(self, key: str, values: Values, first: int = 0, missing: int = BLANK, unknown: int = UNKNOWN) -> Array:
+    def lookup(self, key: str, values: Values, first: int = 0, missing: int = MISSING, unknown: int = UNKNOWN) -> Array:
         def ids_of(cells: pl.Series) -> np.ndarray:
             positions = values.find(cells).cast(pl.Int64)
             self._count_unseen(key, positions.null_count() - cells.null_count())
@@ -169,9 +169,9 @@ class FrameInputs(Inputs):
 
     def hash(self, key: str) -> np.ndarray:
         def hashes_of(cells: pl.Series) -> np.ndarray:
-            return murmur_hashes(cells).cast(pl.Int64).fill_null(BLANK).to_numpy()
+            return murmur_hashes(cells).cast(pl.Int64).fill_null(MISSING).to_numpy()
 
-        return self._map_values(key, hashes_of, padding=BLANK)
+        return self._map_values(key, hashes_of, padding=MISSING)
 
     def hash_buckets(self, key: str, buckets: int) -> np.ndarray:
         def ids_of(cells: pl.Series) -> np.ndarray:
@@ -204,20 +204,20 @@ class RowInputs(Inputs):
         except ValueError as error:
             raise _not_numbers(key) from error
 
-    def lookup(self, key: str, values: Values, first: int = 0, missing: int = BLANK, unknown: int = UNKNOWN) -> Array:
+    def lookup(self, key: str, values: Values, first: int = 0, missing: int = MISSING, unknown: int = UNKNOWN) -> Array:
         def ids_of(cells: list[Any]) -> np.ndarray:
             positions = [values.positions.get(cell, UNKNOWN) for cell in cells]
             self._count_unseen(key, positions.count(UNKNOWN))
-            reserved = {BLANK: missing, UNKNOWN: unknown}
+            reserved = {MISSING: missing, UNKNOWN: unknown}
             return np.array([first + at if at >= 0 else reserved[at] for at in positions], np.int64)
 
         return self._map_values(key, ids_of, padding=missing)
 
     def hash(self, key: str) -> np.ndarray:
         def hashes_of(cells: list[Any]) -> np.ndarray:
-            return np.array([BLANK if cell is None else mmh3.hash(cell, signed=False) for cell in cells], np.int64)
+            return np.array([MISSING if cell is None else mmh3.hash(cell, signed=False) for cell in cells], np.int64)
 
-        return self._map_values(key, hashes_of, padding=BLANK)
+        return self._map_values(key, hashes_of, padding=MISSING)
 
     def _map_values(self, key: str, convert: Callable[[list[Any]], np.ndarray], padding: float) -> np.ndarray:
         cells = self._cells[key]

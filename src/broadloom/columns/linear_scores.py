@@ -55,7 +55,7 @@ class LinearScore(Lookup):
     role = "fixed"
 
     @property
-    def group(self) -> str:
+    def fused_name(self) -> str:
         return f"scores/{self.dim}"
 
     def tuned(self, x: "csr_array", labels: np.ndarray, weights: np.ndarray, folds: np.ndarray) -> Self:

@@ -45,7 +45,7 @@ class LookupSpec:
         name: Of the fused array, and of the encoded ids of the single columns.
         role: As `Lookup.role`.
         dim: The length of a vector.
-        plain: The number of single columns. They come before the bags.
+        n_singles: The number of single columns. They come before the bags.
         bags: The name of each bag.
         widths: For indicators, the width of each column.
     """
@@ -53,7 +53,7 @@ class LookupSpec:
     name: str
     role: str
     dim: int
-    plain: int
+    n_singles: int
     bags: tuple[str, ...]
     widths: tuple[int, ...]
 
@@ -70,8 +70,8 @@ class LookupSpec:
         """
         if self.role == "indicator":
             return self._indicators(encoded)
-        vectors = [self._combine_singles(gathered)] if self.plain else []
-        start = self.plain
+        vectors = [self._combine_singles(gathered)] if self.n_singles else []
+        start = self.n_singles
         for bag in self.bags:
             weights = encoded[f"{bag}/weights"]
             stop = start + (weights.shape[1] or weights.dynamic_shape[1])  # an ONNX graph learns the width as it runs
@@ -85,7 +85,7 @@ class LookupSpec:
         ids, weights = encoded[bag], encoded[f"{bag}/weights"]
         has_effect = weights != 0
         if self.role == "indicator":
-            has_effect &= ids <= self.widths[self.plain + self.bags.index(bag)]
+            has_effect &= ids <= self.widths[self.n_singles + self.bags.index(bag)]
         rows, _ = np.nonzero(has_effect)
         pairs, entry_of_slot = np.unique(rows << _ID_BITS | ids[has_effect], return_inverse=True)
         return BagEntries(
@@ -97,19 +97,19 @@ class LookupSpec:
     def _combine_singles(self, gathered: Array) -> Array:
         """Wide weights are summed, and other vectors stand side by side. Stacked members add a leading axis."""
         xp = namespace(gathered)
-        singles = gathered[..., : self.plain, :] if self.bags else gathered
+        singles = gathered[..., : self.n_singles, :] if self.bags else gathered
         if self.role == "wide":
             return xp.sum(singles, axis=-2)
-        return xp.reshape(singles, (*singles.shape[:-3], -1, self.plain * self.dim))
+        return xp.reshape(singles, (*singles.shape[:-3], -1, self.n_singles * self.dim))
 
     def _indicators(self, encoded: Encoded) -> list[Array]:
         vectors = []
-        if self.plain:
+        if self.n_singles:
             ids = encoded[self.name]
             xp = namespace(ids)
             is_hot = xp.take(ids, xp.asarray(self._column_of_input), axis=1) == xp.asarray(self._id_of_input)
             vectors.append(xp.astype(is_hot, xp.float32))
-        for bag, width in zip(self.bags, self.widths[self.plain :], strict=True):
+        for bag, width in zip(self.bags, self.widths[self.n_singles :], strict=True):
             totals = tally(encoded[bag], encoded[f"{bag}/weights"], width + 1)
             vectors.append(totals[:, 1:])  # id 0 has no input
         return vectors
@@ -117,12 +117,12 @@ class LookupSpec:
     @cached_property
     def _column_of_input(self) -> np.ndarray:
         """For each input of the single indicators, the position of its column."""
-        return np.repeat(np.arange(self.plain), self.widths[: self.plain])
+        return np.repeat(np.arange(self.n_singles), self.widths[: self.n_singles])
 
     @cached_property
     def _id_of_input(self) -> np.ndarray:
         """For each input of the single indicators, the id that it stands for."""
-        return np.concatenate([np.arange(1, width + 1, dtype=np.int32) for width in self.widths[: self.plain]])
+        return np.concatenate([np.arange(1, width + 1, dtype=np.int32) for width in self.widths[: self.n_singles]])
 
 
 class TableSpan(NamedTuple):
@@ -188,7 +188,7 @@ class FusedLookup:
     def encode(self, inputs: Inputs) -> Encoded:
         """The columns' int32 ids as rows of the fused array, and the float32 weights of the bags."""
         xp = inputs.xp
-        n_singles = self.spec.plain
+        n_singles = self.spec.n_singles
         encoded = {}
         if n_singles:
             ids = inputs.stack([column.source.ids(inputs) for column in self.columns[:n_singles]], xp.int32)

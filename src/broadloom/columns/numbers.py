@@ -158,7 +158,7 @@ class Numeric(Column):
             interquartile_range = _quantile(ordered, 0.75) - _quantile(ordered, 0.25)
             return _quantile(ordered, 0.5), interquartile_range or min(half_range, _spread_off_the_median(ordered))
         if self.scale == "auto":
-            ordered = without_wild(ordered)
+            ordered = without_extreme_outliers(ordered)
         if ordered[0] < ordered[-1]:
             return ordered.mean(), ordered.std()
         return ordered[0], half_range  # the sample is constant, though the other rows may not be
@@ -178,7 +178,7 @@ def _spread_off_the_median(ordered: np.ndarray) -> float:
     return _USUAL_DISTANCES * _quantile(distances, 0.5) if len(distances) else math.inf
 
 
-def without_wild(ordered: np.ndarray) -> np.ndarray:
+def without_extreme_outliers(ordered: np.ndarray) -> np.ndarray:
     """Sorted values without the extreme outliers, such as 1e30 among ages, that would flatten all the rest."""
     distances = np.abs(ordered - ordered[(len(ordered) - 1) // 2])
     nonzero = np.sort(distances[distances > 0])

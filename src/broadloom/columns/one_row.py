@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from broadloom.arrays import Array
-from broadloom.columns.inputs import BLANK, UNKNOWN, RowInputs, Values
+from broadloom.columns.inputs import MISSING, UNKNOWN, RowInputs, Values
 
 
 class OneRow(RowInputs):
@@ -20,12 +20,12 @@ class OneRow(RowInputs):
     def numbers(self, key: str) -> Array:
         return np.float64(self._cells[key][0])
 
-    def lookup(self, key: str, values: Values, first: int = 0, missing: int = BLANK, unknown: int = UNKNOWN) -> int:
+    def lookup(self, key: str, values: Values, first: int = 0, missing: int = MISSING, unknown: int = UNKNOWN) -> int:
         position = values.positions.get(self._cells[key][0], UNKNOWN)
         self._count_unseen(key, 1 if position == UNKNOWN else 0)
         if position >= 0:
             return first + position
-        return missing if position == BLANK else unknown
+        return missing if position == MISSING else unknown
 
     def hash(self, key: str) -> Array:
         return super().hash(key)[0]

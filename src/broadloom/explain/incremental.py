@@ -114,7 +114,7 @@ class _SplitMember:
         gathered = gather([spec], self.member.lookup_tables, encoded)[name]  # (rows, slots, logits)
         combined = spec.combine(encoded, gathered)  # ends with one array for each bag
         of_bags = combined[len(combined) - len(spec.bags) :]
-        return [*gathered.swapaxes(0, 1)[: spec.plain], *of_bags]
+        return [*gathered.swapaxes(0, 1)[: spec.n_singles], *of_bags]
 
     def logits(self, sums: np.ndarray) -> np.ndarray:
         """(rows, logits), by the layers after the first product."""

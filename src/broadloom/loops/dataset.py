@@ -26,7 +26,7 @@ from broadloom.loops.ordering import (
     has_step,
     row_chunks,
 )
-from broadloom.loops.packing import Lookups, NamedFeatures
+from broadloom.loops.packing import NamedFeatures, PackedRows
 from broadloom.nn import Sequential
 from broadloom.options import Options, Trait, options_with
 from broadloom.spec import request_of
@@ -84,7 +84,7 @@ class _Content:
 class _ItemArrays:
     """The features of all rows, and whichever of their labels and weights there are."""
 
-    features: dict[str, np.ndarray] | np.ndarray | Lookups
+    features: dict[str, np.ndarray] | np.ndarray | PackedRows
     labels_and_weights: list[np.ndarray]
 
     def item(self, index: Any) -> Any:

@@ -76,7 +76,7 @@ def _holds_numbers(field: Field, cells: pl.Series) -> bool:
 
 
 @dataclass(frozen=True)
-class Lookups:
+class PackedRows:
     """Packed rows whose embeddings the network's `Input` layer has yet to look up. It is a JAX pytree.
 
     Attributes:
@@ -90,9 +90,9 @@ class Lookups:
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
 
-    def take(self, index: np.ndarray, axis: int = 0) -> "Lookups":
+    def take(self, index: np.ndarray, axis: int = 0) -> "PackedRows":
         """Some of the rows, as `np.ndarray.take` gives them."""
-        return Lookups({name: array.take(index, axis) for name, array in self.arrays.items()}, self.packing)
+        return PackedRows({name: array.take(index, axis) for name, array in self.arrays.items()}, self.packing)
 
     def look_up(self, tables: Params) -> Array:
         """The inputs (rows, width), with these lookup tables. They are JAX's if the rows or the tables are."""
@@ -104,17 +104,17 @@ class Lookups:
         )
 
 
-def pack(fitted: FittedColumns, frame: pl.DataFrame) -> np.ndarray | Lookups:
-    """Typed rows as a float32 array (rows, inputs), or as `Lookups` if the columns have embeddings."""
+def pack(fitted: FittedColumns, frame: pl.DataFrame) -> np.ndarray | PackedRows:
+    """Typed rows as a float32 array (rows, inputs), or as `PackedRows` if the columns have embeddings."""
     encoded = fitted.encoder.encode(FrameInputs(frame))
     if not fitted.encoder.lookup_tables:
         return np.ascontiguousarray(fitted.vectors(encoded, {}))
     _register_as_pytree()
-    return Lookups(encoded, fitted)
+    return PackedRows(encoded, fitted)
 
 
 @cache
 def _register_as_pytree() -> None:
     import jax  # a dataset without embeddings does not load it
 
-    jax.tree_util.register_dataclass(Lookups, data_fields=["arrays"], meta_fields=["packing"])
+    jax.tree_util.register_dataclass(PackedRows, data_fields=["arrays"], meta_fields=["packing"])

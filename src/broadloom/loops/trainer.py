@@ -16,7 +16,7 @@ from broadloom.errors import BroadloomError
 from broadloom.host import forks
 from broadloom.loops.conversion import check_alike, loss_options, task_for, to_model
 from broadloom.loops.dataset import Dataset
-from broadloom.loops.packing import Lookups
+from broadloom.loops.packing import PackedRows
 from broadloom.model import Model
 from broadloom.nn import BatchNorm, Sequential, Training
 from broadloom.nn.training import step_seed, with_moved
@@ -202,7 +202,7 @@ class Trainer:
     def _call(self, method: Callable[..., Any], x: Any, *targets: np.ndarray) -> Any:
         """Call a method that is compiled once for each shape. `targets` are any labels and weights that it takes."""
         forks.require("jax")
-        x_shape = (x.packing, *(array.shape for array in x.arrays.values())) if type(x) is Lookups else x.shape
+        x_shape = (x.packing, *(array.shape for array in x.arrays.values())) if type(x) is PackedRows else x.shape
         key = (method, x_shape, targets and (targets[0].shape, targets[0].dtype, targets[1].shape))
         if key not in self._compiled:
             self._check_batch(x, *(targets or [_ones(len(x))] * 2))
@@ -221,7 +221,7 @@ class Trainer:
             )
         if labels.dtype.kind not in "biuf":
             raise BroadloomError("These labels are no numbers. Give each class by its position in dataset.classes.")
-        if type(x) is Lookups and x.packing is not self._packing:
+        if type(x) is PackedRows and x.packing is not self._packing:
             raise BroadloomError("These rows have vocabularies of their own. Read them with Dataset(data, like=train).")
 
     def _unpack_scores(self, scores: Array) -> tuple[float, np.ndarray]:
@@ -271,7 +271,7 @@ class Trainer:
 def _features(x: Any) -> Any:
     if isinstance(x, dict):
         raise BroadloomError("These features come by name. Pack them into one array first: dataset.pack(network).")
-    return x if type(x) is Lookups else np.array(x, np.float32, copy=None, ndmin=1)
+    return x if type(x) is PackedRows else np.array(x, np.float32, copy=None, ndmin=1)
 
 
 def _as_batch(x: Any, labels: Any, weights: Any) -> _Batch:

@@ -119,7 +119,7 @@ class Predictor:
     def _piece_rows(self, encoded: Encoded) -> int:
         values_per_row = 2 * len(self.members) * self.task.n_outputs  # the logits, and the outputs
         for spec in self.encoder.specs:
-            values_per_id = max([spec.dim, *spec.widths[spec.plain :]])
+            values_per_id = max([spec.dim, *spec.widths[spec.n_singles :]])
             values_per_row += sum(encoded[bag].shape[1] * values_per_id for bag in spec.bags)
         # Rounding up to a power of two keeps the sizes, and so the compiled programs, few.
         return max(1, min(_PIECE_ROWS, _PIECE_VALUES // 2 ** values_per_row.bit_length()))

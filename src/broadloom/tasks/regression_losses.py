@@ -10,7 +10,7 @@ import numpy as np
 from broadloom import losses
 from broadloom.arrays import Array, namespace
 from broadloom.columns import DatasetStats
-from broadloom.columns.numbers import without_wild
+from broadloom.columns.numbers import without_extreme_outliers
 from broadloom.errors import BroadloomError
 from broadloom.metrics import Metric, QuantileLoss
 from broadloom.options import Options
@@ -284,4 +284,4 @@ def _weighted_quantile(values: np.ndarray, weights: np.ndarray, level: float) ->
 
 def _robust_spread(labels: np.ndarray, weights: np.ndarray) -> float:
     """The standard deviation of the labels without their outliers."""
-    return float(without_wild(np.sort(labels[weights > 0])).std()) or 1.0
+    return float(without_extreme_outliers(np.sort(labels[weights > 0])).std()) or 1.0

@@ -134,9 +134,9 @@ def _unknown_ids(encoder: Encoder) -> dict[str, UnknownIds]:
     """For each encoded array of ids in which some column has unknown ones."""
     found = {}
     for name, lookup in encoder.lookups.items():
-        n_plain = lookup.spec.plain
-        found[name] = _unknown_ids_of(lookup.columns[:n_plain], lookup.starts[:n_plain])
-        for (bag, column), start in zip(lookup.bags.items(), lookup.starts[n_plain:], strict=True):
+        n_singles = lookup.spec.n_singles
+        found[name] = _unknown_ids_of(lookup.columns[:n_singles], lookup.starts[:n_singles])
+        for (bag, column), start in zip(lookup.bags.items(), lookup.starts[n_singles:], strict=True):
             found[bag] = _unknown_ids_of([column], np.array([start]))
     return {name: unknown for name, unknown in found.items() if unknown.count.any()}
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from broadloom.arrays import Array
 from broadloom.columns import Inputs
-from broadloom.columns.inputs import BLANK, UNKNOWN, Values
+from broadloom.columns.inputs import MISSING, UNKNOWN, Values
 from broadloom.deploy.onnx import operators
 from broadloom.deploy.onnx.signature import InputSpec
 from broadloom.tables import Field, cells
@@ -63,18 +63,18 @@ class GraphInputs(Inputs):
             self._numbers[key] = _read_floats(values, self._fields[key])
         return self._numbers[key]
 
-    def lookup(self, key: str, values: Values, first: int = 0, blank: int = BLANK, unknown: int = UNKNOWN) -> Array:
+    def lookup(self, key: str, values: Values, first: int = 0, missing: int = MISSING, unknown: int = UNKNOWN) -> Array:
         field = self._fields[key]
         categories = self._cells[key]
         ids = {item: position for position, item in enumerate(values.items, first)}
         if categories.dtype != ndx.utf8:
             ids_by_number = {float(item): position for item, position in ids.items()}
-            return operators.map_to_integers(categories, ids_by_number | {math.nan: blank}, default=unknown)
+            return operators.map_to_integers(categories, ids_by_number | {math.nan: missing}, default=unknown)
 
         spellings = _spellings(field, values.items[:_MAX_CATEGORIES_WITH_VARIANTS])
         ids_of_spellings = {spelling: ids[item] for spelling, item in spellings.items()}
-        missing = dict.fromkeys(_na_tokens(field), blank)
-        return operators.map_to_integers(categories, ids_of_spellings | ids | missing, default=unknown)
+        ids_of_na_tokens = dict.fromkeys(_na_tokens(field), missing)
+        return operators.map_to_integers(categories, ids_of_spellings | ids | ids_of_na_tokens, default=unknown)
 
     def hash(self, key: str) -> Array:
         field = self._fields[key]
@@ -84,7 +84,7 @@ class GraphInputs(Inputs):
         hashes_of_variants = {
             spelling: mmh3.hash(item, seed=0, signed=False) for spelling, item in spellings.items() if spelling != item
         }
-        missing = dict.fromkeys(_na_tokens(field), BLANK)
+        missing = dict.fromkeys(_na_tokens(field), MISSING)
         listed = operators.map_to_integers(text, hashes_of_variants | missing, default=UNKNOWN)
 
         if field.kind != "text" and (field.decimal == "." or not field.numeric):  # `12.0` is the category `12`
@@ -92,8 +92,8 @@ class GraphInputs(Inputs):
             text = ndx.where(has_needless_point, operators.text_before(text, "."), text)
         return ndx.where(listed == UNKNOWN, operators.murmur3(text), listed)
 
-    def bucket(self, edges: np.ndarray, x: Array, blank: int) -> Array:
-        return operators.bucketize(edges, x, missing=blank)
+    def bucket(self, edges: np.ndarray, x: Array, missing: int) -> Array:
+        return operators.bucketize(edges, x, missing=missing)
 
     def find(self, known: np.ndarray, x: Array) -> Array:
         positions = {value: position for position, value in enumerate(known.tolist())}

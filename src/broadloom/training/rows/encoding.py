@@ -193,7 +193,7 @@ def _distinct_ids(encoder: Encoder, sample: pl.DataFrame, bags: list[str]) -> di
     for piece in bounded_slices(measured, _SLICE_VALUES, measured.width):
         arrays = encoder.encode(FrameInputs(piece))
         for bag in bags:
-            rows, _, _ = specs[bag].merged(arrays, bag)
+            rows = specs[bag].merged(arrays, bag).rows
             counts[bag] += np.bincount(rows, minlength=piece.height).tolist()
     return counts
 

@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import itertools
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -50,6 +51,38 @@ def test_imports_point_one_way():
     for lower, higher in itertools.pairwise(LAYERS):
         needs[higher].add(lower)
     graphlib.TopologicalSorter(needs).prepare()  # this raises on a cycle
+
+
+def test_few_modules_stand_loose_at_the_root():
+    assert len(list(SOURCE.glob("*.py"))) <= 14
+
+
+def comparisons_with_a_task_or_loss(tree):
+    """The tests in some code that ask which task or loss it has."""
+    names = {*tasks.TASKS, *tasks.REGRESSION_LOSSES, "custom", "binary_cross_entropy", "softmax_cross_entropy"}
+    types = {"Regression", "Classification", "Binary", "Multiclass"}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare):
+            constants = {each.value for each in ast.walk(node) if isinstance(each, ast.Constant)}
+            if constants & names:
+                yield ast.unparse(node)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "isinstance":
+            if types & {each.id for each in ast.walk(node.args[1]) if isinstance(each, ast.Name)}:
+                yield ast.unparse(node)
+        elif isinstance(node, ast.If | ast.IfExp) and re.search(r"\b(model|report)\.classes\b", ast.unparse(node.test)):
+            yield ast.unparse(node.test)
+
+
+def test_nothing_outside_tasks_asks_which_task_or_loss_it_has():
+    assert list(comparisons_with_a_task_or_loss(ast.parse("x = 1 if model.classes else loss in ('poisson',)")))
+    may_know = ("tasks/", "storage/migrations.py")
+    found = {
+        f"{path.relative_to(SOURCE)}: {test}"
+        for path in SOURCE.rglob("*.py")
+        if not path.relative_to(SOURCE).as_posix().startswith(may_know)
+        for test in comparisons_with_a_task_or_loss(ast.parse(path.read_text()))
+    }
+    assert not found
 
 
 def test_a_small_prediction_never_loads_jax():

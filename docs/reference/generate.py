@@ -8,6 +8,10 @@ import textwrap
 from pathlib import Path
 
 import broadloom as bl
+from broadloom.cli import build_parser
+from broadloom.cli.parsing import flag_of
+from broadloom.options import OPTIONS
+from broadloom.tables import Table
 
 FOLDER = Path(__file__).parent
 NOTE = "<!-- Written by generate.py from the code. Edit the docstrings and the declarations, and run it again. -->"
@@ -37,9 +41,13 @@ OTHERS = {
     "broadloom.tables": ["open_table", "Table", "Request", "Hint", "load", "describe"],
 }
 """Modules of which only some names are public."""
+MADE_BY_BROADLOOM = (bl.Model, bl.Evaluation, bl.Explanation, bl.Report, Table)
+"""Users never call these classes, so their signatures are left out."""
 SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises|Examples?):\n((?:(?:    .*)?(?:\n|$))+)", re.MULTILINE)
 LONGEST_SIGNATURE = 110
-"""A longer one gets a line for each parameter."""
+"""A longer one is wrapped."""
+FEWEST_LINKED_OPTIONS = 8
+"""Fewer are quicker to read in place."""
 
 
 def public_objects():
@@ -62,11 +70,11 @@ def public_members(cls):
     for base in reversed(cls.__mro__):
         if base.__module__.startswith("broadloom"):
             members |= {name: value for name, value in vars(base).items() if not name.startswith("_")}
+    functions = {name: value.fget if isinstance(value, property) else value for name, value in members.items()}
     return {
         name: getattr(cls, name)
-        for name, value in members.items()
-        if isinstance(value, property) or inspect.isfunction(value)
-        if value.__doc__ and value.__doc__.strip() and (value.fget if isinstance(value, property) else value).__module__.startswith("broadloom")
+        for name, function in functions.items()
+        if inspect.isfunction(function) and function.__doc__ and function.__module__.startswith("broadloom")
     }
 
 
@@ -117,11 +125,22 @@ def markdown(docstring):
     return SECTION.sub(section, docstring + "\n").strip()
 
 
+def without_options(text):
+    """The options of training have a page of their own, so an entry that takes many only links to it."""
+    is_option = re.compile(rf"^- `({'|'.join(OPTIONS)})`: .*\n?", re.MULTILINE)
+    shared = [match for match in is_option.finditer(text) if OPTIONS[match[1]].help.split(". ")[0] in match[0]]
+    if len(shared) < FEWEST_LINKED_OPTIONS:
+        return text
+    for match in shared[:-1]:
+        text = text.replace(match[0], "")
+    return text.replace(shared[-1][0], "- The others are [options of training](options.md).\n")
+
+
 def entry(name, value, level):
     parts = [f"{'#' * level} `{name}`"]
-    if not isinstance(value, property):
+    if not isinstance(value, property) and value not in MADE_BY_BROADLOOM:
         parts.append(f"```\n{signature(name, value)}\n```")
-    parts.append(markdown(inspect.getdoc(value)))
+    parts.append(without_options(markdown(inspect.getdoc(value))))
     if inspect.isclass(value):
         short = name.rpartition(".")[2]
         parts += [entry(f"{short}.{member}", each, level + 1) for member, each in public_members(value).items()]
@@ -145,9 +164,61 @@ def python_page():
     return "\n\n".join(parts) + "\n"
 
 
+def cell(text):
+    return " ".join(text.split()).replace("|", "\\|")
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(cell, line)) + " |" for line in lines)
+
+
+def usage_of(action):
+    """An argument as it is typed, such as `--out FILE`."""
+    words = [", ".join(action.option_strings), action.metavar or ""]
+    return "`" + " ".join(filter(None, words)) + "`"
+
+
+def command_section(name, command):
+    own = [action for section, action in command.arguments if section is None and action.dest != "help"]
+    options = [action.dest for section, action in command.arguments if section is not None]
+    description = re.sub(r"(?:^  .*\n?)+", lambda lines: f"```\n{textwrap.dedent(lines[0]).strip()}\n```\n", command.description, flags=re.MULTILINE)
+    parts = [f"## `{name}`", f"```\n{command.usage % {'prog': command.prog}}\n```", description.strip()]
+    if own:
+        parts.append(table(["argument", "meaning"], [[usage_of(action), action.help] for action in own]))
+    if options:
+        links = ", ".join(f"[`{flag_of(option)}`](options.md#{anchor(OPTIONS[option].section)})" for option in options)
+        parts.append(f"Options: {links}.")
+    return "\n\n".join(parts)
+
+
+def commands_page():
+    commands = build_parser().commands
+    summaries = [[f"[`{name}`](#{name})", each.description.partition("\n")[0]] for name, each in commands.items()]
+    parts = ["# Command reference", NOTE, table(["command", "purpose"], summaries)]
+    parts.append("`broadloom COMMAND --help` shows the same, and `broadloom --version` the version.")
+    return "\n\n".join([*parts, *(command_section(name, each) for name, each in commands.items())]) + "\n"
+
+
+def options_page():
+    parts = [
+        "# Options of training",
+        NOTE,
+        "Each option has one name: `min_count=` in Python, `--min-count` on the command line, and `min_count` in a\n"
+        "[spec](../training.md).",
+    ]
+    sections = {}
+    for name, option in OPTIONS.items():
+        flag = f"`{flag_of(name)} {option.metavar}".strip() + "`" if option.has_flag else "none"
+        sections.setdefault(option.section, []).append([f"`{name}`", flag, option.describe(for_python=True)])
+    for section, rows in sections.items():
+        parts += [f"## {section[0].upper()}{section[1:]}", table(["option", "flag", "meaning"], rows)]
+    return "\n\n".join(parts) + "\n"
+
+
 def pages():
     """The text of each page, by its file's name."""
-    return {"python.md": python_page()}
+    return {"python.md": python_page(), "commands.md": commands_page(), "options.md": options_page()}
 
 
 if __name__ == "__main__":

@@ -182,7 +182,12 @@ def usage_of(action):
 def command_section(name, command):
     own = [action for section, action in command.arguments if section is None and action.dest != "help"]
     options = [action.dest for section, action in command.arguments if section is not None]
-    description = re.sub(r"(?:^  .*\n?)+", lambda lines: f"```\n{textwrap.dedent(lines[0]).strip()}\n```\n", command.description, flags=re.MULTILINE)
+    description = re.sub(
+        r"(?:^  .*\n?)+",
+        lambda lines: f"```\n{textwrap.dedent(lines[0]).strip()}\n```\n",
+        command.description,
+        flags=re.MULTILINE,
+    )
     parts = [f"## `{name}`", f"```\n{command.usage % {'prog': command.prog}}\n```", description.strip()]
     if own:
         parts.append(table(["argument", "meaning"], [[usage_of(action), action.help] for action in own]))

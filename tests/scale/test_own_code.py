@@ -1,5 +1,6 @@
 """A changed loss function reuses neither a checkpoint nor a compiled program."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -103,9 +104,23 @@ def test_a_checkpoint_of_version_1_is_compared_by_what_it_knows():
     assert fingerprint.differences({"loss": "a"}, {"loss": "c", fingerprint.OWN_CODE: "b"})
 
 
+def test_a_loss_of_broadlooms_counts_by_its_name_and_its_parameters(monkeypatch):
+    def described(quantile):
+        return {"loss": fingerprint._described("loss", functools.partial(bl.losses.quantile, quantile=quantile))}
+
+    before = described(0.9)
+    monkeypatch.setattr(bl.losses.quantile, "__code__", bl.losses.huber.__code__)
+    assert not fingerprint.differences(before, described(0.9))
+    assert fingerprint.differences(before, described(0.8))
+
+    of_other_code = {"loss": "one with the fingerprint 0123456789ab"}
+    assert fingerprint.differences(of_other_code, before)
+    assert not fingerprint.differences(of_other_code | {storage.migrations.HASHED_BROADLOOM: "yes"}, before)
+
+
 def test_a_stored_class_keeps_its_fingerprint_when_the_code_renames_it(monkeypatch):
-    monkeypatch.setattr(storage, "_BY_NAME", {})
-    monkeypatch.setattr(storage, "_BY_CLASS", {})
+    monkeypatch.setattr(storage.classes, "_BY_NAME", {})
+    monkeypatch.setattr(storage.classes, "_BY_CLASS", {})
     old = make_dataclass("Ramp", ["lines"])
     new = storage.stored("Ramp", bins="lines")(make_dataclass("PiecewiseLinear", ["bins"]))
     assert fingerprint._digest(new(3)) == fingerprint._digest(old(3)) != fingerprint._digest(old(4))

@@ -13,6 +13,8 @@ from typing import Any
 
 Content = dict[str, Any]
 """JSON values, arrays and instances."""
+HASHED_BROADLOOM = "hashed Broadloom's own code"
+"""Marks the fingerprint of a checkpoint from before version 3, in which Broadloom's functions did not count by name."""
 
 
 @dataclass(eq=False)
@@ -152,6 +154,7 @@ def _intervals_to_3(intervals: Content) -> Instance:
 
 def _checkpoint_to_3(content: Content) -> None:
     """Version 2 had the counters of early stopping among a result's other fields."""
+    content["identity"][HASHED_BROADLOOM] = "yes"
     decisions = content["decisions"]
     if "objective" in decisions:
         decisions["task"] = _task_to_3(decisions.pop("objective").fields, decisions["schema"]["target"])

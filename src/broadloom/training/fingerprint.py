@@ -16,10 +16,13 @@ from broadloom.arrays import leaves
 from broadloom.columns import Encoder, Vocabulary
 from broadloom.options import Options
 from broadloom.runtime import user_code
+from broadloom.storage import migrations
 
 _OBJECT_OPTIONS = ("model", "columns", "loss", "optimizer", "wide_optimizer", "initializer", "warm_start")
 """Those that may hold Python objects. Stored fingerprints depend on this order, so a new one goes at the end."""
 OWN_CODE = "the fingerprint of your own code and the values that it reads"
+_BROADLOOMS = "an object of Broadloom's"
+"""How the text for a loaded model starts, and that for a value that holds one of Broadloom's functions."""
 _TABLE_DIGITS = 16
 _OBJECT_DIGITS = 12
 """So much of a hash is kept: short enough for a message, and long enough never to match by chance."""
@@ -49,22 +52,25 @@ def run_fingerprint(data: Any, table: tables.Table, options: Options, reading: s
 
     objects = {name: getattr(options, name) for name in _OBJECT_OPTIONS}
     for name, value in objects.items():
-        if name in found or value is None:
-            continue
-        if name == "warm_start":
-            value = _content_of_model(value)
-        found[name] = value if isinstance(value, str) else f"one with the fingerprint {_digest(value)[:_OBJECT_DIGITS]}"
+        if name not in found and value is not None:
+            found[name] = _described(name, value)
     code = user_code.fingerprint(list(objects.values()))
     if code:
         found[OWN_CODE] = code[:_OBJECT_DIGITS]
     return found
 
 
-def _content_of_model(model: Any) -> Any:
-    """The bytes of a model's file, or the weights of a loaded one."""
-    if isinstance(model, str | Path):
-        return Path(model).expanduser().read_bytes()
-    return [(leaves(member.params), leaves(dict(member.lookup_tables))) for member in model.predictor.members]
+def _described(option: str, value: Any) -> str:
+    if option == "warm_start" and isinstance(value, str | Path):
+        what, content = "one", Path(value).expanduser().read_bytes()
+    elif option == "warm_start":
+        members = value.predictor.members
+        what, content = _BROADLOOMS, [(leaves(member.params), leaves(dict(member.lookup_tables))) for member in members]
+    elif isinstance(value, str):
+        return value
+    else:
+        what, content = _BROADLOOMS if _holds_broadloom_function(value) else "one", value
+    return f"{what} with the fingerprint {_digest(content)[:_OBJECT_DIGITS]}"
 
 
 def differences(saved: Mapping[str, str], current: Mapping[str, str]) -> list[str]:
@@ -72,6 +78,9 @@ def differences(saved: Mapping[str, str], current: Mapping[str, str]) -> list[st
     names = saved.keys() | current.keys()
     if OWN_CODE not in saved:  # a checkpoint of format version 1 knows only the outermost code, under the option's name
         names.discard(OWN_CODE)
+    if migrations.HASHED_BROADLOOM in saved:  # such a hash changed with every release, and so tells nothing
+        names.discard(migrations.HASHED_BROADLOOM)
+        names -= {name for name in saved if current.get(name, "").startswith(_BROADLOOMS)}
     return [
         f"{name} was {saved.get(name, 'not set')} and is now {current.get(name, 'not set')}"
         for name in sorted(names)
@@ -107,6 +116,8 @@ def _parts(value: Any) -> Iterable[Any] | None:
         return None
     if hasattr(value, "shape") and hasattr(value, "__array__"):
         return [np.asarray(value).tobytes()]
+    if _is_broadloom_function(value):
+        return [value.__name__]  # its code changes from release to release
     if isinstance(value, types.FunctionType):
         return [value.__code__, value.__defaults__, user_code.closure(value)]
     if isinstance(value, types.CodeType):
@@ -120,6 +131,17 @@ def _parts(value: Any) -> Iterable[Any] | None:
     if isinstance(value, frozenset | set):
         return sorted(value, key=repr)
     return value if isinstance(value, tuple | list) else None
+
+
+def _is_broadloom_function(value: Any) -> bool:
+    return isinstance(value, types.FunctionType) and value.__globals__.get("__name__", "").startswith("broadloom.")
+
+
+def _holds_broadloom_function(value: Any, within: tuple[int, ...] = ()) -> bool:
+    if id(value) in within:
+        return False
+    parts = _parts(value) or ()
+    return _is_broadloom_function(value) or any(_holds_broadloom_function(part, (*within, id(value))) for part in parts)
 
 
 def _named_fields(instance: Any) -> Iterator[Any]:

@@ -61,6 +61,7 @@ def run_fingerprint(data: Any, table: tables.Table, options: Options, reading: s
 
 
 def _described(option: str, value: Any) -> str:
+    content: Any
     if option == "warm_start" and isinstance(value, str | Path):
         what, content = "one", Path(value).expanduser().read_bytes()
     elif option == "warm_start":

@@ -106,6 +106,8 @@ def test_a_spec_declares_the_same_columns_as_python(folder):
         ("evaluate newer.blm test.csv", "newer Broadloom"),
         ("evaluate test.csv sold.blm", "not a Broadloom model"),
         ("predict sold.blm same.csv", "There is no column 'area'"),
+        ("predict sold.blm test.csv --interval 2", "--interval is 2"),
+        ("explain sold.blm test.csv --repeats 0", "--repeats is 0"),
         ("trian", "invalid choice"),
     ],
 )

@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from broadloom.cli.parsing import Parser, check_output, file_options_in
+from broadloom.errors import check_number
 from broadloom.options import Trait, options_with
 from broadloom.options.parsers import split_at_commas
 
@@ -65,6 +66,8 @@ def predict(given: Namespace) -> None:
     from broadloom.prediction.frames import prediction_frames
     from broadloom.tables import write_table
 
+    if given.interval is not None:
+        check_number("--interval", given.interval, below=1)  # Python calls it `level`
     check_output(given.out, [given.model_path, *given.data_path])
     model = load_model(given)
     table = open_rows(model, given.data_path, **file_options_in(given))

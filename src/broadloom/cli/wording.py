@@ -20,12 +20,10 @@ COMMAND_ARGUMENTS = (
     "trials",
     "space",
     "metric",
-    "interval",
     "keep",
     "label",
     "background",
     "repeats",
-    "top",
     "examples",
     "port",
 )

@@ -48,7 +48,7 @@ class Explainer:
     """
 
     def __init__(self, model: "Model", background: tables.Source = None, label: Any = None, repeats: int = 1) -> None:
-        check_count("repeats", repeats, 1, _MAX_REPEATS)
+        check_count("`repeats`", repeats, 1, _MAX_REPEATS)
         self._model = model
         self._task = model.predictor.task
         self._explained_output = self._task.explained_output(model.target, label)

@@ -59,7 +59,7 @@ def _output_columns(model: "Model", batch: PredictedBatch, level: float | None) 
 
 def _check_level(model: "Model", level: float) -> None:
     """Refuse a level that the model has no intervals for, before any rows are read."""
-    check_number("interval", level, below=1)
+    check_number("`level`", level, below=1)
     model.predictor.task.check_intervals()
     if model.intervals is None:
         raise BroadloomError("Intervals come from validation rows, and this model had none. Train it with some.")

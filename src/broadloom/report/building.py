@@ -52,7 +52,7 @@ def report(
     """The work of `Model.report`, on tables that are open."""
     if examples is None:
         examples = _USUAL_EXAMPLES
-    check_count("examples", examples, 0, _MOST_EXAMPLES)
+    check_count("`examples`", examples, 0, _MOST_EXAMPLES)
     rows = _sample(model, table)
     checks = {"drift": drift(model, rows)}
     if train:

@@ -60,7 +60,7 @@ def _token_from_environment() -> str | None:
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    check_count("port", port, 0, _HIGHEST_PORT)
+    check_count("`port`", port, 0, _HIGHEST_PORT)
     if not host.strip():
         raise BroadloomError("`host` is empty. Give an address, such as 127.0.0.1.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -181,7 +181,7 @@ class PiecewiseLinearNetwork(Network):
 
     def _inputs(self, blocks: Blocks) -> Array:
         """(inputs, rows), before the encoding: a copy of each number for each of its bins, and then all blocks."""
-        parts = [block.mT for block in (*_scaled_blocks(blocks), blocks.fixed) if block is not None]
+        parts = [block.mT for block in blocks.deep_blocks()]
         xp = namespace(parts[0])
         if len(self._number_of_bin):
             numbers = parts[0]
@@ -221,7 +221,8 @@ class PiecewiseLinearNetwork(Network):
             for number, n_bins in enumerate(self.ramps)
             if n_bins
         ]
-        n_scaled = sum(block.shape[1] for block in _scaled_blocks(sample) if block is not None)
+        # Only the fixed block is not yet of a size that suits a network.
+        n_scaled = sum(block.shape[1] for block in sample.deep_blocks(with_fixed=False))
         parts.append(piecewise_linear.bound(n_scaled, _INPUT_LIMIT))
         if sample.fixed is not None:
             parts.append(piecewise_linear.standardize(sample.fixed.T, _FIXED_INPUT_LIMIT))
@@ -239,11 +240,6 @@ class PiecewiseLinearNetwork(Network):
             layers.append(Affine(kernel * factor, bias))
             x = ACTIVATIONS[self.activation](product * factor + bias)
         return layers
-
-
-def _scaled_blocks(blocks: Blocks) -> tuple[Array | None, ...]:
-    """Those whose values already have a size that suits a network."""
-    return blocks.numbers, blocks.flags, blocks.indicators, blocks.embeddings
 
 
 def _exponentiated(logits: Array, level: Array, is_training: bool) -> Array:

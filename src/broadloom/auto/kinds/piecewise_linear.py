@@ -55,11 +55,11 @@ class PiecewiseLinearKind(MemberKind):
         super().__init__(designed, data)
         self._template = cast(PiecewiseLinearNetwork, designed)
         self._n_bins = self._template.ramps
-        self._input_columns = [column for column, _ in data.encoder.inputs_of("deep")]
+        self._spans = data.encoder.block_layout.of_deep()
 
     @property
     def n_inputs(self) -> int:
-        return sum(self._n_bins) + len(self._input_columns)
+        return sum(self._n_bins) + sum(span.width for span in self._spans)
 
     def network(self, preset: Preset) -> PiecewiseLinearNetwork:
         return replace(self._template, hidden=preset.hidden)
@@ -104,7 +104,7 @@ class PiecewiseLinearKind(MemberKind):
     def _input_scales(self, wanted: InputScales, valid_fold: int | None) -> np.ndarray:
         """(inputs,): the factor with which each input starts."""
         of_bins = np.full(sum(self._n_bins), wanted.bins)
-        of_others = np.array([_scale_of(column, wanted) for column in self._input_columns])
+        of_others = np.concatenate([np.full(span.width, _scale_of(span.column, wanted)) for span in self._spans])
         n_numbers = len(self._n_bins)
         if wanted.screens_numbers and n_numbers > _MANY_NUMBERS:
             relevance = self._relevance(valid_fold)
@@ -113,13 +113,14 @@ class PiecewiseLinearKind(MemberKind):
         return np.concatenate([of_bins, of_others])
 
     def _count_scales(self, sample: Blocks) -> np.ndarray:
-        """(inputs,): 1, except for the counts of target encodings that hardly vary. A count is an encoding's last input."""
+        """(inputs,): 1, except for the row counts of target encodings that hardly vary."""
         scales = np.ones(self.n_inputs)
-        columns = self._input_columns
-        # `scales` and `sample.fixed` end with the same inputs, so a position from the end suits both.
-        for position, (column, following) in enumerate(pairwise([*columns, None]), start=-len(columns)):
-            if following is not column and isinstance(column, TargetEncoding) and not column.transform.by_time:
-                scales[position] = min(1.0, sample.fixed[:, position].std() / _INFORMATIVE_COUNT_DEVIATION)
+        fixed_spans = self.data.encoder.block_layout.of("fixed")
+        first_fixed = self.n_inputs - sum(span.width for span in fixed_spans)
+        for span in fixed_spans:
+            if isinstance(span.column, TargetEncoding) and not span.column.transform.by_time:
+                counts = sample.fixed[:, span.stop - 1]
+                scales[first_fixed + span.stop - 1] = min(1.0, counts.std() / _INFORMATIVE_COUNT_DEVIATION)
         return scales
 
     def _relevance(self, valid_fold: int | None) -> np.ndarray:

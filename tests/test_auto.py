@@ -236,7 +236,7 @@ class LinearKind(kinds.MemberKind):
 @pytest.mark.parametrize("options", [{}, {"time_limit": 600}])
 def test_another_kind_of_member_is_tried_picked_and_saved(monkeypatch, tmp_path, options):
     monkeypatch.setitem(kinds.KINDS, "linear", LinearKind)
-    linear = replace(config.LONG, name="toy", seed_key="toy", kind="linear")
+    linear = replace(config.LONG, name="toy", seed_key="toy", kind="linear", learning_rate=0.2)
     set_rounds(monkeypatch, "fast", [Round((config.STRICT, linear))])
     x = np.random.default_rng(0).uniform(-1, 1, (300, 3))
     rows = pl.DataFrame(x).with_columns(y=x @ [1.0, 2.0, -3.0])

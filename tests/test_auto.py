@@ -221,7 +221,7 @@ class LinearKind(kinds.MemberKind):
         return len(self.data.encoder.inputs_of("deep"))
 
     def network(self, preset):
-        return WideDeepNetwork(bl.nn.Sequential(bl.nn.Dense(self.data.task.n_outputs)))
+        return WideDeepNetwork(bl.nn.Sequential(bl.nn.Dense(self.data.task.n_outputs, kernel_initializer="zeros")))
 
     def optimizer(self, preset):
         return bl.Optimizer("adam", preset.learning_rate)

@@ -19,6 +19,9 @@ Initializer = Callable[[Blocks, np.random.Generator], Params]
 class MemberKind(ABC):
     """Turns presets into networks, first weights and optimizers, for one run. All kinds get the same feature columns.
 
+    `Blocks.fixed` is not scaled. An input of it can be constant in training and yet vary for new rows, whose target
+    encodings come from more folds, so a network must not keep random weights on such an input.
+
     Args:
         designed: What `design_network` gave for this table, perhaps in an earlier run that a checkpoint holds.
         data: The rows.

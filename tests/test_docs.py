@@ -202,7 +202,7 @@ def anchors(page):
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_resolve(page):
     for path, anchor in links(page):
-        assert path.exists() or path in GENERATED, path
+        assert path.exists(), path
         assert not anchor or anchor in anchors(path), f"{path}#{anchor}"
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import broadloom as bl
 from broadloom.cli import build_parser
 from broadloom.cli.parsing import flag_of
+from broadloom.columns import FittedColumns
 from broadloom.options import OPTIONS
 from broadloom.tables import Table
 
@@ -37,11 +38,12 @@ MODULES = {
 }
 """Modules whose `__all__` is public, with what users call them."""
 OTHERS = {
+    "broadloom.columns": ["FittedColumns"],
     "broadloom.nn.training": ["with_moved"],
     "broadloom.tables": ["open_table", "Table", "Request", "Hint", "load", "describe"],
 }
 """Modules of which only some names are public."""
-MADE_BY_BROADLOOM = (bl.Model, bl.Evaluation, bl.Explanation, bl.Report, Table)
+MADE_BY_BROADLOOM = (bl.Model, bl.Evaluation, bl.Explanation, bl.Report, FittedColumns, Table)
 """Users never call these classes, so their signatures are left out."""
 SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises|Examples?):\n((?:(?:    .*)?(?:\n|$))+)", re.MULTILINE)
 LONGEST_SIGNATURE = 110

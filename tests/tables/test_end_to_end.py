@@ -200,3 +200,13 @@ def test_a_workbook_with_codes_above_its_names_holds_the_same_rows_as_its_csv(tm
     from_workbook = load(tmp_path / "clients.xlsx", "default")[1]
     assert from_workbook.equals(load(write(tmp_path, rows.write_csv()), "default")[1])
     assert from_workbook["number:LIMIT_BAL"].to_list() == rows["LIMIT_BAL"].to_list()
+
+
+def test_new_missing_values_get_one_notice_however_the_rows_arrive(caplog):
+    rows = {"x": np.arange(100.0) / 7, "kind": ["a", "b"] * 50, "y": np.arange(100.0) / 3}
+    model = bl.train(rows, "y", model="linear", epochs=1)
+    new = [{"x": None, "kind": "a"}, {"x": float("nan"), "kind": None}, {"x": 2.0, "kind": "b"}]
+    for source in (new, pl.DataFrame(new)):
+        caplog.clear()
+        model.predict(source)
+        assert caplog.messages == ["Missing values in columns that had none in training: 'x' (2), 'kind' (1)."]

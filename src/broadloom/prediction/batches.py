@@ -16,6 +16,8 @@ from broadloom.host import forks, plain_rows
 from broadloom.host.threads import batch_bytes, one_blas_thread, prediction_threads, prefetch_map
 from broadloom.prediction.predictor import FEW_ROWS, Predictor
 from broadloom.tables import LABEL, WEIGHT
+from broadloom.tables.parse.few_rows import count_new_missing
+from broadloom.tables.reading import report_new_missing
 
 if TYPE_CHECKING:
     from broadloom.model import Model
@@ -62,6 +64,7 @@ def predict_outputs(model: "Model", data: tables.Source, **file_options: Unpack[
         if cells is not None:
             inputs = model.predictor.inputs(cells)
             outputs = model.predictor(inputs)
+            report_new_missing(count_new_missing(cells, model.schema), model.schema)
             _report_unseen(inputs.unseen)
             return outputs
         if not forks.can_use("polars"):
@@ -139,6 +142,7 @@ def _few_plain_rows(schema: tables.Schema, data: tables.Source) -> dict[str, lis
 def _outputs_without_polars(model: "Model", data: tables.Source) -> np.ndarray:
     """For a forked worker, in which Polars would hang."""
     unseen: Counter[str] = Counter()
+    new_missing: Counter[str] = Counter()
     outputs = [no_outputs(model)]
     for rows in plain_rows.batches(data):
         cells = tables.read_rows(rows, model.schema)
@@ -147,6 +151,8 @@ def _outputs_without_polars(model: "Model", data: tables.Source) -> np.ndarray:
         inputs = model.predictor.inputs(cells)
         outputs.append(model.predictor(inputs))
         unseen += inputs.unseen
+        new_missing += count_new_missing(cells, model.schema)
+    report_new_missing(new_missing, model.schema)
     _report_unseen(unseen)
     return np.concatenate(outputs)
 

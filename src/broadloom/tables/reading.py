@@ -73,7 +73,7 @@ def read(
             yield reader(batch).hstack(kept_columns)
     reader.report()
     if note_new_missing:
-        _report_new_missing(reader.new_missing, schema)
+        report_new_missing(reader.new_missing, schema)
 
 
 class FrameReader:
@@ -158,9 +158,10 @@ def _weight_field(schema: Schema) -> Field:
     return stored if stored and stored.name == schema.weight else Field(str(schema.weight), "number")
 
 
-def _report_new_missing(counts: Counter[str], schema: Schema) -> None:
-    by_column = {field.name: counts[field.key] for field in schema.fields if counts[field.key]}
-    if by_column:
+def report_new_missing(counts: Counter[str], schema: Schema) -> None:
+    """Give the notice about missing values in fields that had none in training, from their counts by key."""
+    if counts.total():
+        by_column = {field.name: counts[field.key] for field in schema.fields if counts[field.key]}
         listed = ", ".join(f"{name!r} ({count:,})" for name, count in by_column.items())
         notice(f"Missing values in columns that had none in training: {listed}.")
 

@@ -285,6 +285,11 @@ class Schema:
         """This schema with just the fields that have these keys."""
         return dataclasses.replace(self, fields=tuple(field for field in self.fields if field.key in keys))
 
+    @cached_property
+    def never_missing_keys(self) -> tuple[str, ...]:
+        """Of the numbers, dates and categories that had no missing values in training."""
+        return tuple(field.key for field in self.fields if not field.had_missing and field.kind not in ("list", "text"))
+
     def with_missing(self, counts: Mapping[str, int]) -> "Schema":
         """This schema with `had_missing` set for the fields that have a count of missing values, by their keys."""
         fields = tuple(

@@ -6,6 +6,7 @@ the caller then uses `read`.
 
 import datetime
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -51,6 +52,16 @@ def read_rows(rows: Sequence[Mapping[str, Any]], schema: Schema) -> dict[str, li
     except (KeyError, TypeError, OverflowError, _UnusualValueError):
         return None
     return typed
+
+
+def count_new_missing(typed: Mapping[str, list[Any]], schema: Schema) -> Counter[str]:
+    """By key, the missing values in the result of `read_rows`, for the fields that had none in training."""
+    counts: Counter[str] = Counter()
+    for key in schema.never_missing_keys:
+        for value in typed[key]:
+            if value is None or value != value:  # only NaN differs from itself
+                counts[key] += 1
+    return counts
 
 
 def _number(value: Any, field: Field) -> float:

@@ -17,10 +17,6 @@ from broadloom.sklearn import Classifier, Regressor
 
 CHEAP = {"model": "linear", "epochs": 10, "batch_size": 32, "split": "none"}
 THOROUGH = {"model": "linear", "epochs": 200, "split": "none"}
-NOT_MET = dict.fromkeys(
-    ["check_sample_weight_equivalence_on_dense_data", "check_sample_weight_equivalence_on_sparse_data"],
-    "Minibatches of weighted rows differ from those of repeated rows, as they do for scikit-learn's SGD estimators.",
-)
 
 
 @pytest.fixture
@@ -33,7 +29,7 @@ def frame():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
 def test_estimator_checks(kind):
-    results = check_estimator(kind(**CHEAP), expected_failed_checks=NOT_MET)
+    results = check_estimator(kind(**CHEAP))
     assert sum(result["status"] == "passed" for result in results) > 50
 
 

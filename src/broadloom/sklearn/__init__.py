@@ -15,8 +15,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from broadloom.errors import BroadloomError
-from broadloom.sklearn.estimator import Estimator, row_weights
+from broadloom.sklearn.estimator import Estimator
 from broadloom.sklearn.parameters import ClassifierParameters, RegressorParameters, add_args_to_docstring
+from broadloom.sklearn.weights import row_weights
 
 __all__ = ["Classifier", "Regressor"]
 
@@ -59,14 +60,15 @@ class Classifier(ClassifierParameters, ClassifierMixin, Estimator):
             raise BroadloomError(f"y has one class, {classes[0]}. Give rows of two or more classes.")
 
         weights = row_weights(sample_weight, len(labels))
+        class_weights = None
         if self.class_weight is not None:
             by_class = compute_class_weight(self.class_weight, classes=classes, y=labels, sample_weight=weights)
-            weights = by_class[indices] if weights is None else weights * by_class[indices]
+            class_weights = by_class[indices]
 
         # Codes keep scikit-learn's order of the classes, and keep labels such as `a` and `A` apart.
         codes = pl.Series([f"class {index:05}" for index in range(len(classes))]).gather(indices)
         task = "binary" if len(classes) == 2 else "multiclass"
-        self._train(X, y, columns, codes, weights, task=task, class_names=list(map(str, classes)))
+        self._train(X, y, columns, codes, weights, class_weights, task=task, class_names=list(map(str, classes)))
         self.classes_ = classes
         return self
 

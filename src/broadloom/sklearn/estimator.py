@@ -22,6 +22,7 @@ from broadloom.prediction.batches import predict_outputs
 from broadloom.prediction.predictor import Predictor
 from broadloom.sklearn.importances import LazyImportances
 from broadloom.sklearn.parameters import OPTION_NAMES
+from broadloom.sklearn.weights import as_repeated_rows, row_hashes
 from broadloom.tables import columns_of
 
 _FLOAT64_COPIES: weakref.WeakKeyDictionary[Predictor, Predictor] = weakref.WeakKeyDictionary()
@@ -67,7 +68,8 @@ class Estimator(BaseEstimator):
         y: Any,
         columns: dict[str, pl.Series],
         labels: pl.Series,
-        weights: np.ndarray | None,
+        sample_weights: np.ndarray | None,
+        class_weights: np.ndarray | None = None,
         **target_options: Any,
     ) -> None:
         """Train `model_` on one table of the columns, the labels and the weights.
@@ -77,7 +79,8 @@ class Estimator(BaseEstimator):
             y: As the user gave it, for its name.
             columns: From `_training_columns`.
             labels: The target column.
-            weights: A weight for each row, or None.
+            sample_weights: As `row_weights` gives them.
+            class_weights: The weight of each row's class, or None.
             **target_options: The options of `train` that follow from the estimator and `y`.
         """
         check_consistent_length(labels, next(iter(columns.values())))
@@ -88,14 +91,22 @@ class Estimator(BaseEstimator):
 
         target = _unused_name(_name_of(y), columns)
         table = {**columns, target: labels}
+        if options["weight"] is not None and (sample_weights is not None or class_weights is not None):
+            raise BroadloomError(
+                "`weight` names a column of weights, and `sample_weight` or `class_weight` gives others. "
+                "Drop `weight` and its column, and give that as `sample_weight`."
+            )
+        rows, weights = as_repeated_rows(sample_weights, len(labels))
+        # A table with names or texts may come in order of a date, which decides how it is validated.
+        if not hasattr(self, "feature_names_in_") and all(column.dtype.is_numeric() for column in columns.values()):
+            rows = rows[np.argsort(row_hashes(table.values())[rows], kind="stable")]
+        if not np.array_equal(rows, np.arange(len(labels))):
+            table = {name: column.gather(rows) for name, column in table.items()}
+        if class_weights is not None:
+            weights = class_weights if weights is None else weights * class_weights
         if weights is not None:
-            if options["weight"] is not None:
-                raise BroadloomError(
-                    "`weight` names a column of weights, and `sample_weight` or `class_weight` gives others. "
-                    "Drop `weight` and its column, and give that as `sample_weight`."
-                )
             weight_column = _unused_name("sample_weight", table)
-            table[weight_column] = pl.Series(weights)
+            table[weight_column] = pl.Series(weights[rows])
             options["weight"] = weight_column
 
         self.model_ = train(table, target, **options, **target_options)
@@ -131,22 +142,6 @@ class Estimator(BaseEstimator):
             return features
         validate_data(self, X, reset=False, skip_check_array=True)
         return self._names
-
-
-def row_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    """The `sample_weight` of `fit`, checked, as an array (rows,)."""
-    if sample_weight is None:
-        return None
-    if isinstance(sample_weight, numbers.Real):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise BroadloomError(
-            f"`sample_weight` has the shape {weights.shape}. Give one weight for each of {n_rows} rows."
-        )
-    if weights.min() < 0 or not weights.any():
-        raise BroadloomError("`sample_weight` must have no negative weight, and at least one weight above zero.")
-    return weights
 
 
 def _is_frame(X: Any) -> bool:

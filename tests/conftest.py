@@ -3,6 +3,7 @@ import os
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["COLUMNS"] = "200"  # so that printed tables wrap alike in any terminal
 
 
 @pytest.fixture

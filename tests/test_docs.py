@@ -81,10 +81,10 @@ def matches(shown, printed):
         if part == "...":
             pattern += ".*?"
         elif re.fullmatch(NUMBER, part):
-            pattern += f"({NUMBER})"
+            pattern += f"((?>{NUMBER}))"  # atomic, or a mismatch would try every way to split every number
             shown_numbers.append(part)
         else:
-            pattern += r"\s*" if part.isspace() else re.escape(part)
+            pattern += r"\s*+" if part.isspace() else re.escape(part)
     found = re.fullmatch(pattern, printed.strip(), re.DOTALL)
     return found is not None and all(map(is_close, shown_numbers, found.groups()))
 

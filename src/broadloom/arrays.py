@@ -43,7 +43,7 @@ def join(parts: Iterable[Array | None]) -> Array | None:
     return namespace(given[0]).concat(given, axis=-1)
 
 
-def tally(ids: Array, weights: Array, size: int) -> Array:
+def weighted_bincount(ids: Array, weights: Array, size: int) -> Array:
     """Each row's total weight for each id, like `np.bincount` row by row.
 
     The Array API has no scatter, and a one-hot sum costs `size` times as much, so only ONNX takes that way.
@@ -78,6 +78,11 @@ def map_params(function: Callable[..., Any], params: Any, *others: Any) -> Any:
     for name, item in params.items():
         mapped[name] = map_params(function, item, *(other[name] for other in others))
     return mapped
+
+
+def count_weights(params: Params) -> int:
+    """How many numbers the arrays hold together."""
+    return sum(int(array.size) for array in leaves(params).values())
 
 
 def leaves(params: Params, prefix: str = "") -> dict[str, Array]:

@@ -30,14 +30,14 @@ _CELL_DIGITS = 6
 """Enough to recognise a cell, and too few to show the errors of float32."""
 
 
-def harmless(text: str) -> str:
+def printable(text: str) -> str:
     """Users' text with escapes, such as `\\x1b`, for the control characters that a terminal would obey."""
     return "".join(letter if letter.isprintable() or letter == "\n" else _escaped(letter) for letter in text)
 
 
 def short(text: object, most: int = 40) -> str:
     """One line of at most `most` characters. The middle goes, since long names often differ at their ends."""
-    line = harmless(str(text).replace("\n", " "))
+    line = printable(str(text).replace("\n", " "))
     if len(line) <= most:
         return line
     head = most * 2 // 3

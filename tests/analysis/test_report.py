@@ -42,7 +42,7 @@ def test_classification_figures_equal_scikit_learns(sales):
 def test_confidence_intervals_are_as_wide_as_fresh_samples_vary(name, request):
     model = request.getfixturevalue(name)
     every = sample.sample(model, open_rows(model, houses(12_000, seed=1)))
-    parts = (sample.Rows(every.frame[i::20], every.answers[i::20], 600, "") for i in range(20))
+    parts = (sample.RowSample(every.frame[i::20], every.outputs[i::20], 600, "") for i in range(20))
     found = [scores.score(model, part).estimates for part in parts]
     for metric in found[0]:
         values, widths = (

@@ -12,7 +12,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import broadloom as bl
 from broadloom import tables
-from broadloom.arrays import tally
+from broadloom.arrays import weighted_bincount
 from broadloom.columns import PARTS, DatasetStats, Encoder, FrameInputs, RowInputs, dataset_stats, request_for
 from broadloom.columns.dataset_stats import StatsCollector
 from broadloom.columns.inputs import Values
@@ -113,7 +113,7 @@ def test_a_cross_of_multi_valued_cells_has_every_combination():
 @pytest.mark.parametrize("library", [np, jax.numpy])
 def test_a_tally_keeps_each_weight_in_its_own_row(library):
     ids, weights = library.array([[1, 1, 7], [2, 0, 3]]), library.array([[1, 2, 4], [8, 0, 16]], "float32")
-    assert tally(ids, weights, 3)[:, 1:].tolist() == [[3, 0], [0, 8]]
+    assert weighted_bincount(ids, weights, 3)[:, 1:].tolist() == [[3, 0], [0, 8]]
 
 
 def test_a_cross_of_long_cells_is_refused():

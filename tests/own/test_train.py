@@ -108,7 +108,7 @@ def test_the_ending_of_a_module_is_recognised(last, task, link, factor, offset):
         "multiclass": Multiclass("y", Multiclass.default_loss, (0.2, 0.3, 0.5), ("a", "b", "c")),
     }[task]
     module = eqx.nn.Sequential([eqx.nn.MLP(3, task.n_outputs, 8, 1, jnp.tanh, key=KEY), eqx.nn.Lambda(last)])
-    network = CustomNetwork.around(Sequential(module), 3, task)
+    network = CustomNetwork.for_task(Sequential(module), 3, task)
     assert (network.link, network.factor, network.offset) == (link, factor, offset)
 
 

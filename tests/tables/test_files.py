@@ -231,7 +231,7 @@ def test_any_cells_survive_any_block_size(seed, tmp_path):
     for shares in ([table], pickle.loads(pickle.dumps(table.shards(3)))):
         batches = [b for share in shares for b in share.batches(table.names, (), rng.randint(100, 900))]
         assert [list(row) for b in batches for row in zip(*b.columns.values(), strict=True)] == rows
-        assert all(share.parts for share in shares)
+        assert all(share.fragments for share in shares)
 
 
 def test_stray_quotes_do_not_swallow_rows(tmp_path):

@@ -121,7 +121,7 @@ def _cells(column: dict[str, Any]) -> tuple[str, ...]:
         textwrap.shorten(examples, _EXAMPLES_WIDTH, placeholder=" ..."),
         column["reason"],
     )
-    return tuple(map(formatting.harmless, cells))
+    return tuple(map(formatting.printable, cells))
 
 
 def _count(number: int | None) -> str:

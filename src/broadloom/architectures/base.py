@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from broadloom.architectures.summary import LayerSummary
 from broadloom.arrays import Array, Params
 from broadloom.columns import Blocks, Column, DatasetStats
 from broadloom.errors import BroadloomError
@@ -76,6 +77,21 @@ class Network(ABC):
     def first_layer(self, params: Params) -> FirstLayer | None:
         """Optional. Without it, explaining a row takes time in proportion to the square of the columns."""
         return None
+
+    # What the report's diagram shows. All are optional.
+
+    @property
+    def ends_in_exponential(self) -> bool:
+        """Whether its effects multiply, although the task's link adds them."""
+        return False
+
+    def input_width(self, n_encoded: int) -> int:
+        """How many inputs its deep part takes, if the encoder gives so many."""
+        return n_encoded
+
+    def describe_layers(self, params: Params, n_inputs: int, n_outputs: int) -> list[LayerSummary]:
+        """The layers of its deep part, whose parameters these are."""
+        return []
 
 
 @dataclass(frozen=True)

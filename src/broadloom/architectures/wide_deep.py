@@ -8,6 +8,7 @@ import numpy as np
 
 from broadloom.architectures import default_columns
 from broadloom.architectures.base import Architecture, Design, FirstLayer, Network
+from broadloom.architectures.summary import LayerSummary, describe_sequential
 from broadloom.arrays import Array, Params
 from broadloom.columns import Blocks, Column, DatasetStats, flatten
 from broadloom.errors import BroadloomError
@@ -53,6 +54,9 @@ class WideDeepNetwork(Network):
             logits = logits + blocks.wide
         return logits
 
+    def describe_layers(self, params: Params, n_inputs: int, n_outputs: int) -> list[LayerSummary]:
+        return describe_sequential(self.deep, params) if self.deep else []
+
     def first_layer(self, params: Params) -> FirstLayer | None:
         """The first deep kernel and the wide kernel as one block-diagonal matrix. An absent one has size 0."""
         no_kernel = np.zeros((0, 0), np.float32)
@@ -83,7 +87,7 @@ def _block_diagonal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 @stored("PlusWide")
 @dataclass(frozen=True)
-class PlusWide(Network):
+class WithWidePart(Network):
     """Another network's logits plus `blocks.wide`. A warm start uses it for new values that have no input."""
 
     inner: Network
@@ -104,13 +108,23 @@ class PlusWide(Network):
     def widened(self, params: Params, bounds: np.ndarray) -> Params:
         return self.inner.widened(params, bounds)
 
+    @property
+    def ends_in_exponential(self) -> bool:
+        return self.inner.ends_in_exponential
+
+    def input_width(self, n_encoded: int) -> int:
+        return self.inner.input_width(n_encoded)
+
+    def describe_layers(self, params: Params, n_inputs: int, n_outputs: int) -> list[LayerSummary]:
+        return self.inner.describe_layers(params, n_inputs, n_outputs)
+
     def first_layer(self, params: Params) -> FirstLayer | None:
         return self.inner.first_layer(params)
 
 
 def with_wide(network: Network) -> Network:
     """A network that adds `blocks.wide` to its logits: this one, if it already does."""
-    return network if isinstance(network, WideDeepNetwork | PlusWide) else PlusWide(network)
+    return network if isinstance(network, WideDeepNetwork | WithWidePart) else WithWidePart(network)
 
 
 def _as_columns(given: Any) -> tuple[Column, ...] | None:

@@ -157,7 +157,7 @@ class _FeatureChooser:
             # A seasonal cross is given relative to its first column, which therefore needs an encoding too.
             firsts = [cross.sources[0] for cross in seasonal]
             parents = [each for each in (entity, *self._categories.values()) if each.column in firsts]
-            encoded += [parent for parent in parents if parent not in encoded]
+            encoded += [parent for parent in dict.fromkeys(parents) if parent not in encoded]
 
         transform = self._transform
         return [

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from broadloom.architectures.base import FirstLayer, Network
+from broadloom.architectures.summary import LayerSummary
 from broadloom.arrays import Array, Params, map_params, namespace, without_gradient
 from broadloom.columns import Blocks
 from broadloom.nn import Training, piecewise_linear
@@ -92,12 +93,12 @@ def with_scale_folded(params: Params) -> Params:
     return {"deep": tree}
 
 
-@stored("RampNetwork")
+@stored("RampNetwork", n_bins="ramps")
 @dataclass(frozen=True)
 class PiecewiseLinearNetwork(Network):
     """Its inputs are the bins of all numbers, and then the inputs of `Blocks.deep()`."""
 
-    ramps: tuple[int, ...]
+    n_bins: tuple[int, ...]
     """For each number, how many bins its piecewise-linear encoding has. It may be 0."""
     hidden: tuple[int, ...] = (64, 64)
     activation: str = "relu"
@@ -165,6 +166,24 @@ class PiecewiseLinearNetwork(Network):
         tree = params["deep"]
         return params | {"deep": tree | {"output": tree["output"] | wider}}
 
+    @property
+    def ends_in_exponential(self) -> bool:
+        return self.multiplies
+
+    def describe_layers(self, params: Params, n_inputs: int, n_outputs: int) -> list[LayerSummary]:
+        width = n_inputs + sum(self.n_bins)
+        layers = []
+        if width > n_inputs:
+            layers.append(LayerSummary("Piecewise-linear encoding", "of each number, beside the inputs", width))
+        for units in self.hidden:
+            layers.append(LayerSummary("Dense", self.activation, units, (width + 1) * units))
+            width = units
+        return [
+            *layers,
+            LayerSummary("Dense", "linear", n_outputs, (width + 1) * n_outputs),
+            LayerSummary("Skip connection", "adds a linear function of the inputs", n_outputs, params["direct"].size),
+        ]
+
     def first_layer(self, params: Params) -> FirstLayer:
         weights = Weights.of(params)
         kernel = np.concatenate([weights.layers[0].kernel, weights.direct]).T  # (inputs, units + outputs)
@@ -211,14 +230,14 @@ class PiecewiseLinearNetwork(Network):
     @cached_property
     def _number_of_bin(self) -> np.ndarray:
         """For each bin, the position of its number in `Blocks.numbers`."""
-        return np.repeat(np.arange(len(self.ramps)), self.ramps)
+        return np.repeat(np.arange(len(self.n_bins)), self.n_bins)
 
     # The first weights.
 
     def _fit_encoding(self, sample: Blocks, rng: np.random.Generator, min_count: int) -> ClippedAffine:
         parts = [
             piecewise_linear.encode_bins(sample.numbers[:, number], n_bins, rng, min_count)
-            for number, n_bins in enumerate(self.ramps)
+            for number, n_bins in enumerate(self.n_bins)
             if n_bins
         ]
         # Only the fixed block is not yet of a size that suits a network.

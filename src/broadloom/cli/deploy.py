@@ -36,7 +36,7 @@ def export(given: Namespace) -> None:
       broadloom export price.blm --out price.onnx
     """
     from broadloom.deploy.onnx.export import export as export_graph
-    from broadloom.formatting import harmless
+    from broadloom.formatting import printable
 
     check_output(given.out, [given.model_path])
     graph_inputs = export_graph(load_model(given), given.out)
@@ -45,7 +45,7 @@ def export(given: Namespace) -> None:
         dtype = "string" if graph_input.textual else "float64"
         shape = "(rows, longest)" if graph_input.padded else "(rows,)"
         lines.append(f"  {graph_input.name}: {dtype} {shape}")
-    print(harmless("\n".join(lines)), file=sys.stderr)
+    print(printable("\n".join(lines)), file=sys.stderr)
 
 
 def serve(given: Namespace) -> None:

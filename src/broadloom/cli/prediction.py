@@ -49,10 +49,10 @@ def evaluate(given: Namespace) -> None:
 
       broadloom evaluate price.blm test.csv
     """
-    from broadloom.formatting import harmless
+    from broadloom.formatting import printable
 
     evaluation = load_model(given).evaluate(given.data_path, **file_options_in(given))
-    print(json.dumps(evaluation.to_dict(), indent=2) if given.json else harmless(str(evaluation)))
+    print(json.dumps(evaluation.to_dict(), indent=2) if given.json else printable(str(evaluation)))
 
 
 def predict(given: Namespace) -> None:

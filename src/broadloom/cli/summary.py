@@ -33,9 +33,9 @@ def print_summary(model: "Model", saved: str, seconds: float, *, verbose: bool) 
     lines = _overview(model, seconds)
     if verbose:
         lines += _details(model)
-    print(formatting.harmless("\n".join(lines)), file=sys.stderr)
+    print(formatting.printable("\n".join(lines)), file=sys.stderr)
     if model.validation:
-        print(formatting.harmless(f"Validation of {model.validation}"), flush=True)
+        print(formatting.printable(f"Validation of {model.validation}"), flush=True)
         if model.record.refitted:
             print("The saved model has learnt from those rows too.", file=sys.stderr)
     print(f"Saved {saved}.", file=sys.stderr)

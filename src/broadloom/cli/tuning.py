@@ -45,7 +45,7 @@ def tune(given: Namespace) -> int:
     """
     started = time.time()
     from broadloom.cli.summary import print_summary
-    from broadloom.formatting import harmless
+    from broadloom.formatting import printable
     from broadloom.tuning.entry import check_outputs, find_best, spec_beside
 
     arguments = options_in(given)
@@ -54,6 +54,6 @@ def tune(given: Namespace) -> int:
         best = find_best(given.data_path, given.trials, given.space, given.metric, arguments)
         path = destination(given.out, best.model)
         best.save(path)
-    print(harmless(best.summary()), file=sys.stderr)
+    print(printable(best.summary()), file=sys.stderr)
     print_summary(best.model, f"{path} and {spec_beside(path)}", time.time() - started, verbose=given.verbose)
     return exit_status(stop)

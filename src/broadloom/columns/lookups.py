@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from broadloom.arrays import Array, join, namespace, tally
+from broadloom.arrays import Array, join, namespace, weighted_bincount
 from broadloom.columns.crosses import Weighted
 from broadloom.columns.embeddings import Lookup
 from broadloom.columns.inputs import Inputs
@@ -110,7 +110,7 @@ class LookupSpec:
             is_hot = xp.take(ids, xp.asarray(self._column_of_input), axis=1) == xp.asarray(self._id_of_input)
             vectors.append(xp.astype(is_hot, xp.float32))
         for bag, width in zip(self.bags, self.widths[self.n_singles :], strict=True):
-            totals = tally(encoded[bag], encoded[f"{bag}/weights"], width + 1)
+            totals = weighted_bincount(encoded[bag], encoded[f"{bag}/weights"], width + 1)
             vectors.append(totals[:, 1:])  # id 0 has no input
         return vectors
 

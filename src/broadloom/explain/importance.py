@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from broadloom.explain.mixtures import column_positions, explained_columns, mixtures
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.prediction.batches import outputs_of_frames
 from broadloom.profile.bins import Bins, some
 from broadloom.tables import Field
@@ -19,7 +19,7 @@ from broadloom.tasks.association import explained_variance
 if TYPE_CHECKING:
     from broadloom.model import Model
 
-MOST_COLUMNS = 100
+MAX_COLUMNS = 100
 """Only so many columns are shuffled, since the time grows with the square of their number."""
 _PREDICTIONS = 20_000
 """The budget for all columns together, within the next two bounds on the rows."""
@@ -38,7 +38,7 @@ _SCREENING_OUTPUTS = 3
 """Of many classes, screening looks at those whose probabilities vary most."""
 
 
-def importance(model: "Model", rows: Rows) -> dict[str, float]:
+def importance(model: "Model", rows: RowSample) -> dict[str, float]:
     """By column, how far an output moves on average when it takes another row's value. The largest comes first.
 
     The distance is `Task.output_distances`: in the target's units, or the probability that changes class.
@@ -65,21 +65,21 @@ def importance(model: "Model", rows: Rows) -> dict[str, float]:
     return {name: by_column[name] for name in sorted(by_column, key=by_column.__getitem__, reverse=True)}
 
 
-def _rows_to_shuffle(task: Task, rows: Rows, n_columns: int) -> np.ndarray:
+def _rows_to_shuffle(task: Task, rows: RowSample, n_columns: int) -> np.ndarray:
     """Positions in the sample, which repeat if it is small."""
     wanted = int(np.clip(_PREDICTIONS // n_columns, _MIN_ROWS, _MAX_ROWS))
     count = max(_MIN_ROWS, min(wanted, _REPEATS_OF_FEW_ROWS * rows.frame.height))
     return np.resize(rows.representatives(task, wanted), count)
 
 
-def _screened_columns(model: "Model", rows: Rows) -> dict[str, tuple[Field, ...]]:
-    """All columns, or the `MOST_COLUMNS` that each explain most of the outputs' variance."""
+def _screened_columns(model: "Model", rows: RowSample) -> dict[str, tuple[Field, ...]]:
+    """All columns, or the `MAX_COLUMNS` that each explain most of the outputs' variance."""
     columns = explained_columns(model)
-    if len(columns) <= MOST_COLUMNS:
+    if len(columns) <= MAX_COLUMNS:
         return columns
     chosen = some(rows.frame.height, _SCREENING_ROWS)
     frame = rows.frame[chosen]
-    outputs = rows.answers[chosen].reshape(len(chosen), -1)
+    outputs = rows.outputs[chosen].reshape(len(chosen), -1)
     outputs = outputs[:, np.argsort(-outputs.var(axis=0))[:_SCREENING_OUTPUTS]]
 
     def strength(name: str) -> float:
@@ -87,4 +87,4 @@ def _screened_columns(model: "Model", rows: Rows) -> dict[str, tuple[Field, ...]
         bins = Bins.of(main, _SCREENING_BINS)(main)
         return max(explained_variance(bins, output) for output in outputs.T)
 
-    return {name: columns[name] for name in sorted(columns, key=strength, reverse=True)[:MOST_COLUMNS]}
+    return {name: columns[name] for name in sorted(columns, key=strength, reverse=True)[:MAX_COLUMNS]}

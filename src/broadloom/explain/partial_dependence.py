@@ -13,7 +13,7 @@ import polars as pl
 
 from broadloom import formatting
 from broadloom.explain.mixtures import explained_columns, mixtures
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.prediction.batches import outputs_of_frames
 from broadloom.profile.bins import Bins, pooled
 from broadloom.tables import Field
@@ -52,7 +52,7 @@ class Dependence:
     """(labels, values)"""
 
 
-def dependences(model: "Model", rows: Rows, importance: Mapping[str, float]) -> list[Dependence]:
+def dependences(model: "Model", rows: RowSample, importance: Mapping[str, float]) -> list[Dependence]:
     """The partial dependence on the first columns of `importance` that hold one value a row."""
     columns = explained_columns(model)
     important = [columns[name] for name, distance in importance.items() if distance > 0]
@@ -65,7 +65,7 @@ def dependences(model: "Model", rows: Rows, importance: Mapping[str, float]) -> 
     return found
 
 
-def _dependence(model: "Model", rows: Rows, main: Field, grid: pl.DataFrame) -> Dependence:
+def _dependence(model: "Model", rows: RowSample, main: Field, grid: pl.DataFrame) -> Dependence:
     """Give the column's value in each row of `grid` to some rows of the sample."""
     task = model.predictor.task
     averaged = rows.representatives(task, _AVERAGED_ROWS)

@@ -24,7 +24,7 @@ from broadloom.training.rows.shards import ShardedTable
 if TYPE_CHECKING:
     from broadloom.model import Model
 
-NUMBER = "row"
+ROW_NUMBER = "row"
 """The column with each row's place in its table, from 1."""
 _MAX_ROWS = 50_000
 """More would hardly narrow the confidence intervals of a report."""
@@ -37,12 +37,12 @@ _DEFAULT_MEMORY = 1 << 30
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RowSample:
     """A sample of a table's rows, in the table's order."""
 
     frame: pl.DataFrame
-    """Typed rows, with the columns `NUMBER`, `COPY_ID` and `GROUP`."""
-    answers: np.ndarray
+    """Typed rows, with the columns `ROW_NUMBER`, `COPY_ID` and `GROUP`."""
+    outputs: np.ndarray
     """The model's outputs: (rows,) or (rows, classes)."""
     total: int
     """How many rows these were drawn from."""
@@ -52,7 +52,7 @@ class Rows:
     """Whether the column `GROUP` holds times."""
 
     @property
-    def blocks(self) -> RowGroups:
+    def groups(self) -> RowGroups:
         """Which rows belong together, and so are not independent."""
         return RowGroups(self.frame[GROUP].to_numpy(), self.by_time)
 
@@ -72,27 +72,27 @@ class Rows:
 
     def representatives(self, task: Task, count: int) -> np.ndarray:
         """The positions of up to `count` rows that stand for all, being evenly spread over the outputs."""
-        order = np.argsort(task.sort_keys(self.answers), kind="stable")
+        order = np.argsort(task.sort_keys(self.outputs), kind="stable")
         return evenly_spaced(order, min(count, len(order)))
 
-    def labelled(self) -> "Rows":
+    def labelled(self) -> "RowSample":
         """The rows with some weight and a label that the model could predict."""
         return self._where(~np.isnan(self.labels) & (self.weights > 0))
 
-    def of_unseen_classes(self) -> "Rows":
+    def of_unseen_classes(self) -> "RowSample":
         """The rows that count as wrong, because the model lacks their class."""
         return self._where(self._column_or(UNSEEN_CLASS, False) & (self.weights > 0))
 
     def _column_or(self, name: str, default: float | bool) -> np.ndarray:
         return self.frame[name].to_numpy() if name in self.frame.columns else np.full(self.frame.height, default)
 
-    def _where(self, is_kept: np.ndarray) -> "Rows":
+    def _where(self, is_kept: np.ndarray) -> "RowSample":
         if is_kept.all():
             return self
-        return replace(self, frame=self.frame.filter(is_kept), answers=self.answers[is_kept])
+        return replace(self, frame=self.frame.filter(is_kept), outputs=self.outputs[is_kept])
 
 
-def sample(model: "Model", table: tables.Table, most: int = _MAX_ROWS) -> Rows:
+def sample(model: "Model", table: tables.Table, most: int = _MAX_ROWS) -> RowSample:
     """Up to `most` rows of a table, with their labels if it has the target. They are grouped as training split its."""
     split_column = model.record.split_column
     by_time = model.record.split_kind == "time"
@@ -107,10 +107,10 @@ def sample(model: "Model", table: tables.Table, most: int = _MAX_ROWS) -> Rows:
     frame, total = _draw(model, _numbered(frames), most, table.origin)
     frame = with_copy_ids(frame, [field.key for field in model.schema.fields])
     frame = frame.with_columns(pl.Series(GROUP, _groups(frame, split_key, by_time)))
-    return Rows(frame, outputs_of_frames(model.predictor, pieces(frame)), total, table.origin, by_time)
+    return RowSample(frame, outputs_of_frames(model.predictor, pieces(frame)), total, table.origin, by_time)
 
 
-def validation(model: "Model", table: ShardedTable, held_out: HeldOut) -> Rows:
+def validation(model: "Model", table: ShardedTable, held_out: HeldOut) -> RowSample:
     """The validation rows of a training run, with outputs from members that never trained on them."""
     held_out_ids, first_positions = np.unique(held_out.row_ids, return_index=True)
     frames = _numbered(table.read_with_ids(model.schema, _batch_bytes(model)))
@@ -121,7 +121,7 @@ def validation(model: "Model", table: ShardedTable, held_out: HeldOut) -> Rows:
         pl.Series(COPY_ID, held_out.copy_ids[positions]), pl.Series(GROUP, held_out.groups.values[positions])
     )
     origin = f"the validation rows ({model.record.split})"
-    return Rows(frame, held_out.outputs[positions], total, origin, held_out.groups.by_time)
+    return RowSample(frame, held_out.outputs[positions], total, origin, held_out.groups.by_time)
 
 
 def typed(
@@ -155,7 +155,7 @@ def _split_key(model: "Model") -> str | None:
 def _groups(frame: pl.DataFrame, split_key: str | None, by_time: bool) -> np.ndarray:
     """The values of `RowGroups`."""
     if by_time:  # without their times, the order of the rows has to stand for them
-        return np.nan_to_num(frame[split_key or NUMBER].to_numpy())
+        return np.nan_to_num(frame[split_key or ROW_NUMBER].to_numpy())
     if split_key:
         return hashed_groups(cell_hashes(frame[split_key].cast(pl.String)))
     return hashed_groups(frame[COPY_ID].to_numpy())
@@ -164,7 +164,7 @@ def _groups(frame: pl.DataFrame, split_key: str | None, by_time: bool) -> np.nda
 def _numbered(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     start = 1
     for frame in frames:
-        yield frame.with_columns(pl.Series(NUMBER, np.arange(start, start + frame.height)))
+        yield frame.with_columns(pl.Series(ROW_NUMBER, np.arange(start, start + frame.height)))
         start += frame.height
 
 

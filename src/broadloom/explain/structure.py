@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from broadloom import formatting
-from broadloom.arrays import Params, leaves
-from broadloom.auto.network import PiecewiseLinearNetwork
+from broadloom.architectures.summary import LayerSummary
+from broadloom.arrays import count_weights
 from broadloom.columns import Column, Encoder, LinearScore
 from broadloom.columns.embeddings import Lookup
-from broadloom.nn import Activation, Dense, Sequential
 from broadloom.prediction.members import Member
 
 if TYPE_CHECKING:
@@ -18,17 +17,6 @@ if TYPE_CHECKING:
 
 _NOUNS = {"indicator": "one-hot column", "deep": "embedding", "fixed": "target encoding", "wide": "categorical column"}
 """What a lookup is called, by its role."""
-
-
-@dataclass(frozen=True)
-class LayerSummary:
-    """One box of the diagram."""
-
-    name: str
-    detail: str = ""
-    width: int | None = None
-    """Of its output, where that is known."""
-    parameters: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,7 +39,7 @@ def structure(model: "Model") -> Structure:
     heaviest = max(members, key=lambda member: member.weight)
     wide = _wide_part(encoder, heaviest, task.n_outputs) if encoder.wide else []
     deep = _deep_part(encoder, heaviest, task.n_outputs) if encoder.deep else []
-    link = task.presentation.output_layer(_multiplies(heaviest))
+    link = task.presentation.output_layer(heaviest.network.ends_in_exponential)
     output = LayerSummary("Sum" if wide and deep else "Output", link, task.n_outputs)
 
     in_lookup_tables = _lookup_table_size(encoder, "wide") + _lookup_table_size(encoder, "deep")
@@ -61,7 +49,7 @@ def structure(model: "Model") -> Structure:
 
 def _wide_part(encoder: Encoder, member: Member, n_outputs: int) -> list[LayerSummary]:
     n_ids = sum(lookup.rows for lookup in encoder.lookup_tables.values() if lookup.role == "wide")
-    n_weights = _size(member.params.get("wide", {})) + _lookup_table_size(encoder, "wide")
+    n_weights = count_weights(member.params.get("wide", {})) + _lookup_table_size(encoder, "wide")
     return [
         LayerSummary("Inputs", _count_by_kind(encoder.wide), len(encoder.inputs_of("wide")) + n_ids),
         LayerSummary("Linear", "a weight for each input", n_outputs, n_weights),
@@ -69,9 +57,9 @@ def _wide_part(encoder: Encoder, member: Member, n_outputs: int) -> list[LayerSu
 
 
 def _deep_part(encoder: Encoder, member: Member, n_outputs: int) -> list[LayerSummary]:
-    n_inputs = _input_width(member) or len(encoder.inputs_of("deep"))
+    n_inputs = member.network.input_width(len(encoder.inputs_of("deep")))
     inputs = LayerSummary("Inputs", _count_by_kind(encoder.deep), n_inputs, _lookup_table_size(encoder, "deep"))
-    return [inputs, *_layers(member, n_inputs, n_outputs)]
+    return [inputs, *member.network.describe_layers(member.params.get("deep", {}), n_inputs, n_outputs)]
 
 
 def _crosses(encoder: Encoder) -> list[str]:
@@ -79,12 +67,10 @@ def _crosses(encoder: Encoder) -> list[str]:
     return list(dict.fromkeys(source.label for source in sources if hasattr(source, "sources")))
 
 
-def _size(params: Params) -> int:
-    return sum(int(leaf.size) for leaf in leaves(params).values())
-
-
 def _trained_size(member: Member) -> int:
-    return _size(member.params) - sum(_size(member.params["deep"][name]) for name in member.network.frozen)
+    return count_weights(member.params) - sum(
+        count_weights(member.params["deep"][name]) for name in member.network.frozen
+    )
 
 
 def _lookup_table_size(encoder: Encoder, role: str) -> int:
@@ -101,56 +87,3 @@ def _noun(column: Column) -> str:
     if isinstance(column, LinearScore):
         return "linear score"
     return _NOUNS[column.role] if isinstance(column, Lookup) else "number"
-
-
-# Knowledge of particular networks. All that reports and figures know of network classes stands below this line.
-# A network that is not known here is drawn as its inputs and its output.
-
-
-def _multiplies(member: Member) -> bool:
-    """Whether the network ends in an exponential of its own."""
-    return isinstance(member.network, PiecewiseLinearNetwork) and member.network.multiplies
-
-
-def _input_width(member: Member) -> int:
-    """Of a user's network, which picks and orders its inputs; otherwise 0."""
-    return len(getattr(member.network, "order", ()))
-
-
-def _layers(member: Member, n_inputs: int, n_outputs: int) -> list[LayerSummary]:
-    network = member.network
-    params = member.params.get("deep", {})
-    if isinstance(network, PiecewiseLinearNetwork):
-        return _piecewise_linear_layers(network, params, n_inputs, n_outputs)
-    stack = getattr(network, "layers", None) or getattr(network, "deep", None)
-    return _sequential_layers(stack, params) if isinstance(stack, Sequential) else []
-
-
-def _piecewise_linear_layers(
-    network: PiecewiseLinearNetwork, params: Params, n_inputs: int, n_outputs: int
-) -> list[LayerSummary]:
-    width = n_inputs + sum(network.ramps)
-    layers = []
-    if width > n_inputs:
-        layers.append(LayerSummary("Piecewise-linear encoding", "of each number, beside the inputs", width))
-    for units in network.hidden:
-        layers.append(LayerSummary("Dense", network.activation, units, (width + 1) * units))
-        width = units
-    layers.append(LayerSummary("Dense", "linear", n_outputs, (width + 1) * n_outputs))
-    if "direct" in params:
-        detail = "adds a linear function of the inputs"
-        layers.append(LayerSummary("Skip connection", detail, n_outputs, params["direct"].size))
-    return layers
-
-
-def _sequential_layers(stack: Sequential, params: Params) -> list[LayerSummary]:
-    layers = []
-    for index, layer in enumerate(stack.layers):
-        own = params.get(str(index), {})
-        if isinstance(layer, Dense):
-            layers.append(LayerSummary("Dense", layer.activation, layer.units, _size(own)))
-        elif layer != Activation("linear"):
-            shapes = [" by ".join(map(str, array.shape)) for array in leaves(own).values() if array.ndim > 1]
-            detail = f"matrices of {formatting.listed(shapes)}" if shapes else ""
-            layers.append(LayerSummary(layer.label, detail, parameters=_size(own)))
-    return layers

@@ -89,7 +89,7 @@ def to_model(
     _clear_rare_ids(lookup_tables, encoder, dataset.fitted_rows.frame(stats.schema), min_count)
 
     order = _positions_after_trimming(packing.encoder, encoder)[packing.order]
-    custom = CustomNetwork.around(layers, packing.width, task).with_inputs(order, len(encoder.inputs_of("deep")))
+    custom = CustomNetwork.for_task(layers, packing.width, task).with_inputs(order, len(encoder.inputs_of("deep")))
     info = _training_info(dataset.rows, history, min_count)
     predictor = Predictor(encoder, task, [Member(custom, {"deep": params}, lookup_tables)])
     return assemble_model(encoder.publishable(packing.schema, stats), predictor, info, stats)
@@ -114,7 +114,7 @@ def loss_options(loss: Any) -> Options:
     return Options.parse({"loss": loss})
 
 
-def check_alike(given: Any, expected: Params, what: str) -> None:
+def check_same_shapes(given: Any, expected: Params, what: str) -> None:
     """Refuse parameters or gradients whose names or shapes are not the expected ones. `what` says which they are."""
     given_arrays = leaves(given) if isinstance(given, dict) else {}
     given_shapes = {name: np.shape(array) for name, array in given_arrays.items()}
@@ -134,7 +134,7 @@ def _trained_params(layers: Sequential, packing: FittedColumns, given: Params | 
         raise BroadloomError("to_model needs the trained parameters of a Sequential. Give them as `params`.")
     params = layers.init(packing)
     if given is not None:
-        check_alike(given, params, "parameters")
+        check_same_shapes(given, params, "parameters")
         params = given
     params = jax.tree.map(lambda array: np.array(array, np.float32), params)
     if not all(np.isfinite(array).all() for array in jax.tree.leaves(params)):

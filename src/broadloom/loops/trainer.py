@@ -14,7 +14,7 @@ from broadloom.architectures.custom import CustomNetwork
 from broadloom.arrays import Array, Params, leaves
 from broadloom.errors import BroadloomError
 from broadloom.host import forks
-from broadloom.loops.conversion import check_alike, loss_options, task_for, to_model
+from broadloom.loops.conversion import check_same_shapes, loss_options, task_for, to_model
 from broadloom.loops.dataset import Dataset
 from broadloom.loops.packing import PackedRows
 from broadloom.model import Model
@@ -99,7 +99,7 @@ class Trainer:
         if not leaves(params):
             raise BroadloomError("The network has no weights to train. Give it a layer such as bl.nn.Dense(1).")
         width = inputs.shape[1] if hasattr(inputs, "shape") else self._packing.width
-        self._network = CustomNetwork.around(self._layers, width, self._task)
+        self._network = CustomNetwork.for_task(self._layers, width, self._task)
         self._rows_are_independent = not any(isinstance(layer, BatchNorm | UserModule) for layer in self._layers.layers)
 
         n_weights = sum(array.size for array in leaves(params).values())
@@ -132,7 +132,7 @@ class Trainer:
 
     @params.setter
     def params(self, params: Params) -> None:
-        check_alike(params, self.params, "parameters")
+        check_same_shapes(params, self.params, "parameters")
         state = self._flat.unflatten(jax.device_get(self._state))._replace(params=params)
         self._state = jax.device_put(self._flat.flatten(state, np), self._device, may_alias=False)
 
@@ -172,7 +172,7 @@ class Trainer:
         arguments = jax.tree.map(np.asarray, (gradients, self._moved))
         key = (Trainer._apply, len(self._moved))
         if key not in self._compiled:
-            check_alike(gradients, self.params, "gradients")
+            check_same_shapes(gradients, self.params, "gradients")
             self._compiled[key] = devices.compiled_for_caller(
                 self._apply, self._device, self._state, *arguments, donate=True
             )

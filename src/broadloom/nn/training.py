@@ -80,9 +80,9 @@ class Training:
         xp = namespace(self.seed)
         seed = xp.astype(xp.reshape(self.seed, (1,)), xp.uint32)  # NumPy warns of overflow in scalars, not in arrays
         path_hash = np.uint32(zlib.crc32(self.path.encode()))
-        start = scramble(seed ^ path_hash)
+        start = hash_uint32(seed ^ path_hash)
         counter = xp.arange(math.prod(shape), dtype=xp.uint32) + start
-        return xp.reshape(scramble(counter), shape)
+        return xp.reshape(hash_uint32(counter), shape)
 
     def bernoulli(self, shape: tuple[int, ...], rate: Array) -> Array:
         """A random mask.
@@ -94,7 +94,7 @@ class Training:
         Returns:
             A boolean array.
         """
-        return below(self.bits(shape), rate)
+        return is_below_rate(self.bits(shape), rate)
 
     def dropout(self, x: Array, rate: Array) -> Array:
         """Zero values at random, and scale up the others so that the mean stays.
@@ -139,10 +139,10 @@ def with_moved(params: Params, moved: Mapping[str, Array], path: str = "") -> Pa
 
 def step_seed(seed: Array, step: Array) -> Array:
     """`Training.seed` for the step with this number, in a run with a uint32 seed."""
-    return scramble(seed + step.astype(np.uint32) * _GOLDEN_RATIO)
+    return hash_uint32(seed + step.astype(np.uint32) * _GOLDEN_RATIO)
 
 
-def below(bits: Array, rate: Array) -> Array:
+def is_below_rate(bits: Array, rate: Array) -> Array:
     """Whether each random uint32 falls in the lowest fraction `rate` of their range."""
     xp = namespace(bits)
     drawn = xp.astype(bits >> (32 - _COMPARED_BITS), xp.int32)
@@ -150,7 +150,7 @@ def below(bits: Array, rate: Array) -> Array:
     return drawn < threshold
 
 
-def scramble(x: Array) -> Array:
+def hash_uint32(x: Array) -> Array:
     """A hash of each uint32: the finalizer of MurmurHash3, with its constants."""
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
     x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)

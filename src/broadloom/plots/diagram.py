@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import FancyBboxPatch
 
 from broadloom import formatting
-from broadloom.explain.structure import LayerSummary, Structure, structure
+from broadloom.architectures.summary import LayerSummary
+from broadloom.explain.structure import Structure, structure
 from broadloom.plots.canvas import (
     BLUE,
     DPI,

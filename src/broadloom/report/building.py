@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from broadloom import formatting, tables
 from broadloom.errors import check_count
 from broadloom.explain import importance, partial_dependence, sample, weights
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.explain.structure import structure
 from broadloom.report import findings
 from broadloom.report.class_diagnostics import ManyClassDiagnostics, TwoClassDiagnostics
@@ -68,7 +68,7 @@ def training_report(model: "Model", table: ShardedTable, held_out: HeldOut | Non
     return _build(model, _sample(model, table.table.quiet), checks={"overlap": [findings.NOTHING_HELD_OUT]})
 
 
-def _sample(model: "Model", table: tables.Table) -> Rows:
+def _sample(model: "Model", table: tables.Table) -> RowSample:
     """Rows that are named after their files, without the folders, which mean nothing to the page's readers."""
     files = formatting.listed([Path(path).name for path in table.paths], 2)
     return replace(sample.sample(model, table), origin=files or "the given table")
@@ -76,10 +76,10 @@ def _sample(model: "Model", table: tables.Table) -> Rows:
 
 def _build(
     model: "Model",
-    rows: Rows,
+    rows: RowSample,
     checks: dict[str, list[Finding]],
     *,
-    new: Rows | None = None,
+    new: RowSample | None = None,
     examples: int = _USUAL_EXAMPLES,
     held_out: bool = False,
 ) -> Report:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.report import thresholds
 from broadloom.report.diagnostics import Diagnostics
 from broadloom.report.thresholds import ThresholdRow, weighted_mean
@@ -111,11 +111,11 @@ class TwoClassDiagnostics(ClassDiagnostics):
     name = "two_classes"
 
     @classmethod
-    def of(cls, model: "Model", rows: Rows, held_out: bool) -> Self:
+    def of(cls, model: "Model", rows: RowSample, held_out: bool) -> Self:
         classified = _ClassifiedRows(model, rows)
         rare = classified.rare_class(least_rows=1)
         focus = 1 if rare is None else rare
-        probabilities = rows.answers[:, focus]
+        probabilities = rows.outputs[:, focus]
         in_focus = classified.labels == focus
 
         if rare is None:
@@ -145,10 +145,10 @@ class ManyClassDiagnostics(ClassDiagnostics):
     name = "many_classes"
 
     @classmethod
-    def of(cls, model: "Model", rows: Rows, held_out: bool) -> Self:
+    def of(cls, model: "Model", rows: RowSample, held_out: bool) -> Self:
         classified = _ClassifiedRows(model, rows)
         rare = classified.rare_class(least_rows=_ROWS_TO_FEATURE)
-        confidences = rows.answers.max(axis=1)
+        confidences = rows.outputs.max(axis=1)
         is_right = classified.decisions == classified.labels
 
         drawn = classified.commonest[:_CURVE_CLASSES].tolist()
@@ -174,12 +174,12 @@ class ManyClassDiagnostics(ClassDiagnostics):
 class _ClassifiedRows:
     """Labelled rows with a model's decisions. Classes go by their indices."""
 
-    def __init__(self, model: "Model", rows: Rows) -> None:
+    def __init__(self, model: "Model", rows: RowSample) -> None:
         self._classes = model.classes
-        self._probabilities = rows.answers
+        self._probabilities = rows.outputs
         self._weights = rows.weights
         self.labels = rows.labels.astype(np.intp)
-        self.decisions = model.predictor.task.decisions(rows.answers, model.threshold)
+        self.decisions = model.predictor.task.decisions(rows.outputs, model.threshold)
         self._class_rows = np.bincount(self.labels, minlength=len(self._classes))
         self._class_weights = np.bincount(self.labels, self._weights, len(self._classes))
         self._base_rates = self._class_weights / self._class_weights.sum()

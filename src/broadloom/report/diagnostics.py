@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, Self
 
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 
 if TYPE_CHECKING:
     from broadloom.model import Model
@@ -19,5 +19,5 @@ class Diagnostics(ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, model: "Model", rows: Rows, held_out: bool) -> Self:
+    def of(cls, model: "Model", rows: RowSample, held_out: bool) -> Self:
         """Analyse labelled rows. `held_out` says that they are the rows on which the model was calibrated."""

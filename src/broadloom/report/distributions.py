@@ -9,7 +9,7 @@ import polars as pl
 from broadloom import formatting
 from broadloom.columns.copies import first_copies
 from broadloom.columns.dataset_stats import without_single_values
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.tables import LABEL, WEIGHT
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Distribution:
     """The least, the median and the greatest."""
 
 
-def distributions(model: "Model", rows: Rows) -> list[Distribution]:
+def distributions(model: "Model", rows: RowSample) -> list[Distribution]:
     """The target's and the weight's, if the rows have them, then those of the columns that the model uses."""
     frame = rows.frame
     is_distinct = first_copies(frame)

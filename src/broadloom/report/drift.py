@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from broadloom import formatting
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.profile.bins import Bins, amounts, pooled
 from broadloom.report.findings import Finding
 from broadloom.tables import LABEL, Field
@@ -25,7 +25,7 @@ _MISSING_BIN = 0
 """As `Bins` numbers them."""
 
 
-def drift(model: "Model", rows: Rows) -> list[Finding]:
+def drift(model: "Model", rows: RowSample) -> list[Finding]:
     """One finding for all the columns that have drifted, the target included; or none."""
     drifted = [column for column in _comparisons(model, rows) if column.has_drifted()]
     if not drifted:
@@ -40,7 +40,7 @@ def drift(model: "Model", rows: Rows) -> list[Finding]:
     return [Finding("drift", "Drift", " ".join(sentences), names)]
 
 
-def _comparisons(model: "Model", rows: Rows) -> list["_ColumnComparison"]:
+def _comparisons(model: "Model", rows: RowSample) -> list["_ColumnComparison"]:
     profiles = model.profile["bins"]
     found = [
         _ColumnComparison(field, rows.frame[field.key], profiles[field.key])

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from broadloom.explain.importance import MOST_COLUMNS
-from broadloom.explain.sample import NUMBER, Rows
+from broadloom.explain.importance import MAX_COLUMNS
+from broadloom.explain.sample import ROW_NUMBER, RowSample
 from broadloom.explain.shapley import Explainer
 from broadloom.profile.bins import some
 from broadloom.report.residuals import prediction_intervals
@@ -38,35 +38,35 @@ class Example:
     """Shapley values, which lead from `baseline` to this row's output."""
 
 
-def choose_examples(model: "Model", rows: Rows, new: Rows | None, count: int) -> dict[str, list[Example]]:
+def choose_examples(model: "Model", rows: RowSample, new: RowSample | None, count: int) -> dict[str, list[Example]]:
     """All the "new" rows, the `count` "worst" misses, and as many "random" rows. A kind without rows is left out."""
     labelled = rows.labelled()
-    severity = model.predictor.task.presentation.severity(labelled.answers, labelled.labels, model.threshold)
+    severity = model.predictor.task.presentation.severity(labelled.outputs, labelled.labels, model.threshold)
     n_worst = min(count, np.count_nonzero(severity))
     chosen = {
         "new": new,
         "worst": _take(labelled, np.argsort(-severity, kind="stable")[:n_worst]),
         "random": _take(rows, some(rows.frame.height, count)),
     }
-    explainer = Explainer(model) if len(model.schema.fields_by_column) <= MOST_COLUMNS else None
+    explainer = Explainer(model) if len(model.schema.fields_by_column) <= MAX_COLUMNS else None
     return {kind: _examples(model, own, explainer) for kind, own in chosen.items() if own and own.frame.height}
 
 
-def _take(rows: Rows, positions: np.ndarray) -> Rows:
-    return Rows(rows.frame[positions], rows.answers[positions], len(positions), rows.origin)
+def _take(rows: RowSample, positions: np.ndarray) -> RowSample:
+    return RowSample(rows.frame[positions], rows.outputs[positions], len(positions), rows.origin)
 
 
-def _examples(model: "Model", rows: Rows, explainer: Explainer | None) -> list[Example]:
+def _examples(model: "Model", rows: RowSample, explainer: Explainer | None) -> list[Example]:
     task = model.predictor.task
-    predictions = task.predictions(rows.answers, model.threshold).tolist()
+    predictions = task.predictions(rows.outputs, model.threshold).tolist()
     intervals = prediction_intervals(model, rows)
     explanation = explainer(rows.frame) if explainer else None
     return [
         Example(
-            row=rows.frame[NUMBER][i],
+            row=rows.frame[ROW_NUMBER][i],
             prediction=predictions[i],
             actual=None if math.isnan(label) else task.presentation.shown_label(label),
-            probabilities=task.presentation.probabilities(rows.answers[i], label),
+            probabilities=task.presentation.probabilities(rows.outputs[i], label),
             interval=None if intervals is None else intervals[i].tolist(),
             explained=explanation.classes[i] if explanation and explanation.classes else None,
             baseline=float(explanation.baseline[i]) if explanation else None,

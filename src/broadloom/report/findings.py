@@ -8,7 +8,7 @@ import numpy as np
 
 from broadloom import formatting, tables
 from broadloom.explain import sample
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.profile.leaks import leak_remedy, leaks
 from broadloom.report.scores import Comparison
 from broadloom.tables import LABEL
@@ -38,7 +38,7 @@ NOTHING_HELD_OUT = Finding(
 )
 
 
-def leaking(model: "Model", labelled: Rows) -> list[Finding]:
+def leaking(model: "Model", labelled: RowSample) -> list[Finding]:
     """The leaks that training found; for a model without that record, those in these rows."""
     found = model.leaks
     if found is None:
@@ -63,7 +63,7 @@ def no_gain(comparison: Comparison, baseline_name: str) -> list[Finding]:
     return [Finding("baseline", "No clear gain", message)]
 
 
-def overlap(model: "Model", rows: Rows, train: tables.Table) -> list[Finding]:
+def overlap(model: "Model", rows: RowSample, train: tables.Table) -> list[Finding]:
     """Whether more of these rows are training rows than chance explains.
 
     By chance, a fresh row has a copy among the training rows as often as a training row has one among the others.

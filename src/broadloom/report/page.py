@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from broadloom import __version__, formatting, metrics, plots
-from broadloom.explain.importance import MOST_COLUMNS
+from broadloom.explain.importance import MAX_COLUMNS
 from broadloom.plots.classification import SMALL_MATRIX_CLASSES
 from broadloom.plots.drivers import IMPORTANCE_BARS
 from broadloom.report.report import Report
@@ -48,7 +48,7 @@ def _template() -> jinja2.Template:
     environment.globals |= {
         "metrics": metrics.NAMED,
         "version": __version__,
-        "most_measured_columns": MOST_COLUMNS,
+        "most_measured_columns": MAX_COLUMNS,
         "importance_bars": IMPORTANCE_BARS,
         "small_matrix_classes": SMALL_MATRIX_CLASSES,
     }
@@ -56,9 +56,9 @@ def _template() -> jinja2.Template:
 
 
 def _without_control_characters(value: object) -> object:
-    return formatting.harmless(value) if type(value) is str else value  # Markup is a subclass, and stays as it is
+    return formatting.printable(value) if type(value) is str else value  # Markup is a subclass, and stays as it is
 
 
 def _options_as_code(message: str) -> Markup:
-    escaped = str(escape(formatting.harmless(message)))
+    escaped = str(escape(formatting.printable(message)))
     return Markup(_OPTION.sub(r"<code>\1</code>", escaped))

@@ -153,7 +153,7 @@ class Report:
 
     def __str__(self) -> str:
         findings = [f"{finding.title}: {finding.message}" for finding in self.findings]
-        return formatting.harmless("\n".join(self.summary + findings))
+        return formatting.printable("\n".join(self.summary + findings))
 
     def _repr_html_(self) -> str:
         """In a frame, so that its styles and the notebook's leave each other alone."""

@@ -9,7 +9,7 @@ import numpy as np
 from broadloom.columns import FrameInputs
 from broadloom.columns.copies import first_copies
 from broadloom.errors import BroadloomError
-from broadloom.explain.sample import Rows, pieces
+from broadloom.explain.sample import RowSample, pieces
 from broadloom.profile.bins import some
 from broadloom.report.diagnostics import Diagnostics
 
@@ -48,7 +48,7 @@ class ResidualDiagnostics(Diagnostics):
     """The median width of those intervals."""
 
     @classmethod
-    def of(cls, model: "Model", rows: Rows, held_out: bool) -> Self:
+    def of(cls, model: "Model", rows: RowSample, held_out: bool) -> Self:
         coverage = width = None
         intervals = prediction_intervals(model, rows)
         if intervals is not None:
@@ -58,11 +58,11 @@ class ResidualDiagnostics(Diagnostics):
                 is_inside = (lower <= rows.labels) & (rows.labels <= upper)
                 coverage = float(np.average(is_inside, weights=rows.weights))
         actual, predicted = _scatter_points(rows, model.record.min_count)
-        errors = _histogram(rows.labels - rows.answers, rows.weights)
+        errors = _histogram(rows.labels - rows.outputs, rows.weights)
         return cls(actual.tolist(), predicted.tolist(), errors, coverage, width)
 
 
-def prediction_intervals(model: "Model", rows: Rows) -> np.ndarray | None:
+def prediction_intervals(model: "Model", rows: RowSample) -> np.ndarray | None:
     """(rows, 2): the 90% intervals, or None if the model cannot give them."""
     if model.intervals is None:
         return None
@@ -74,7 +74,7 @@ def prediction_intervals(model: "Model", rows: Rows) -> np.ndarray | None:
     start = 0
     for frame in pieces(rows.frame):
         features = model.predictor.encoder.encode(FrameInputs(frame))
-        outputs = rows.answers[start : start + frame.height]
+        outputs = rows.outputs[start : start + frame.height]
         bounds.append(model.intervals.bounds(features, outputs, _INTERVAL_LEVEL))
         start += frame.height
     return np.concatenate(bounds)
@@ -87,13 +87,13 @@ def _histogram(errors: np.ndarray, weights: np.ndarray) -> Histogram:
     return Histogram(edges.tolist(), (totals / totals.sum()).tolist())
 
 
-def _scatter_points(rows: Rows, min_count: int) -> tuple[np.ndarray, np.ndarray]:
+def _scatter_points(rows: RowSample, min_count: int) -> tuple[np.ndarray, np.ndarray]:
     """Actual and predicted values (points,). Each point is the mean of `min_count` distinct rows that lie close."""
     distinct = np.flatnonzero(first_copies(rows.frame))
     n_points = min(_SCATTER_POINTS, len(distinct) // min_count)
     chosen = distinct[some(len(distinct), n_points * min_count)]
     actual = rows.labels[chosen]
-    predicted = rows.answers[chosen]
+    predicted = rows.outputs[chosen]
     if min_count == 1:
         return actual, predicted
     # Within strips of similar predictions, neighbours in the actual value are close in both.

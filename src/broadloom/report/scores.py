@@ -9,7 +9,7 @@ import numpy as np
 
 from broadloom.columns.row_groups import RowGroups
 from broadloom.evaluation import Evaluation, RunningEvaluation
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.metrics import AUC, MAE, R2, RMSE, Accuracy, LogLoss, QuantileLoss
 from broadloom.report import confidence
 from broadloom.report.confidence import NO_INTERVAL, GroupBootstrap, Interval
@@ -36,7 +36,7 @@ class Scores(NamedTuple):
     comparison: Comparison
 
 
-def score(model: "Model", rows: Rows) -> Scores:
+def score(model: "Model", rows: RowSample) -> Scores:
     """Score the labelled rows. Those of a class that the model lacks count as wrong."""
     scored = _ScoredRows(model, rows)
     evaluation = scored.evaluate()
@@ -50,19 +50,19 @@ def score(model: "Model", rows: Rows) -> Scores:
 class _ScoredRows:
     """The labelled rows, followed by those of a class that the model lacks. Related rows count as one draw."""
 
-    def __init__(self, model: "Model", rows: Rows) -> None:
+    def __init__(self, model: "Model", rows: RowSample) -> None:
         self.task = model.predictor.task
         self.threshold = model.threshold
         self.labelled = rows.labelled()
         unseen = rows.of_unseen_classes()
         self._unseen_weights = unseen.weights
         self.weights = np.append(self.labelled.weights, unseen.weights)
-        self.groups = RowGroups(np.append(self.labelled.blocks.values, unseen.blocks.values), rows.by_time)
+        self.groups = RowGroups(np.append(self.labelled.groups.values, unseen.groups.values), rows.by_time)
         self.bootstrap = GroupBootstrap(self.groups.independent(), self.weights)
 
     def evaluate(self) -> Evaluation:
         running = RunningEvaluation(self.task, self.threshold)
-        running.update(self.labelled.answers, self.labelled.labels, self.labelled.weights)
+        running.update(self.labelled.outputs, self.labelled.labels, self.labelled.weights)
         running.count_as_wrong(self._unseen_weights)
         return running.result(self.labelled.origin, weight=None)
 
@@ -73,7 +73,7 @@ class _ScoredRows:
         known = positions[is_labelled]
         metrics = self.task.metrics()
         wanted = {name: metrics[name]}
-        self.task.update_metrics(wanted, rows.answers[known], rows.labels[known], rows.weights[known], self.threshold)
+        self.task.update_metrics(wanted, rows.outputs[known], rows.labels[known], rows.weights[known], self.threshold)
         if not is_labelled.all():
             self.task.count_as_wrong(metrics, self.weights[positions[~is_labelled]])
         return metrics[name].result()
@@ -126,7 +126,7 @@ def _resampled_auc(scored: _ScoredRows, auc: float) -> np.ndarray:
     A row's placement is the fraction of the other class with which it is in the right order.
     """
     rows = scored.labelled
-    ranks = np.unique_inverse(rows.answers[:, 1]).inverse_indices
+    ranks = np.unique_inverse(rows.outputs[:, 1]).inverse_indices
 
     def fraction_below(of_class: np.ndarray) -> np.ndarray:
         at_rank = np.bincount(ranks, rows.weights * of_class)
@@ -146,7 +146,7 @@ def _resampled_auc(scored: _ScoredRows, auc: float) -> np.ndarray:
 def _accuracy_interval(scored: _ScoredRows, accuracy: float) -> Interval:
     """Wilson's, for as many independent rows as these weighted and related ones are worth."""
     rows = scored.labelled
-    is_right = scored.task.decisions(rows.answers, scored.threshold) == rows.labels
+    is_right = scored.task.decisions(rows.outputs, scored.threshold) == rows.labels
     design_effect = scored.groups.design_effect(scored.padded(is_right.astype(float)))
     effective_rows = scored.weights.sum() ** 2 / (scored.weights**2).sum() / design_effect
     return confidence.wilson_interval(accuracy, effective_rows)
@@ -158,7 +158,7 @@ def _compare_with_baseline(scored: _ScoredRows, estimates: dict[str, MetricEstim
         return "unclear"
     task, rows = scored.task, scored.labelled
     baseline_errors = task.row_errors(task.baseline_outputs(len(rows.labels)), rows.labels)
-    gains = baseline_errors - task.row_errors(rows.answers, rows.labels)
+    gains = baseline_errors - task.row_errors(rows.outputs, rows.labels)
     gain = confidence.percentile_interval(scored.bootstrap.means(scored.padded(gains)))
     if gain.high < 0:
         return "worse"

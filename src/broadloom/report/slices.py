@@ -8,7 +8,7 @@ import polars as pl
 
 from broadloom import formatting
 from broadloom.columns.copies import first_copies
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 from broadloom.profile.bins import Bins, amounts, pooled
 from broadloom.tables import Field
 
@@ -52,10 +52,10 @@ class _Candidate(NamedTuple):
     """(rows,): which rows it holds."""
 
 
-def worst_slices(model: "Model", rows: Rows) -> list[Slice]:
+def worst_slices(model: "Model", rows: RowSample) -> list[Slice]:
     """Each column's slice of labelled rows with the largest error, unless chance explains it; the worst first."""
     presentation = model.predictor.task.presentation
-    errors = presentation.mistakes(rows.answers, rows.labels, model.threshold)
+    errors = presentation.mistakes(rows.outputs, rows.labels, model.threshold)
     is_distinct = first_copies(rows.frame)
     candidates = []
     for field, *_ in model.schema.fields_by_column.values():
@@ -66,12 +66,12 @@ def worst_slices(model: "Model", rows: Rows) -> list[Slice]:
     for candidate in sorted(candidates, key=lambda each: -each.error):
         if len(chosen) < _MOST_SLICES and not any(_overlap_much(candidate, other) for other in chosen):
             chosen.append(candidate)
-    expected = presentation.expected_labels(rows.answers)
+    expected = presentation.expected_labels(rows.outputs)
     return [_slice(candidate, rows, expected) for candidate in chosen]
 
 
 def _worst_of_column(
-    field: Field, rows: Rows, errors: np.ndarray, is_distinct: np.ndarray, min_count: int
+    field: Field, rows: RowSample, errors: np.ndarray, is_distinct: np.ndarray, min_count: int
 ) -> _Candidate | None:
     distinct_values = rows.distinct[field.key]
     bins = Bins.of(distinct_values, _bin_count(field, len(errors)), min_count)
@@ -103,7 +103,7 @@ def _overlap_much(one: _Candidate, other: _Candidate) -> bool:
     return bool((one.inside & other.inside).sum() >= _MOST_OVERLAP * (one.inside | other.inside).sum())
 
 
-def _slice(candidate: _Candidate, rows: Rows, expected_labels: np.ndarray | None) -> Slice:
+def _slice(candidate: _Candidate, rows: RowSample, expected_labels: np.ndarray | None) -> Slice:
     inside = candidate.inside
     actual = predicted = None
     if expected_labels is not None:

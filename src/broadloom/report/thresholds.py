@@ -6,7 +6,7 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from broadloom.explain.sample import Rows
+from broadloom.explain.sample import RowSample
 
 TENTHS: Sequence[float] = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 """The thresholds for balanced classes, whose probabilities spread from 0 to 1."""
@@ -36,7 +36,7 @@ class ThresholdRow(TypedDict):
     """The precision over the base rate."""
 
 
-def flagging_table(rows: Rows, focus: int, candidates: Iterable[float], own: float) -> list[ThresholdRow]:
+def flagging_table(rows: RowSample, focus: int, candidates: Iterable[float], own: float) -> list[ThresholdRow]:
     """For two classes: how well each threshold finds one of them.
 
     Args:
@@ -51,7 +51,7 @@ def flagging_table(rows: Rows, focus: int, candidates: Iterable[float], own: flo
     base_rate = weighted_mean(is_actual, weights)
     table = []
     for threshold in sorted({*candidates, own}):
-        is_positive = rows.answers[:, 1] >= threshold
+        is_positive = rows.outputs[:, 1] >= threshold
         is_flagged = is_positive if focus == 1 else ~is_positive
         if not is_flagged.any() and threshold != own:
             continue
@@ -87,13 +87,13 @@ def abstaining_table(
     return table
 
 
-def for_rare_class(rows: Rows, rare: int) -> list[float]:
+def for_rare_class(rows: RowSample, rare: int) -> list[float]:
     """Thresholds for `flagging_table` that lie where a rare class's probabilities are."""
     base_rate = weighted_mean(rows.labels == rare, rows.weights)
     least = max(_LEAST_RECALL * base_rate, _LEAST_FLAGGED_ROWS / len(rows.labels))
     fractions = np.array([fraction for fraction in _FLAGGED_FRACTIONS if fraction >= least])
     # The positive class is flagged above a threshold, and the negative one below it.
-    return _round_quantiles(rows.answers[:, 1], rows.weights, 1 - fractions if rare == 1 else fractions)
+    return _round_quantiles(rows.outputs[:, 1], rows.weights, 1 - fractions if rare == 1 else fractions)
 
 
 def for_abstaining(confidences: np.ndarray, weights: np.ndarray) -> list[float]:

@@ -75,7 +75,8 @@ def _check_size(archive: zipfile.ZipFile, path: str | os.PathLike[str]) -> None:
     size = sum(entry.file_size for entry in archive.infolist())
     if size > limits.MAX_MODEL_BYTES:
         raise BroadloomError(
-            f"{path} unpacks to {size:,} bytes, past the limit of {limits.MAX_MODEL_BYTES:,}. Train with smaller tables."
+            f"{path} unpacks to {size:,} bytes, past the limit of {limits.MAX_MODEL_BYTES:,}. "
+            "Train with smaller tables."
         )
 
 

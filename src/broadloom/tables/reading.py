@@ -61,9 +61,9 @@ def read(
         return
     names = list(dict.fromkeys([*reader.names, *kept.values()]))
     numbers = reader.plain_numbers - set(kept.values())
-    for part in table.parts:
+    for part in table.fragments:
         # Each file may follow a convention of its own, such as a decimal comma.
-        one_file = dataclasses.replace(table, parts=(part,), paths=table.paths[:1])
+        one_file = dataclasses.replace(table, fragments=(part,), paths=table.paths[:1])
         reader.begin(one_file)
         batches = one_file.batches(names, numbers, batch_bytes)
         if part.size > batch_bytes:

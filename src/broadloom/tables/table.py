@@ -33,7 +33,7 @@ class Table:
         3
     """
 
-    parts: tuple[Fragment, ...]
+    fragments: tuple[Fragment, ...]
     """Its files, ranges of files or frames, in order."""
     layout: FileLayout
     """How it is laid out, which a model stores to open later files in the same way."""
@@ -56,23 +56,23 @@ class Table:
         """What messages call this table."""
         if len(self.paths) > 1:
             return f"{self.paths[0]} (and {len(self.paths) - 1} more)"
-        return self.parts[0].origin if self.parts else "the table"
+        return self.fragments[0].origin if self.fragments else "the table"
 
     @property
     def estimated_bytes(self) -> int:
         """Roughly the bytes of memory that the cells take once they are read."""
-        return sum(part.size * part.expansion for part in self.parts)
+        return sum(part.size * part.expansion for part in self.fragments)
 
     @cached_property
     def annotations(self) -> Mapping[str, Annotation]:
         """What the source says of some columns, beyond their values."""
-        return {name: annotation for part in self.parts for name, annotation in part.annotations.items()}
+        return {name: annotation for part in self.fragments for name, annotation in part.annotations.items()}
 
     @property
     def quiet(self) -> "Table":
         """The same rows without notices about lines that are set aside, for a second pass."""
-        fragments = tuple(dataclasses.replace(part, quiet=True) for part in self.parts)
-        return dataclasses.replace(self, parts=fragments)
+        fragments = tuple(dataclasses.replace(part, quiet=True) for part in self.fragments)
+        return dataclasses.replace(self, fragments=fragments)
 
     @cached_property
     def _names(self) -> Names:
@@ -129,7 +129,7 @@ class Table:
             >>> [batch.columns["area"].to_list() for batch in table.batches(["area"])]
             [[50, 80]]
         """
-        for part in self.parts:
+        for part in self.fragments:
             for index, batch in enumerate(_fragment_batches(part, names, numbers, batch_bytes)):
                 if index > 0 and self.between_batches:
                     self.between_batches()
@@ -158,8 +158,10 @@ class Table:
         if rows is None:
             return self
         origin = f"the sample of {self.origin}"
-        part = FrameFragment.of(rows.columns, origin, annotations=self.annotations, separator=self.parts[0].separator)
-        return dataclasses.replace(self, parts=(part,))
+        part = FrameFragment.of(
+            rows.columns, origin, annotations=self.annotations, separator=self.fragments[0].separator
+        )
+        return dataclasses.replace(self, fragments=(part,))
 
     def shards(self, n: int) -> list["Table"]:
         """Cut into shards of about equal size, which workers can read on their own.
@@ -176,16 +178,16 @@ class Table:
             >>> [next(shard.batches(["x"])).columns["x"].to_list() for shard in shards]
             [[0, 1, 2], [3, 4, 5]]
         """
-        total_bytes = max(1, sum(part.size for part in self.parts))
+        total_bytes = max(1, sum(part.size for part in self.fragments))
         shards: list[list[Fragment]] = [[] for _ in range(n)]
         offset = 0
-        for part in self.parts:
+        for part in self.fragments:
             piece_count = max(1, round(n * part.size / total_bytes))
             for piece in part.split(piece_count):
                 middle = offset + piece.size // 2  # a piece goes to the shard in which its middle lies
                 shards[min(n - 1, middle * n // total_bytes)].append(piece)
                 offset += piece.size
-        return [dataclasses.replace(self, parts=tuple(shard)) for shard in shards]
+        return [dataclasses.replace(self, fragments=tuple(shard)) for shard in shards]
 
     def fingerprint(self) -> str:
         """Hash the contents, by which a checkpoint knows its data again. Every byte is read.
@@ -202,7 +204,7 @@ class Table:
         import mmh3
 
         digest = mmh3.mmh3_x64_128(repr(self.names).encode())
-        for part in self.parts:
+        for part in self.fragments:
             if part.constants:
                 digest.update(repr(part.constants).encode())
             for chunk in part.content():
@@ -225,8 +227,8 @@ def _fragment_batches(
                 columns[name] = _repeated(fragment.constants[own], batch.height)
             else:
                 columns[name] = batch.columns[own]
-        is_tidy = batch.tidy and not fragment.constants  # the reader has not seen the constants
-        yield dataclasses.replace(batch, columns=columns, tidy=is_tidy)
+        is_tidy = batch.is_trimmed_ascii and not fragment.constants  # the reader has not seen the constants
+        yield dataclasses.replace(batch, columns=columns, is_trimmed_ascii=is_tidy)
 
 
 def _repeated(value: Constant, height: int) -> pl.Series:

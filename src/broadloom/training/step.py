@@ -15,7 +15,7 @@ from broadloom.arrays import Array, Params
 from broadloom.columns.dataset_stats import FOLD
 from broadloom.columns.encoder import assemble
 from broadloom.columns.lookups import Encoded, LookupSpec, gather
-from broadloom.nn.training import Training, below, scramble, step_seed, with_moved
+from broadloom.nn.training import Training, hash_uint32, is_below_rate, step_seed, with_moved
 from broadloom.optimizers.flat_tree import FlatTree
 from broadloom.optimizers.sparse_updates import UsedRows, dense_gradient, take, update_used_rows, update_where_used
 from broadloom.optimizers.update_rule import UpdateRule, apply_gradients
@@ -232,9 +232,9 @@ def _bits_at(packed_bits: Array, positions: Array) -> Array:
 def _with_unknown_ids(batch: Encoded, arguments: StepArguments, training: Training) -> Encoded:
     """Hide a few values behind their column's unknown ids, so that those learn what to say for a new value."""
     for name, unknown in arguments.unknown_ids.items():
-        bits = scramble(training.within("unknown").bits((len(batch[name]), 1)) + unknown.salt)
+        bits = hash_uint32(training.within("unknown").bits((len(batch[name]), 1)) + unknown.salt)
         fraction = (bits & ((1 << _BUCKET_BITS) - 1)).astype(jnp.int32)
         bucket = (fraction * unknown.count) >> _BUCKET_BITS
-        is_hidden = below(scramble(bits), arguments.unknown_rate) & (unknown.count > 0)
+        is_hidden = is_below_rate(hash_uint32(bits), arguments.unknown_rate) & (unknown.count > 0)
         batch[name] = jnp.where(is_hidden, unknown.first + bucket, batch[name])
     return batch

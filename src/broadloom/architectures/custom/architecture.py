@@ -56,7 +56,7 @@ class Custom(Architecture):
     def _network(self, inputs: list[NetworkInput], task: Task) -> CustomNetwork:
         """If the user's code fails, the usual cause is its input size, so the message lists the inputs."""
         try:
-            return CustomNetwork.around(self.layers, len(inputs), task)
+            return CustomNetwork.for_task(self.layers, len(inputs), task)
         except BroadloomError as error:
             if error.__cause__ is None:  # our own refusal, and no failure of the user's code
                 raise

@@ -9,6 +9,7 @@ import numpy as np
 from broadloom import losses
 from broadloom.architectures.base import FirstLayer, Network
 from broadloom.architectures.custom.output_range import output_range
+from broadloom.architectures.summary import LayerSummary, describe_sequential
 from broadloom.arrays import Array, Params, namespace
 from broadloom.columns import Blocks
 from broadloom.errors import BroadloomError
@@ -38,7 +39,7 @@ class CustomNetwork(Network):
     """Two values stand for one logit, which is the second less the first."""
 
     @classmethod
-    def around(cls, layers: Sequential, width: int, task: Task) -> "CustomNetwork":
+    def for_task(cls, layers: Sequential, width: int, task: Task) -> "CustomNetwork":
         """Work out how the result of these layers, for `width` inputs a row, becomes the task's logits."""
         params, n_outputs = layers.build(width, np.random.default_rng(0))
         activation = layers.final_activation
@@ -90,6 +91,12 @@ class CustomNetwork(Network):
 
     def penalty(self, params: Params) -> Array:
         return self.layers.penalty(params["deep"])
+
+    def input_width(self, n_encoded: int) -> int:
+        return len(self.order) or n_encoded
+
+    def describe_layers(self, params: Params, n_inputs: int, n_outputs: int) -> list[LayerSummary]:
+        return describe_sequential(self.layers, params)
 
     def first_layer(self, params: Params) -> FirstLayer | None:
         split = self.layers.split_at_first_kernel(params["deep"])

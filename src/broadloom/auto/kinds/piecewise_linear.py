@@ -54,7 +54,7 @@ class PiecewiseLinearKind(MemberKind):
     def __init__(self, designed: Network, data: TrainingData) -> None:
         super().__init__(designed, data)
         self._template = cast(PiecewiseLinearNetwork, designed)
-        self._n_bins = self._template.ramps
+        self._n_bins = self._template.n_bins
         self._spans = data.encoder.block_layout.of_deep()
 
     @property

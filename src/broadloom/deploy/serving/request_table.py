@@ -51,8 +51,8 @@ def predict(model: "Model", request: PredictRequest) -> np.ndarray:
 
 def _open_table(columns: RawColumns) -> tables.Table:
     table = tables.open_table(columns)
-    (part,) = table.parts
-    return replace(table, parts=(replace(part, origin="the request"),), independent_rows=True)
+    (part,) = table.fragments
+    return replace(table, fragments=(replace(part, origin="the request"),), independent_rows=True)
 
 
 def _raw_columns(schema: tables.Schema, request: PredictRequest) -> RawColumns:

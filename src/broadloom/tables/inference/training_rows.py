@@ -71,7 +71,7 @@ class RowsInMemory(TrainingRows):
         rows = self._rows
         if self.sample is rows.columns:
             return {} if target is None else {target: rows.columns[target]}
-        canonical = already_canonical(rows.columns, schema.fields, rows.tidy, rows.has_points)
+        canonical = already_canonical(rows.columns, schema.fields, rows.is_trimmed_ascii, rows.has_points)
         names = {field.name for field in schema.fields if not self._is_settled(field, canonical)}
         names.update(_left_out_by_sample(schema))
         self.canonical = frozenset(
@@ -161,11 +161,11 @@ class StreamedRows(TrainingRows):
 
 def _stretches_of(table: Table) -> Table:
     """Short runs of rows from all over a table. A format that cannot be entered in the middle gives all its rows."""
-    total_size = max(1, sum(part.size for part in table.parts))
+    total_size = max(1, sum(part.size for part in table.fragments))
     stretches: list[Fragment] = []
-    for part in table.parts:
+    for part in table.fragments:
         stretches += part.stretches(max(1, _STRETCHES * part.size // total_size))
-    return dataclasses.replace(table, parts=tuple(stretches))
+    return dataclasses.replace(table, fragments=tuple(stretches))
 
 
 class ValueCounter:

@@ -129,7 +129,7 @@ class BlockParser:
             height,
             numbered(self._origin, "line", row_lines),
             lengths_checked=True,
-            tidy=is_tidy,
+            is_trimmed_ascii=is_tidy,
             has_points=b"." in block,
         )
         return ParsedBlock(batch, line_count, unfinished_row)

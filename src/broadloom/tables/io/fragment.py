@@ -38,7 +38,7 @@ class Batch:
     # What a reader has already found out, so that casting need not.
     lengths_checked: bool = False
     """No cell is past the limit on length."""
-    tidy: bool = False
+    is_trimmed_ascii: bool = False
     """Text cells are ASCII without padding."""
     has_points: bool = True
     """Some cell may contain a `.`."""
@@ -75,7 +75,7 @@ def concat_batches(batches: Sequence[Batch]) -> Batch:
         int(starts[-1]),
         place,
         lengths_checked=all(batch.lengths_checked for batch in batches),
-        tidy=all(batch.tidy for batch in batches),
+        is_trimmed_ascii=all(batch.is_trimmed_ascii for batch in batches),
         has_points=any(batch.has_points for batch in batches),
     )
 

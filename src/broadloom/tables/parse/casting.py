@@ -46,7 +46,7 @@ class BatchCaster:
         """The typed columns of a batch, by field key."""
         canonical = batch.canonical
         if canonical is None:
-            canonical = already_canonical(batch.columns, self._fields, batch.tidy, batch.has_points)
+            canonical = already_canonical(batch.columns, self._fields, batch.is_trimmed_ascii, batch.has_points)
 
         def cast(field: Field) -> pl.Series:
             return self._cast(field, batch, is_canonical=field.key in canonical)

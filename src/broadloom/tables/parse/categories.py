@@ -110,7 +110,7 @@ def _may_change(column: pl.Expr, field: "Field") -> pl.Expr:
 
 
 def already_canonical(
-    columns: Mapping[str, pl.Series], fields: Sequence["Field"], tidy: bool, has_points: bool
+    columns: Mapping[str, pl.Series], fields: Sequence["Field"], is_trimmed_ascii: bool, has_points: bool
 ) -> frozenset[str]:
     """The keys of the category fields whose cells need no change, found in one query.
 
@@ -127,7 +127,7 @@ def already_canonical(
     for position, field in enumerate(fields):
         column = pl.col(str(position))
         is_plain = not (field.canonical_forms or field.truth or field.seconds_per_unit or field.numeric or field.width)
-        if tidy and is_plain:
+        if is_trimmed_ascii and is_plain:
             # The pattern costs as much as parsing did, so it sees only the cells that could match.
             could_match = column.str.len_bytes() <= _LONGEST_NA_TOKEN
             if has_points:

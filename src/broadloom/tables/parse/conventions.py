@@ -45,7 +45,7 @@ class Conventions:
     def __init__(self, table: Table, fields: Sequence[Field], training: FileLayout) -> None:
         self._table = table.quiet
         self._fields = fields
-        self._separator = table.parts[0].separator
+        self._separator = table.fragments[0].separator
         self._training = training
         self._min_proofs = evidence.MIN_PROOFS if table.paths else _MIN_PROOFS_IN_MEMORY
         self._unsettled = {field.key for field in fields}

@@ -65,7 +65,7 @@ class ClusterData:
         sources: list[Any]
         if self._is_dask_frame and not self.options.sample:
             sources = [_Partitions(self.data.partitions[i::count]) for i in range(min(count, self.data.npartitions))]
-            sources += [replace(table, parts=())] * (count - len(sources))
+            sources += [replace(table, fragments=())] * (count - len(sources))
         else:
             sources = ShardedTable(table, count).shard_tables()
         worker_memory = self.workers.memory

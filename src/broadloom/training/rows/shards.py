@@ -150,8 +150,8 @@ class ShardedTable:
     def shard_tables(self) -> list[tables.Table]:
         """The rows of each shard."""
         stripes, count = self._stripes(), self.shard_count
-        parts = ([part for stripe in stripes[number::count] for part in stripe.parts] for number in range(count))
-        return [replace(self.table, parts=tuple(each)) for each in parts]
+        parts = ([part for stripe in stripes[number::count] for part in stripe.fragments] for number in range(count))
+        return [replace(self.table, fragments=tuple(each)) for each in parts]
 
     def read_with_ids(self, schema: tables.Schema, batch_bytes: int) -> Iterator[pl.DataFrame]:
         """All typed rows in the table's order, without notices. The column ROW_ID has the ids that training gave."""
@@ -168,4 +168,4 @@ class ShardedTable:
     def _stripes(self) -> list[tables.Table]:
         if self.shard_count == 1:
             return [self.table]
-        return [stripe for stripe in self.table.shards(_STRIPES_PER_SHARD * self.shard_count) if stripe.parts]
+        return [stripe for stripe in self.table.shards(_STRIPES_PER_SHARD * self.shard_count) if stripe.fragments]

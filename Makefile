@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # ONNX Runtime reports usage to its makers unless told not to.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint wheel pins oldest
+.PHONY: demo test lint docs wheel pins oldest
 
 demo: $(VENV)/installed
 	$(BIN)/broadloom demo
@@ -19,6 +19,11 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Rewrites what is generated from the code: the reference pages, and the stubs that editors read.
+docs: $(VENV)/installed-dev
+	$(BIN)/python docs/generate_stubs.py
+	$(BIN)/python docs/reference/generate.py
 
 # Builds the wheel, installs it into a clean environment outside the checkout, and runs the demo there.
 wheel: $(BIN)/python

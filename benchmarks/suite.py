@@ -22,6 +22,8 @@ def fit_and_score(train, test, options):
     """The seconds cover reading, encoding, compiling and training. As for the peers, imports come before."""
     first = time.perf_counter()
     import broadloom.api
+    import broadloom.auto.learner
+    import broadloom.model.assembly
     import broadloom.training.fit
 
     start = time.perf_counter()

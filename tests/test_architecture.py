@@ -53,6 +53,14 @@ def test_imports_point_one_way():
     graphlib.TopologicalSorter(needs).prepare()  # this raises on a cycle
 
 
+def test_the_contributors_page_names_real_files():
+    root = SOURCE.parent.parent
+    page = (root / "docs" / "architecture.md").read_text()
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", page)
+    assert len(paths) > 30
+    assert not [path for path in paths if not any(SOURCE.rglob(path.rstrip("/"))) and not (root / path).exists()]
+
+
 def test_few_modules_stand_loose_at_the_root():
     assert len(list(SOURCE.glob("*.py"))) <= 14
 

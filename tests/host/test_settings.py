@@ -38,7 +38,8 @@ def three_blas_threads():
 
 def test_trainings_that_overlap_in_threads_change_no_setting(three_blas_threads):
     def state():
-        return dict(jax.config.values), dict(os.environ), blas_threads(), list(logging.getLogger("broadloom").filters)
+        filters = list(logging.getLogger("broadloom").filters)
+        return dict(jax.config.values), dict(os.environ), blas_threads(), filters, gc.get_threshold()
 
     first_trains, second_trains, inside = threading.Event(), threading.Event(), []
 

@@ -1,6 +1,7 @@
-"""`train` and `inspect`."""
+"""`train` and `inspect`. Each is imported on first use, so that `inspect` does not wait for the models."""
 
-from broadloom.api.inspection import inspect
-from broadloom.api.training import train
+import lazy_loader
 
-__all__ = ["inspect", "train"]
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"inspection": ["inspect"], "training": ["train"]}
+)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from broadloom import architectures
 from broadloom.auto.architecture import Auto
 from broadloom.errors import BroadloomError, check_choice
-from broadloom.host import forks
+from broadloom.host import forks, garbage
 from broadloom.model import Model, load
 from broadloom.options import OPTIONS, Options
 from broadloom.options.signatures import shows_options
@@ -74,6 +74,11 @@ def run_training(data: Source, options: Options, started: float) -> TrainingRun:
     """`train` for checked options. `started`, by `time.time()`, is when the time limit began to run."""
     forks.require("polars")
     forks.require("jax")
+    with garbage.RARE_COLLECTIONS:
+        return _fit_and_assemble(data, options, started)
+
+
+def _fit_and_assemble(data: Source, options: Options, started: float) -> TrainingRun:
     # Training imports JAX, which `inspect` and `help(bl.train)` should not wait for.
     from broadloom.model.assembly import assemble_model
     from broadloom.training.fit import fit

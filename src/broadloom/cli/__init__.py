@@ -18,20 +18,18 @@ from broadloom.cli.parsing import Parser
 from broadloom.cli.stopping import SIGNALLED
 from broadloom.cli.wording import notices_with_flags, with_flags
 from broadloom.errors import BroadloomError, is_out_of_memory
-from broadloom.host import signals
+from broadloom.host import garbage, signals
 
 _FAILED = 2
 """The exit status for bad input, as argparse has it."""
 _BROKEN_PIPE = SIGNALLED + 13
 """As if SIGPIPE had ended the command. Windows has no name for that signal."""
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
-"""At Python's default, collecting garbage among the imported libraries' objects would cost half a second."""
 _NO_MEMORY = "The memory ran out. Free some, or use fewer rows, a smaller model or a lower --memory-limit."
 
 
 def run() -> int:
     """`main` as a process of its own."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(garbage.OBJECTS_BETWEEN_COLLECTIONS)
     streams.prepare()
     try:
         status = main()

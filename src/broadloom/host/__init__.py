@@ -6,7 +6,8 @@ As a library, Broadloom leaves the signals, settings and threads of the program 
 - `threads`: an ordered, threaded map, and a limit on the threads of BLAS.
 - `files`: atomic writes.
 - `signals`: Ctrl-C and SIGTERM.
-- `settings`: changing a process-wide setting for the length of a call.
+- `garbage`: collecting less often during training.
+- `shared_settings`: changing a process-wide setting for the length of a call.
 - `forks`: whether Polars and JAX can run in a forked process.
 - `plain_rows`: reading a table without Polars, in a process where it cannot run.
 """

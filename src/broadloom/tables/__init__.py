@@ -11,6 +11,8 @@ column has a module in `inference` that decides, and one of the same name in `pa
 example, is recognised by `ColumnStats.holds_numbers` and `inference.kinds.infer_kind`; its decimal mark, unit and
 sentinels are settled by `inference.numbers.number_field`; and its cells are read by `parse.numbers.read_number`.
 
+The package's names are listed in `__init__.pyi` and imported on first use, so prediction never imports inference.
+
 Example:
     >>> from broadloom import tables
     >>> training = tables.open_table({"Price": ["$1,200", "$950.50", "n/a"], "City": ["Lyon", "lyon", "Nice"]})
@@ -22,42 +24,6 @@ Example:
     [(2000.0, 'Nice')]
 """
 
-from broadloom.tables.describing import describe
-from broadloom.tables.inference.pipeline import infer_schema_streaming, load
-from broadloom.tables.io.frames import columns_of
-from broadloom.tables.opening import Source, open_table
-from broadloom.tables.parse import cells
-from broadloom.tables.parse.few_rows import read_rows
-from broadloom.tables.reading import read
-from broadloom.tables.request import Hint, Request
-from broadloom.tables.reservoir import Reservoir
-from broadloom.tables.schema import LABEL, UNSEEN_CLASS, WEIGHT, Field, FileLayout, Kind, Schema, Target, TaskName
-from broadloom.tables.table import Table
-from broadloom.tables.writing import check_output, write_table
+import lazy_loader
 
-__all__ = [
-    "LABEL",
-    "UNSEEN_CLASS",
-    "WEIGHT",
-    "Field",
-    "FileLayout",
-    "Hint",
-    "Kind",
-    "Request",
-    "Reservoir",
-    "Schema",
-    "Source",
-    "Table",
-    "Target",
-    "TaskName",
-    "cells",
-    "check_output",
-    "columns_of",
-    "describe",
-    "infer_schema_streaming",
-    "load",
-    "open_table",
-    "read",
-    "read_rows",
-    "write_table",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

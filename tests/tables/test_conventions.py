@@ -277,6 +277,10 @@ def test_a_marker_is_no_measurement(marker, spread, share, caplog):
     assert np.isnan(tables.read_rows([{"x": marker}], schema)["number:x"]).all()
 
 
+def test_a_marker_with_a_percent_sign_is_missing_too():
+    assert column(["12%", "30%", "7%", "-9999%"] * 10)[1] == [0.12, 0.3, 0.07, None] * 10
+
+
 def test_minus_one_is_a_marker_only_among_amounts_to_predict():
     amounts = [*np.arange(100) + 0.5, *[-1] * 20]
     frame = load({"x": amounts, "y": amounts}, "y")[1]

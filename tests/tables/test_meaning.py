@@ -14,7 +14,9 @@ from table_helpers import column, load, plain, read, write
 import broadloom as bl
 from broadloom import tables
 from broadloom.errors import BroadloomError
+from broadloom.storage import migrations
 from broadloom.tables import LABEL, WEIGHT, Hint
+from broadloom.tables.parse.durations import parse_duration
 
 
 @pytest.mark.parametrize(
@@ -236,6 +238,27 @@ def test_text_and_lists():
     expected = [["a", "b"], ["a"], [], ["b", "b"]]
     for cells in (["a| b", "a|", None, "b|b"], ['["a", "b"]', "['a']", "[]", '["b","b"]'], expected):
         assert column(cells, kind="list")[1] == expected
+
+
+def test_a_printed_list_keeps_the_commas_and_quotes_in_its_items():
+    items = ["Paris, TX", "O'Neil", 'a "b", c', "both ' and \"", "back\\slash", "plain"]
+    postgres = "{" + ",".join(json.dumps(item) for item in items[:-1]) + ",plain}"
+    cells = [json.dumps(items), repr(items), str(np.array(items)), postgres]
+    schema, frame = load({"x": cells}, hints={"x": Hint(kind="list")})
+    assert frame["list:x"].to_list() == [items] * 4
+    assert column(["['90s music, o'neil, rock]"], kind="list")[1] == [["90s music", "o'neil", "rock"]]
+    stored = json.loads(json.dumps(schema.to_dict()))
+    migrations._schema_to_3(stored)
+    older = tables.Schema.from_dict(stored)
+    assert read({"x": ["['a, b', 'c']"]}, older)["list:x"].to_list() == [["a", "b", "c"]]
+
+
+def test_an_hour_that_no_clock_has_is_not_read():
+    times = ["1:00 pm", "13:00 PM", "12:00 am", "45:00 pm", "13:00 am"]
+    assert [parse_duration(each) for each in times] == [46800, 46800, 0, None, None]
+    schema = load({"x": ["2024-03-04 1:00 pm", "2024-03-25 2:00 pm"]})[0]
+    found = plain(read({"x": ["2024-03-04 13:00 pm"] * 50 + ["2024-03-04 45:00 pm"]}, schema)["date:x"])
+    assert found[-2:] == [MARCH_4 + 46800, None]
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,7 @@ def _rounds_to_2(content: Content) -> None:
 def _model_to_3(content: Content) -> None:
     """Version 2 named its task and its loss in strings, and kept its calibration and its profile among the extras."""
     content["task"] = _task_to_3(content.pop("objective").fields, content["schema"]["target"])
+    _schema_to_3(content["schema"])
     content["prior_weight"] = content.pop("doubt")
     extras = content["extras"]
     content["profile"] = extras.pop("profile")
@@ -118,6 +119,12 @@ def _model_to_3(content: Content) -> None:
     record = content["record"].fields
     renamed = {"target statistics": "target encodings", "recipes tried": "presets tried"}
     record["choices"] = {renamed.get(name, name): choice for name, choice in record["choices"].items()}
+
+
+def _schema_to_3(schema: Content) -> None:
+    for field in schema["fields"]:
+        if field["kind"] == "list":
+            field["splits_quoted_items"] = True
 
 
 def _task_to_3(objective: Content, target: Content) -> Instance:
@@ -158,6 +165,7 @@ def _checkpoint_to_3(content: Content) -> None:
     decisions = content["decisions"]
     if "objective" in decisions:
         decisions["task"] = _task_to_3(decisions.pop("objective").fields, decisions["schema"]["target"])
+        _schema_to_3(decisions["schema"])
     for result in list(_instances([content["finished"], content["current"]], "Result")):
         counters = {"best_loss": "mark", "checks_without_gain": "stale", "plateaus": "drops"}
         result["early_stopping"] = Instance("EarlyStopping", {new: result.pop(old) for new, old in counters.items()})

@@ -130,6 +130,8 @@ class Field:
     # Categories and lists
     separator: str = stored_as("separator", "|")
     """What joins the items of a list."""
+    splits_quoted_items: bool = stored_as("splits_quoted_items", False)
+    """A comma ends an item even inside quotes, as it did when models before format version 3 learnt their items."""
     numeric: bool = stored_as("numeric", False)
     """The categories are numbers, so `1`, `1.0` and `1e+00` are one code."""
     width: int = stored_as("width", 0)

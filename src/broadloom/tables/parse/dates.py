@@ -169,12 +169,11 @@ def _full_year(year: int, last_year: int) -> int:
 
 def _time_of(parts: dict[str, str]) -> float:
     """The seconds since midnight."""
-    hour: float = int(parts.get("hour", 0))
+    written_hour = int(parts.get("hour", 0))
+    hour = hour_of_day(written_hour, is_pm=parts["half"] == "pm") if "half" in parts else written_hour
     minute = int(parts.get("minute", 0))
     second = float(parts.get("second", "0").replace(",", "."))
-    if "half" in parts:
-        hour = hour_of_day(hour, is_pm=parts["half"] == "pm")
-    if hour > 23 or minute > 59 or second >= 61:  # a minute may have a leap second
+    if hour is None or hour > 23 or minute > 59 or second >= 61:  # a minute may have a leap second
         raise ValueError("no such time")
     return SECONDS_PER_HOUR * hour + 60 * minute + second
 

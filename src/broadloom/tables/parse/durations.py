@@ -45,19 +45,24 @@ def parse_duration(text: str) -> float | None:
     return None
 
 
-def _seconds_of(parts: dict[str, str | None]) -> float:
+def _seconds_of(parts: dict[str, str | None]) -> float | None:
     amounts = {}
     for unit in ("days", "hours", "minutes", "seconds"):
         written = parts.get(unit) or "0"
         amounts[unit] = float(written.replace(",", "."))
     if half := parts.get("half"):
-        amounts["hours"] = hour_of_day(amounts["hours"], is_pm=half.lower() == "p")
+        hour = hour_of_day(amounts["hours"], is_pm=half.lower() == "p")
+        if hour is None:
+            return None
+        amounts["hours"] = hour
     seconds = sum(amount * SECONDS_PER_UNIT[unit] for unit, amount in amounts.items())
     return -seconds if parts.get("minus") else seconds
 
 
-def hour_of_day(hour: float, is_pm: bool) -> float:
-    """The hour on a 24-hour clock. 12 AM is midnight, and 12 PM is noon."""
+def hour_of_day(hour: float, is_pm: bool) -> float | None:
+    """The hour on a 24-hour clock, or None if there is no such hour. 12 AM is midnight, and 12 PM is noon."""
+    if hour > 12:
+        return hour if is_pm and hour < 24 else None  # people do write `13:00 PM`
     return hour % 12 + (12 if is_pm else 0)
 
 

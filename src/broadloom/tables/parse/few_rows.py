@@ -113,7 +113,7 @@ def _tokens(value: object, field: Field) -> list[str]:
 
 
 def _list(value: object, field: Field) -> list[str]:
-    items = value if type(value) is list else split_items(_text(value), field.separator)
+    items = value if type(value) is list else split_items(_text(value), field.separator, field.splits_quoted_items)
     if len(items) > limits.MAX_VALUES_PER_CELL:
         raise _UnusualValueError
     categories = (_category(item, field) for item in items)

@@ -139,7 +139,7 @@ def read_number(text: str, field: "Field") -> float | None:
         return _read_word(_normalised(text), field)
     if field.currency and currency_of(text) not in ("", field.currency):
         return None
-    if "%" not in text:
+    if "%" not in text or value in field.markers:
         return read_float(value, field)
     needs_scaling = field.percent_limit is not None and abs(value) > field.percent_limit
     return _hundredth(value) if needs_scaling else value

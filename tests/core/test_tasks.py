@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
+import onnxruntime
 import polars as pl
 import pytest
 from sklearn import metrics
@@ -158,6 +159,23 @@ def test_an_offset_enters_training_scores_and_every_way_to_predict(monkeypatch, 
     np.testing.assert_allclose(model.predict(rows), expected, rtol=0.1)  # no linear model could without the offset
     assert model.predict(rows.row(3, named=True)) == pytest.approx(model.predict(rows)[3], rel=1e-5)
     assert model.validation.metrics["rmse"] == pytest.approx(np.sqrt(expected.mean()), rel=0.15)
+
+    model.export(tmp_path / "model.onnx")
+    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"years": years, "risk": risk})
+    np.testing.assert_allclose(exported, model.predict(rows), rtol=1e-4)
+
+
+def test_an_offset_gets_its_part_in_the_explanations_of_a_wide_table(monkeypatch):
+    monkeypatch.setitem(tasks.TASKS, "regression", WithExposure)
+    rng = np.random.default_rng(0)
+    years = rng.uniform(0.1, 5, 6000)
+    noise = {f"noise{index}": rng.normal(size=6000) for index in range(14)}
+    rows = pl.DataFrame({"years": years, **noise, "claims": rng.poisson(4 * years)})
+    model = bl.train(rows, "claims", model="linear", loss="poisson")
+
+    one_year = {"years": 1.0, **dict.fromkeys(noise, 0.0)}
+    why = model.explain(one_year | {"years": 3.0}, background=one_year)
+    assert why.contributions[0, why.columns.index("years")] == pytest.approx(4 * (3 - 1), rel=0.1)
 
 
 @dataclass(frozen=True)

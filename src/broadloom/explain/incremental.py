@@ -131,12 +131,16 @@ class IncrementalShapley:
     ) -> Self | None:
         """None if a network does not start with a matrix product, or if too few columns are untied for this to pay.
 
+        Also None for a task with offsets, which are no part of the networks' sums.
+
         Args:
             predictor: The model's.
             references: Typed rows.
             positions: For the key of each field, the position of its column.
             join_steps: (permutations, columns): the step at which each column takes the explained row's value.
         """
+        if predictor.task.offsets(FrameInputs(references)) is not None:
+            return None
         owners = _InputOwners(predictor.encoder, positions)
         n_tied = len(owners.tied)
         if n_tied > _MAX_TIED or owners.n_columns < _MIN_COLUMNS + _COLUMNS_PER_TIED * n_tied:

@@ -107,7 +107,7 @@ def _build(model: "Model", inputs: Sequence[InputSpec]) -> onnx.ModelProto:
 def _trace_outputs(model: "Model", graph_inputs: GraphInputs) -> Array:
     """Run the encoder and the networks on symbolic arrays."""
     predictor = model.predictor
-    encoded = predictor.encoder.encode(graph_inputs)
+    encoded = predictor.encode(graph_inputs)
     try:
         return predictor.outputs_of_encoded(encoded, ndx.asarray, operators.gather)
     except (TypeError, ValueError, AttributeError, NotImplementedError) as error:

@@ -278,7 +278,12 @@ def test_a_marker_is_no_measurement(marker, spread, share, caplog):
 
 
 def test_a_marker_with_a_percent_sign_is_missing_too():
-    assert column(["12%", "30%", "7%", "-9999%"] * 10)[1] == [0.12, 0.3, 0.07, None] * 10
+    rows = {"x": ["12%", "30%", "7%", "-9999%"] * 10}
+    schema, frame = load(rows)
+    assert plain(frame["number:x"]) == [0.12, 0.3, 0.07, None] * 10
+    stored = json.loads(json.dumps(schema.to_dict()))
+    migrations._schema_to_3(stored)
+    assert read(rows, tables.Schema.from_dict(stored))["number:x"][3] == -99.99  # as an older model learnt it
 
 
 def test_minus_one_is_a_marker_only_among_amounts_to_predict():

@@ -122,9 +122,12 @@ def _model_to_3(content: Content) -> None:
 
 
 def _schema_to_3(schema: Content) -> None:
+    """The features go on being read as they were in training."""
     for field in schema["fields"]:
         if field["kind"] == "list":
             field["splits_quoted_items"] = True
+        if field.get("markers"):
+            field["bare_markers_only"] = True
 
 
 def _task_to_3(objective: Content, target: Content) -> Instance:

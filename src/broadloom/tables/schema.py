@@ -112,6 +112,8 @@ class Field:
     """The same for a number without the sign, in a column of percentages: 12 is too large to be a fraction."""
     markers: tuple[float, ...] = stored_as("markers", ())
     """The sentinels: numbers such as -9999 that stand for a missing value."""
+    bare_markers_only: bool = stored_as("bare_markers_only", False)
+    """A sentinel with a percent sign is a real value, as it was when models before format version 3 were trained."""
     widens_float32: bool = stored_as("widens_float32", False)
     """A float32 is taken bit for bit, and not as the decimal that it stands for."""
 

@@ -139,8 +139,10 @@ def read_number(text: str, field: "Field") -> float | None:
         return _read_word(_normalised(text), field)
     if field.currency and currency_of(text) not in ("", field.currency):
         return None
-    if "%" not in text or value in field.markers:
+    if "%" not in text:
         return read_float(value, field)
+    if value in field.markers and not field.bare_markers_only:
+        return math.nan
     needs_scaling = field.percent_limit is not None and abs(value) > field.percent_limit
     return _hundredth(value) if needs_scaling else value
 

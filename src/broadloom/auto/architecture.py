@@ -6,9 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from broadloom.auto.presets import EFFORT_NAMES
 from broadloom.errors import BroadloomError, check_choice, check_count, check_number
 from broadloom.nn.activations import ACTIVATIONS
-
-_MAX_UNITS = 100_000
-"""A wider layer is a typing error, and would exhaust the memory."""
+from broadloom.nn.layers import MAX_UNITS
 
 
 @dataclass(frozen=True)
@@ -47,4 +45,4 @@ class Auto:
         if self.hidden is not None and (not isinstance(self.hidden, Sequence) or not self.hidden):
             raise BroadloomError(f"`hidden` is {self.hidden!r}. Give a list of layer sizes, such as [64, 32].")
         for units in self.hidden or ():
-            check_count("hidden", units, 1, _MAX_UNITS)
+            check_count("hidden", units, 1, MAX_UNITS)

@@ -19,6 +19,7 @@ import polars as pl
 from broadloom.arrays import Array
 from broadloom.errors import BroadloomError
 from broadloom.storage import stored
+from broadloom.tables.schema import split_key
 
 MISSING = -1
 """What `Inputs.lookup` and `Inputs.hash` give for a missing value, and for padding."""
@@ -271,5 +272,5 @@ def _padded(values: np.ndarray, lengths: np.ndarray, padding: float) -> np.ndarr
 
 
 def _not_numbers(key: str) -> BroadloomError:
-    _, _, name = key.partition(":")
+    _, name = split_key(key)
     return BroadloomError(f"Column {name!r} holds text where numbers are needed. Clean those cells.")

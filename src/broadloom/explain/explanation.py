@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from broadloom import formatting
+from broadloom.tables.schema import split_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -182,7 +183,7 @@ class Explanation:
 
     def _describe_cell(self, row: int, column: int) -> str:
         cells = self.cells.to_series(column)
-        kind, _, _ = cells.name.partition(":")
+        kind, _ = split_key(cells.name)
         [value] = cells.slice(row, 1).to_list()
         return f"{formatting.short(self.columns[column])} = {formatting.short(formatting.cell(value, kind))}"
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from broadloom import formatting
 from broadloom.columns import Categorical, FrameInputs
+from broadloom.columns.calendar import DAY
 from broadloom.columns.categorical import Hashed
 from broadloom.columns.crosses import Crossed, Weighted
 from broadloom.columns.numbers import Numeric
@@ -30,7 +31,6 @@ _NAMING_ROWS = 200
 """How many rows vote on the name of an id. Each is looked at in Python."""
 _NAME_LENGTH = 60
 """Room for a column's name and a value."""
-_SECONDS_PER_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def _name_of_number(column: Numeric) -> str:
         return formatting.short(column.label)
     step = 1 / column.factor
     is_date = column.ref.kind == "date"
-    unit = f"{formatting.figure(step / _SECONDS_PER_DAY)} days" if is_date else formatting.figure(step)
+    unit = f"{formatting.figure(step / DAY)} days" if is_date else formatting.figure(step)
     subject = f"log of {column.label}" if column.scale == "log" else column.label
     return f"{formatting.short(subject)}, for each {unit} more"
 

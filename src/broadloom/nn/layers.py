@@ -18,7 +18,7 @@ from broadloom.nn.protocols import holds_ids
 from broadloom.nn.training import Training
 from broadloom.storage import stored
 
-_MAX_UNITS = 100_000
+MAX_UNITS = 100_000
 """Far wider than any layer for tables, so a greater number is a slip."""
 _MAX_IDS = 2**24
 """Ids reach a layer as float32, which holds every whole number up to this one."""
@@ -111,7 +111,7 @@ class Dense(Layer):
 
     def __post_init__(self) -> None:
         with _errors_named(f"Dense({self.units!r:.20})"):
-            check_count("units", self.units, 1, _MAX_UNITS)
+            check_count("units", self.units, 1, MAX_UNITS)
             object.__setattr__(self, "activation", activations.name_of(self.activation))
             initializers.get(self.kernel_initializer)  # refuses an unknown name at once
             initializers.get(self.bias_initializer)

@@ -18,6 +18,7 @@ from broadloom.prediction.predictor import FEW_ROWS, Predictor
 from broadloom.tables import LABEL, WEIGHT
 from broadloom.tables.parse.few_rows import count_new_missing
 from broadloom.tables.reading import report_new_missing
+from broadloom.tables.schema import split_key
 
 if TYPE_CHECKING:
     from broadloom.model import Model
@@ -160,7 +161,7 @@ def _outputs_without_polars(model: "Model", data: tables.Source) -> np.ndarray:
 def _report_unseen(counts_by_key: Counter[str]) -> None:
     mentions = []
     for key, count in counts_by_key.items():
-        kind, _, name = key.partition(":")
+        kind, name = split_key(key)
         if count and kind != "text":  # nearly every free text has some new word
             mentions.append(f"{name!r} ({count:,})")
     if mentions:

@@ -28,6 +28,11 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _SCALARS = (str, bytes, int, float, complex, type(None), enum.Enum)
 
 
+def stable_repr(value: object) -> str:
+    """`repr` without the addresses of objects, which differ from process to process."""
+    return _ADDRESS.sub("", repr(value))
+
+
 def fingerprint(value: object) -> str:
     """A hash of the user's code within a value, which is the same in every process.
 
@@ -158,7 +163,7 @@ def _library_parts(value: object, with_repr: bool) -> Iterable[object]:
         fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
         return *fields, attributes.get("code")  # `nn.Foreign` holds the user's module outside its stored fields
     wrapped = [item for item in attributes.values() if callable(item)]
-    return (_ADDRESS.sub("", repr(value)), *wrapped) if with_repr else wrapped
+    return (stable_repr(value), *wrapped) if with_repr else wrapped
 
 
 def _items(value: object) -> Iterable[object]:

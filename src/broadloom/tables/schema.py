@@ -314,3 +314,9 @@ class Schema:
             raise BroadloomError(
                 f"The saved description of the columns is damaged ({error}). Train the model again."
             ) from error
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """The kind and the column's name in a `Field.key`."""
+    kind, _, name = key.partition(":")
+    return kind, name

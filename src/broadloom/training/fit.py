@@ -12,6 +12,7 @@ from broadloom.options import Options
 from broadloom.prediction.predictor import Predictor
 from broadloom.spec import request_of
 from broadloom.tables import LABEL, WEIGHT
+from broadloom.tables.schema import split_key
 from broadloom.tasks import HeldOut, task_type
 from broadloom.training import validation
 from broadloom.training.callbacks import Callbacks, ProgressBar
@@ -207,7 +208,8 @@ def _mostly_rare_columns(encoder: Encoder, stats: DatasetStats) -> list[str]:
         if isinstance(part, Vocabulary) and not part.listed and part.min_count is None and not part.multi:
             rows_by_value = stats.counts(part.ref.key)["count"].to_numpy()
             if rows_by_value[rows_by_value < stats.min_count].sum() > rows_by_value.sum() / 2:
-                names[part.ref.key] = part.ref.key.partition(":")[2]
+                _, name = split_key(part.ref.key)
+                names[part.ref.key] = name
     return list(names.values())
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 import statistics
 import time
 from dataclasses import replace
@@ -20,9 +19,6 @@ from broadloom.training.fingerprint import OWN_CODE, run_fingerprint
 from broadloom.tuning import spaces
 from broadloom.tuning.sampling import Proposal
 from broadloom.tuning.trials import Point, Trial, as_json_values, describe_options
-
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-"""In the `repr` of an object. It differs from process to process."""
 
 
 class Search:
@@ -187,7 +183,7 @@ class Search:
         """Make the folder, or resume the search that it holds."""
         run = run_fingerprint(self._table, self._table, replace(self._options, checkpoint_dir=str(folder)), "")
         self._code_fingerprint = run.pop(OWN_CODE, "") + user_code.fingerprint(self._space)
-        description = _ADDRESS.sub("", repr((run, self._space, self._metric)))
+        description = user_code.stable_repr((run, self._space, self._metric))
         self._fingerprint = hashlib.sha256(description.encode()).hexdigest()
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from broadloom.columns import Inputs
 from broadloom.prediction.predictor import Predictor
+from broadloom.tables.schema import split_key
 
 if TYPE_CHECKING:
     from broadloom.model import Model
@@ -42,7 +43,7 @@ class Counters:
         unseen_by_column: Counter[str] = Counter()
         with self._lock:
             for key, count in self._unseen_by_field.items():
-                _kind, _, column = key.partition(":")
+                _, column = split_key(key)
                 if count:
                     unseen_by_column[column] += count
             return Totals(self._rows, unseen_by_column)
